@@ -69,7 +69,12 @@ export class Transport {
 
   /** Deletes something. It counts as done if a try whose answer was lost turns out to have done it. */
   async remove(route: Route, call: Call): Promise<void> {
-    await this.#exchange(route, call, (response) => dataIn(response, call.signal), true);
+    await this.removeForData(route, call);
+  }
+
+  /** The same, with the answer's `data` unless that was lost. */
+  removeForData<T>(route: Route, call: Call): Promise<T | undefined> {
+    return this.#exchange(route, call, (response) => dataIn<T>(response, call.signal), true);
   }
 
   /** Where a connection that is to be upgraded goes, and the key to send with it. */

@@ -30,8 +30,10 @@ export class SandboxBuckets {
   }
 
   /** Flushes and unmounts. `flush_error` in the answer says what did not reach the bucket. */
-  detach(bucket: string, options: { mount_path: string; force?: boolean } & CallOptions): Promise<Detached> {
-    return this.#link.json('DELETE /v1/sandboxes/{id}/disks/{ref}', { ...asking(options), params: [bucket] });
+  async detach(bucket: string, options: { mount_path: string; force?: boolean } & CallOptions): Promise<Detached> {
+    const call = this.#link.about({ ...asking(options), params: [bucket] });
+    const answer = await this.#link.transport.removeForData<Detached>('DELETE /v1/sandboxes/{id}/disks/{ref}', call);
+    return answer ?? { detached: true, flush_error: 'The answer was lost, so some writes may not be in the bucket.' };
   }
 
   list({ signal }: CallOptions = {}): Listing<Attachment> {

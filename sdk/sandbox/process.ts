@@ -2,7 +2,7 @@ import { KIB, SECOND_MS } from '../../shared/units.ts';
 import { ApiError, RateLimitError } from '../errors.ts';
 import { cut, joined, toBase64, utf8 } from '../http/bytes.ts';
 import type { Call, Route } from '../http/call.ts';
-import { sleep } from '../http/wait.ts';
+import { sleep, unlessAborted } from '../http/wait.ts';
 import type { CallOptions, Exit, FollowOptions, ProcessInfo, ProcessOutput, SignalName } from '../types.ts';
 import type { Link } from './link.ts';
 import { follow, NO_EXIT_CODE, Texts } from './output.ts';
@@ -53,7 +53,7 @@ export class Process implements AsyncIterable<ProcessOutput> {
       return this.#batch.sent;
     }
     const pieces = [bytes];
-    const sent = this.#inTurn(async () => {
+    const sent = this.#inTurn(signal, async () => {
       if (this.#batch?.pieces === pieces) this.#batch = undefined;
       for (const piece of cut(joined(pieces), INPUT_MAX_BYTES)) await this.#send(piece, signal);
     });
@@ -64,7 +64,8 @@ export class Process implements AsyncIterable<ProcessOutput> {
   /** Closes its stdin, after what has been written. */
   async closeStdin({ signal }: CallOptions = {}): Promise<void> {
     this.#batch = undefined;
-    await this.#inTurn(() => this.#json('POST /v1/sandboxes/{id}/processes/{process_id}/stdin/close', { signal }));
+    const route = 'POST /v1/sandboxes/{id}/processes/{process_id}/stdin/close';
+    await this.#inTurn(signal, () => this.#json(route, { signal }));
   }
 
   async resize({ rows, cols, signal }: { rows: number; cols: number } & CallOptions): Promise<void> {
@@ -98,11 +99,11 @@ export class Process implements AsyncIterable<ProcessOutput> {
     }
   }
 
-  #inTurn<T>(work: () => Promise<T>): Promise<T> {
+  #inTurn<T>(signal: AbortSignal | undefined, work: () => Promise<T>): Promise<T> {
     const done = this.#written.then(work);
     // A failure is its own caller's to hear of.
     this.#written = done.catch(() => {});
-    return done;
+    return unlessAborted(done, signal);
   }
 
   async #send(bytes: Uint8Array, signal: AbortSignal | undefined): Promise<void> {

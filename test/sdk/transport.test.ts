@@ -88,6 +88,32 @@ test('a delete whose answer was lost is done, and one of something that never wa
   await expect(api.client().networks.delete('net')).rejects.toThrow(sdk.NotFoundError);
 });
 
+test('a detach whose answer was lost is done, and does not claim that its flush was whole', async () => {
+  const missing = refuse(404, 'not_found');
+  const api = await standIn([ok(VIEW), HANG_UP, missing, missing, ok({ detached: true })]);
+  const { buckets } = await api.client().sandboxes.get(ID);
+  const detach = () => buckets.detach('b', { mount_path: '/mnt' });
+  expect(await detach()).toEqual({ detached: true, flush_error: expect.stringContaining('was lost') });
+  await expect(detach()).rejects.toThrow(sdk.NotFoundError);
+  expect(await detach()).toEqual({ detached: true });
+});
+
+test('input that is aborted while it waits its turn gives up at once, and is never sent', async () => {
+  const api = await standIn([ok(VIEW), ok({}), SILENCE, ok({})]);
+  const process = await (await api.client().sandboxes.get(ID)).processes.get('p');
+  const [first, queued] = [new AbortController(), new AbortController()];
+  const stuck = process.write('a', first);
+  const waiting = [process.write('b', queued), process.closeStdin(queued)];
+  const last = process.write('c');
+  await eventually(() => api.asked.length === 3);
+  queued.abort('enough');
+  await Promise.all(waiting.map((call) => expect(call).rejects.toBe('enough')));
+  first.abort('too');
+  await expect(stuck).rejects.toBe('too');
+  await last;
+  expect(api.asked.slice(2).map(({ body }) => atob(JSON.parse(body).data_base64))).toEqual(['a', 'c']);
+});
+
 test('a file is sent or fetched again from its start, and a stream is not', async () => {
   const torn = { status: 200, headers: { 'content-length': 9, connection: 'close' }, body: 'half' };
   const answers = [ok(VIEW), HANG_UP, ok({}), torn, { status: 200, body: 'whole' }, refuse(503, 'unavailable')];
