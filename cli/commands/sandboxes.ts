@@ -40,6 +40,7 @@ const COLUMNS: Columns<Sandbox> = {
 
 async function create(name: string | undefined, flags: CreateFlags): Promise<void> {
   if (flags.reuse && !name) throw new Error('--reuse needs a name, as in `torpor create my-agent --reuse`.');
+  if (flags.cold && !flags.from && !flags.template) throw new Error('--cold needs --from or --template.');
   const { cpus, memory } = flags;
   const options: CreateOptions = {
     ...settings.birthFields(flags),
@@ -111,7 +112,7 @@ export function addSandboxCommands(program: Command): void {
     .option('--disk <size>', 'from 10GB to 60GB', settings.diskMib)
     .addOption(new Option('-t, --template <name>', 'start from a template or image').conflicts('from'))
     .option('--from <checkpoint>', 'start from a checkpoint')
-    .option('--cold', "boot the checkpoint's disk without its memory");
+    .option('--cold', 'boot the disk of the checkpoint or template without its memory');
   settings.withBirth(creating).action(create);
 
   define(program, 'ls', 'List sandboxes, newest first.', ['ls', 'ls --status paused --label team=evals'])

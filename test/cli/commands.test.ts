@@ -100,6 +100,7 @@ test('flags become settings, tables carry no escapes, and errors say what to do'
     20480,
   ]);
   expect(await json('create box --reuse')).toMatchObject({ id: box.id });
+  expect(await run('create --cold')).toMatchObject({ code: 1, stderr: '--cold needs --from or --template.\n' });
 
   expect(await run('pause nobody')).toMatchObject({
     code: 1,
