@@ -19,6 +19,8 @@ import { lineageOf } from '../../shared/snapshots/ref.ts';
 import { HOUR_MS, MINUTE_MS } from '../../shared/units.ts';
 import { hostPackages } from './host-packages.ts';
 
+/** Without `cx16` neither this host nor its guests use `cmpxchg16b`, which QEMU 7.2 emulates wrongly. */
+const CPU = 'EPYC,+svm,+npt,-cx16,check=off';
 const MEMORY = '6G';
 const WORK_DISK = '40G';
 const TIMEOUT_SCALE = 10;
@@ -95,7 +97,7 @@ export async function runInEmulatedHost(binaries: FirecrackerBinaries, command: 
       [
         ...['-nodefaults', '-no-user-config', '-no-reboot', '-display', 'none', '-serial', 'stdio'],
         ...['-machine', 'microvm,acpi=on,rtc=on', '-global', 'virtio-mmio.force-legacy=off'],
-        ...['-accel', 'tcg', '-cpu', 'EPYC,+svm,+npt,check=off', '-smp', '1', '-m', MEMORY],
+        ...['-accel', 'tcg', '-cpu', CPU, '-smp', '1', '-m', MEMORY],
         ...['-kernel', image.kernelPath, '-initrd', image.initrdPath],
         ...['-append', `console=ttyS0 loglevel=2 panic=-1 reboot=t mitigations=off ${clock}`],
         ...['root', 'tools', 'work'].flatMap((name) => [

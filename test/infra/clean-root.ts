@@ -10,6 +10,7 @@ import { BUILD_ENVIRONMENT } from '../../host-agent/image/system.ts';
 import { IMAGE_SYSTEM_PACKAGES } from '../../host-agent/image/system-packages.ts';
 import { cacheFolder } from '../../host-agent/system/machine-cache.ts';
 import { run } from '../../host-agent/system/run.ts';
+import { NO_CMPXCHG16B } from '../../host-agent/vmm/qemu/command.ts';
 import { VMM_SYSTEM_PACKAGES } from '../../host-agent/vmm/system-packages.ts';
 import { MINUTE_MS } from '../../shared/units.ts';
 
@@ -80,6 +81,7 @@ export async function newInstance(dir, ports) {
     const unit =
       '[Unit]\nAfter=network-online.target\nWants=multi-user.target network-online.target\nSuccessAction=poweroff\nFailureAction=poweroff\n[Service]\nType=oneshot\nExecStart=bash /script\nStandardOutput=file:/dev/ttyS0\n';
     const credential = `systemd.set_credential_binary=systemd.extra-unit.script.service:${btoa(unit)}`;
+    const emulated = `mitigations=off ${NO_CMPXCHG16B}`;
     const quiet = 'loglevel=2 systemd.show_status=no systemd.getty_auto=no';
     const qemu = spawn(
       'setpriv',
@@ -89,7 +91,7 @@ export async function newInstance(dir, ports) {
         ...['-kernel', join(clean, 'vmlinuz'), '-initrd', join(clean, 'initrd'), '-device', 'virtio-rng-pci'],
         ...[
           '-append',
-          `console=ttyS0 root=/dev/vda rw panic=-1 mitigations=off ${quiet} systemd.unit=script.service ${credential}`,
+          `console=ttyS0 root=/dev/vda rw panic=-1 ${emulated} ${quiet} systemd.unit=script.service ${credential}`,
         ],
         ...disk('root.ext4', 'virtio-blk-pci'),
         ...['nvme0', 'nvme1'].flatMap((name) => disk(name, `nvme,serial=${name}`)),

@@ -30,7 +30,7 @@ const EMULATOR = `tcg,thread=single,tb-size=${TRANSLATION_CACHE_MIB}`;
  * QEMU 7.2's `cmpxchg16b` can leave a pointer in the flags register, and an interrupt just then makes the kernel panic.
  * The kernel uses that instruction for every small allocation unless it is told that the CPU lacks it. Programs still see it.
  */
-const NO_CMPXCHG16B = 'clearcpuid=cx16';
+export const NO_CMPXCHG16B = 'clearcpuid=cx16';
 
 export interface QemuSetup {
   binary: string;
