@@ -1,5 +1,5 @@
 // With every sandbox destroyed, a host holds nothing but its spare cells. Once it has stopped, it holds nothing.
-import { existsSync, readdirSync, readlinkSync } from 'node:fs';
+import { existsSync, readdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { poll } from '../../shared/async.ts';
 import { ABANDONED_AFTER_MS } from '../../shared/limits.ts';
@@ -7,25 +7,18 @@ import { getHost } from '../../shared/store/hosts.ts';
 import { scaled } from '../../shared/timeouts.ts';
 import { MINUTE_MS } from '../../shared/units.ts';
 import { HostMachine } from '../support/faults/host.ts';
+import { linkOf, openFilesOf } from '../support/proc.ts';
 import type { Trial } from './trial.ts';
 
 const SPARE_CELLS = 2;
 /** A host that was away drops its stale copies at its next review. */
 const TIDY_MS = scaled(MINUTE_MS);
 
-function linkOf(path: string): string {
-  try {
-    return readlinkSync(path);
-  } catch {
-    return '';
-  }
-}
-
 /** The network namespaces that only the agent's descriptors keep alive. They have no names to look for. */
 function strayNamespaces(host: HostMachine): string[] {
   const { pid } = host.agent;
   const inUse = [pid, ...host.cgroups().flatMap(HostMachine.pidsIn)].map((user) => linkOf(`/proc/${user}/ns/net`));
-  const open = readdirSync(`/proc/${pid}/fd`).map((fd) => linkOf(`/proc/${pid}/fd/${fd}`));
+  const open = openFilesOf(pid);
   return open.filter((link) => link === '/dev/net/tun' || (link.startsWith('net:') && !inUse.includes(link)));
 }
 

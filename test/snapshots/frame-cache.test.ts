@@ -1,4 +1,4 @@
-import { mkdtempSync, readdirSync, readlinkSync, rmSync } from 'node:fs';
+import { mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
@@ -6,20 +6,12 @@ import { CacheIndex } from '../../host-agent/snapshots/cache-index.ts';
 import { FrameCache } from '../../host-agent/snapshots/frame-cache.ts';
 import { compressFrame } from '../../shared/snapshots/frames.ts';
 import { GIB, PAGE_BYTES } from '../../shared/units.ts';
+import { openFilesOf } from '../support/proc.ts';
 import { noise, PATIENCE } from './support.ts';
 
 const OPEN_FILES = 512;
 
-function openFilesIn(dir) {
-  return readdirSync('/proc/self/fd').filter((fd) => {
-    try {
-      return readlinkSync(`/proc/self/fd/${fd}`).startsWith(dir);
-    } catch {
-      // It was closed since the listing.
-      return false;
-    }
-  }).length;
-}
+const openFilesIn = (dir) => openFilesOf('self').filter((file) => file.startsWith(dir)).length;
 
 test('serves more packs than it keeps open, and closes them all in the end', async () => {
   const dir = mkdtempSync(join(tmpdir(), 'torpor-frames-'));

@@ -1,6 +1,7 @@
-import { readdirSync, readFileSync, readlinkSync } from 'node:fs';
+import { readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { findCgroupParents } from '../../host-agent/system/cgroup.ts';
+import { openFilesOf } from './proc.ts';
 
 /** The process ids of a stack's VMMs, or of one host's. */
 export function vmmsOf(stack, host = '') {
@@ -10,7 +11,7 @@ export function vmmsOf(stack, host = '') {
       try {
         return (
           readFileSync(`/proc/${pid}/comm`, 'utf8').startsWith('qemu') &&
-          readdirSync(`/proc/${pid}/fd`).some((fd) => readlinkSync(`/proc/${pid}/fd/${fd}`).startsWith(folder))
+          openFilesOf(pid).some((file) => file.startsWith(folder))
         );
       } catch {
         return false;

@@ -6,6 +6,7 @@ import { findCgroupParents } from '../../host-agent/system/cgroup.ts';
 import { CONSOLE_FILE_BYTES } from '../../host-agent/vmm/cell.ts';
 import { CellPool } from '../../host-agent/vmm/cell-pool.ts';
 import { Undo } from '../../shared/undo.ts';
+import { openFilesOf } from '../support/proc.ts';
 import { belongings, hostPaths } from './host.ts';
 
 const undo = new Undo();
@@ -51,7 +52,7 @@ test('passes the VMM its tap and console and no other descriptor, and leaves thi
   const home = readlinkSync('/proc/thread-self/ns/net');
   const cell = await runningCell(await openPool(), 'exec sleep 600');
   await expect.poll(() => commandOf(cell.pid), { timeout: 60_000 }).toBe('sleep');
-  const targets = () => readdirSync(`/proc/${cell.pid}/fd`).map((fd) => readlinkSync(`/proc/${cell.pid}/fd/${fd}`));
+  const targets = () => openFilesOf(cell.pid);
   const pipe = join(cell.dir, 'console.pipe');
   await expect.poll(targets, { timeout: 60_000 }).toEqual(['/dev/null', pipe, pipe, '/dev/net/tun']);
   expect(() => cell.network.within(() => JSON.parse(''))).toThrow();
