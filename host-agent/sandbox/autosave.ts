@@ -38,7 +38,8 @@ export class Autosave {
   get dueAt(): number | undefined {
     const { ownership, uploader, awake } = this.#tenancy;
     const { status, builds, checkpoint_interval_seconds, saved, running_at = 0, last_resumed_at = 0 } = ownership.item;
-    if (status !== 'running' || builds || !checkpoint_interval_seconds || !awake || !uploader?.idle) return undefined;
+    const canSave = awake && uploader?.idle && !uploader.loss;
+    if (status !== 'running' || builds || !checkpoint_interval_seconds || !canSave) return undefined;
     const from = Math.max(this.#lookedAt, saved?.taken_at ?? 0, running_at, last_resumed_at);
     return from + checkpoint_interval_seconds * SECOND_MS;
   }

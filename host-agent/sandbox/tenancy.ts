@@ -99,7 +99,7 @@ export class Tenancy {
 
   get isIdle(): boolean {
     const seconds = this.ownership.item.auto_pause_after_seconds;
-    return this.#awake && seconds !== undefined && this.gate.activity.isIdleFor(seconds);
+    return this.#awake && seconds !== undefined && !this.uploader?.loss && this.gate.activity.isIdleFor(seconds);
   }
 
   /** Starts a VM from the sandbox's newest durable point, dropping any local state. */
@@ -132,7 +132,11 @@ export class Tenancy {
     const cold = { memoryBytes: this.ownership.item.mem_mib * MIB, assets };
     // A capture from before has to be committed first, or it would become the newer of the two.
     await this.uploader?.settled();
-    return this.uploader ? storage.makeCold(this.name, cold) : this.#attach(cold, watch);
+    if (!this.uploader) return this.#attach(cold, watch);
+    const files = await storage.makeCold(this.name, cold);
+    // If only saved memory was lost, that has just been dropped.
+    if (this.uploader) this.uploader.loss = undefined;
+    return files;
   }
 
   /** Has the guest running, with the right time, fresh entropy, its own identity and its whole disk. */
@@ -166,7 +170,7 @@ export class Tenancy {
 
   /** Ends requests, stops the guest and captures it. It stays stopped until `wake`. */
   async park(watch: Stopwatch, why: TorporError): Promise<Captured> {
-    const machine = this.#liveMachine();
+    const machine = this.#savableMachine();
     await this.gate.drain(DRAIN_TIMEOUT_MS);
     this.gate.close(why);
     await this.buckets.flush();
@@ -182,7 +186,7 @@ export class Tenancy {
 
   /** Captures a guest that then runs on, with its connections as they were. */
   async snapshot(watch: Stopwatch, syncTimeoutMs: number = SYNC_TIMEOUT_MS): Promise<Captured> {
-    const machine = this.#liveMachine();
+    const machine = this.#savableMachine();
     await machine.guest.sync(syncTimeoutMs);
     watch.lap('sync');
     const stoppedAt = Date.now();
@@ -209,6 +213,7 @@ export class Tenancy {
   }
 
   async hasCapture(id: number): Promise<boolean> {
+    if (this.uploader?.loss) return false;
     return (await this.#host.storage.list()).some((held) => held.volume === this.name && held.sealedCaptureId === id);
   }
 
@@ -307,6 +312,11 @@ export class Tenancy {
     if (this.machine !== machine) return;
     this.machine = undefined;
     this.#host.watchdog.forget(this.name);
+  }
+
+  #savableMachine(): Machine {
+    if (this.uploader?.loss) throw this.uploader.loss;
+    return this.#liveMachine();
   }
 
   #liveMachine(): Machine {

@@ -10,6 +10,7 @@ import type { SandboxEdit } from '../../shared/store/sandbox-edit.ts';
 import type { SandboxItem, SavedState } from '../../shared/store/sandbox-item.ts';
 import { SECOND_MS } from '../../shared/units.ts';
 import type { Host } from '../host.ts';
+import { isDiskLoss } from '../snapshots/local-file.ts';
 import type { UploadOptions } from '../snapshots/storage.ts';
 import { NotOwner, type Ownership } from './ownership.ts';
 
@@ -30,6 +31,8 @@ function isLostByStorage(error: unknown): boolean {
 
 /** Moves one volume's captures to the bucket, oldest first, for as long as it takes. */
 export class Uploader {
+  /** Set once a capture has proved unreadable. Later ones build on it, so none is worth taking until the guest boots. */
+  loss: Error | undefined;
   readonly #host: Host;
   readonly #ownership: Ownership;
   readonly #volume: string;
@@ -123,7 +126,8 @@ export class Uploader {
       try {
         return await step();
       } catch (error) {
-        if (error instanceof NotOwner || signal.aborted || isLostByStorage(error)) throw error;
+        if (isDiskLoss(error)) this.loss = new Error(`${error.message} Copy out what you need, and then reboot it.`);
+        if (error instanceof NotOwner || signal.aborted || isLostByStorage(error) || isDiskLoss(error)) throw error;
         log.warn('a snapshot is not in the bucket yet; retrying', { sandbox_id: this.#ownership.item.id, error });
         await sleep(backoffMs(attempt, RETRY_FIRST_MS, RETRY_MAX_MS), signal);
       }

@@ -2,8 +2,13 @@ import { randomUUID } from 'node:crypto';
 import { constants } from 'node:fs';
 import { type FileHandle, open, readdir, rename, rm, writeFile } from 'node:fs/promises';
 import { dirname } from 'node:path';
-import { isErrno, messageOf } from '../../shared/errors.ts';
+import { hasCode, isErrno, messageOf, TorporError } from '../../shared/errors.ts';
 import { checkWriteBack, dropCleanPages, readCached } from '../system/page-cache.ts';
+
+/** Whether a file's bytes are gone for good, so that no retry will read them. It holds for errors of the storage server too. */
+export function isDiskLoss(error: unknown): error is TorporError {
+  return hasCode(error, 'internal') && error.details.disk_loss === true;
+}
 
 /**
  * A file that is opened when it is first used, and again after `close`. It never makes the event loop wait for a disk.
@@ -83,7 +88,8 @@ export class LocalFile {
   }
 
   #lose(cause: unknown): void {
-    this.#loss ??= new Error(`The host's disk lost data: ${messageOf(cause)}.`, { cause });
+    const message = `The host's disk lost data: ${messageOf(cause)}.`;
+    this.#loss ??= new TorporError('internal', message, { disk_loss: true }, { cause });
     // Whoever opens the file next must not find bytes that only memory has.
     if (this.#handle) dropCleanPages(this.#handle.fd);
   }

@@ -4,6 +4,7 @@ import { join } from 'node:path';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { run } from '../../host-agent/system/run.ts';
 import { MIB, PAGE_BYTES } from '../../shared/units.ts';
+import { mountThinDisk } from '../support/faults/thin-disk.ts';
 import { eventually } from '../support/stack.ts';
 import { noise, pause, readAll, seal, sha256, useWorld } from './support.ts';
 
@@ -68,29 +69,10 @@ test('a full disk holds writes until there is room, and still gets a capture int
 describe('a disk that accepts writes and then fails to store them', () => {
   const data = noise('unstored', 2 * MIB);
 
-  /** A thinly provisioned device, whose file system believes that it has room. */
   async function thinDisk(name) {
-    const pool = await mount(`${name}-pool`, '-t', 'tmpfs', '-o', 'size=32m', 'tmpfs');
-    const image = join(pool, 'image');
-    await run('mkfs.ext4', ['-q', '-b', '4096', '-N', '256', '-O', '^has_journal', image, '64M']);
-    // With `dioread_lock`, what was lost reads as zeros on every kernel. Without it, some give an error.
-    const dir = await mount(name, '-o', 'loop,errors=continue,dioread_lock', image);
-    return {
-      dir,
-      async exhaust() {
-        await run('sync', ['--file-system', dir]);
-        await expect(writeFile(join(pool, 'ballast'), Buffer.alloc(32 * MIB))).rejects.toThrow('ENOSPC');
-      },
-      /** What the kernel does by itself, in time: it tells no open file's owner, and keeps the pages for now. */
-      async writeBack() {
-        await expect(run('sync', ['--file-system', dir])).rejects.toThrow();
-        await rm(join(pool, 'ballast'));
-      },
-      async dropPages() {
-        const drop = ['dd', 'if={}', 'iflag=nocache', 'count=0', 'status=none'];
-        await run('find', [dir, '-type', 'f', '-exec', ...drop, ';']);
-      },
-    };
+    const disk = await mountThinDisk(join(world.dir, name), 32);
+    onTestFinished(disk.unmount);
+    return disk;
   }
 
   test("fails the guest's reads and the upload, and never gives zeros", async () => {
