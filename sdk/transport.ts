@@ -4,6 +4,7 @@ import { dataIn, errorIn } from './http/body.ts';
 import { type Call, type Route, randomKey, targetOf } from './http/call.ts';
 import { passing, RETRIES_DEFAULT, Retries, systemCode } from './http/retry.ts';
 import { onAbort } from './http/wait.ts';
+import type { CallOptions } from './types.ts';
 
 /** A call may be held for a minute while its sandbox wakes, and a guest then has two to answer. */
 const ANSWER_WAIT_DEFAULT_MS = 4 * MINUTE_MS;
@@ -43,7 +44,7 @@ export class Transport {
   }
 
   /** One try, and its raw answer. Bytes and streams are sent as they are, and any other `body` as JSON. */
-  async send(method: string, path: string, body?: unknown, signal?: AbortSignal): Promise<Response> {
+  async send(method: string, path: string, body?: unknown, { signal }: CallOptions = {}): Promise<Response> {
     // Anything else would become part of the host's name, and take the key there.
     if (!path.startsWith('/')) throw new TorporError('invalid_request', `The path "${path}" must begin with "/".`);
     const isFile = body instanceof Uint8Array || body instanceof ReadableStream;
@@ -51,10 +52,10 @@ export class Transport {
   }
 
   /** One try, and the `data` of its answer. A refusal is thrown as an `ApiError`. */
-  async call<T>(method: string, path: string, body?: unknown): Promise<T> {
-    const response = await this.send(method, path, body);
-    if (!response.ok) throw await errorIn(response);
-    return dataIn(response);
+  async call<T>(method: string, path: string, body?: unknown, { signal }: CallOptions = {}): Promise<T> {
+    const response = await this.send(method, path, body, { signal });
+    if (!response.ok) throw await errorIn(response, signal);
+    return dataIn(response, signal);
   }
 
   /** The `data` of a route's answer, with retries. */

@@ -12,7 +12,7 @@ export async function sync(link: Link, options: SyncOptions): Promise<SyncReport
     call: <T>(method: string, suffix: string, body?: unknown): Promise<T> =>
       transport.call(method, path + suffix, body),
     send: (method: string, suffix: string, body?: unknown, signal?: AbortSignal): Promise<Response> =>
-      transport.send(method, path + suffix, body, signal),
+      transport.send(method, path + suffix, body, { signal }),
     tunnel: (port: number): Promise<Socket> => new SandboxNetwork(link).connect(port),
   };
   return (await import('../sync/sync.ts')).sync(sandbox, options);

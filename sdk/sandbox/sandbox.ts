@@ -96,9 +96,11 @@ export class Sandbox implements AsyncDisposable {
 
   /** Saves memory and disk to the bucket, and stops the meter. */
   async pause({ signal }: CallOptions = {}): Promise<void> {
-    await this.#link.update('POST /v1/sandboxes/{id}/pause', { signal, repeat: 'harmless' });
+    const answer = await this.#link.update('POST /v1/sandboxes/{id}/pause', { signal, repeat: 'harmless' });
     await this.#link.settle(['pausing'], signal);
-    if (this.status === 'running' && this.info.reason) throw new StateError(this.info);
+    // One that somebody has woken since runs too, and may have a `reason` about something else.
+    const wasWoken = answer.status !== 'pausing' || this.info.last_resumed_at !== answer.last_resumed_at;
+    if (this.status === 'running' && this.info.reason && !wasWoken) throw new StateError(this.info);
   }
 
   resume(options: types.ResumeOptions = {}): Promise<void> {

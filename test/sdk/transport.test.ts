@@ -157,6 +157,7 @@ test('another site, a redirect, silence and an abort each end a call in their ow
   const stop = new AbortController();
   api.server.once('request', () => stop.abort('enough'));
   await expect(torpor.whoami({ signal: stop.signal })).rejects.toBe('enough');
+  await expect(torpor.transport.call('GET', '/v1/whoami', undefined, stop)).rejects.toBe('enough');
   await expect(api.client({ retries: 0, timeoutMs: 20 }).whoami()).rejects.toThrow('no answer in 20 ms');
 });
 
@@ -238,6 +239,14 @@ test('a call that is only accepted is followed to its outcome', async () => {
   ]);
   await expect(sad.client().sandboxes.create()).rejects.toThrow('The sandbox box is failed. No boot.');
   await expect((await sad.client().sandboxes.get(ID)).pause()).rejects.toThrow(sdk.StateError);
+});
+
+test('a pause that somebody undoes at once has not failed, whatever old `reason` the sandbox has', async () => {
+  const woken = ok({ ...VIEW, reason: 'A mount was not flushed.', last_resumed_at: '2026-01-01T00:00:00Z' });
+  const api = await standIn([ok(VIEW), ok({ ...VIEW, status: 'pausing' }), woken, woken]);
+  const sandbox = await api.client().sandboxes.get(ID);
+  await expect(sandbox.pause()).resolves.toBeUndefined();
+  await expect(sandbox.pause()).resolves.toBeUndefined();
 });
 
 test('getOrCreate waits for a rival, finds one that took the last place, and leaves an error alone', async () => {

@@ -62,7 +62,7 @@ export function handle(api, id) {
     reach,
     exec,
     call: (method, suffix, body) => api.call(method, `${path}${suffix}`, body),
-    send: (method, suffix, body, signal) => api.send(method, `${path}${suffix}`, body, signal),
+    send: (method, suffix, body, signal) => api.send(method, `${path}${suffix}`, body, { signal }),
     pause: order('pause', 'paused'),
     resume: order('resume', 'running'),
     reboot: order('reboot', 'running'),
