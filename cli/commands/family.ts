@@ -23,7 +23,7 @@ const COLUMNS: Columns<CheckpointInfo> = {
 async function fork(ref: string, name: string | undefined, flags: BirthFlags & { count?: number; paused?: boolean }) {
   const { count } = flags;
   if (name && count) throw new Error('A name is for a single fork. Tell several apart with --label.');
-  const options = { ...birthFields(flags), start_paused: flags.paused };
+  const options = { ...birthFields(flags, ref), start_paused: flags.paused };
   const source = await sandboxNamed(ref);
   const forks = await withProgress(`Forking ${ref}`, async () =>
     count ? source.forkMany(count, options) : [await source.fork({ ...options, name })],

@@ -43,7 +43,7 @@ async function create(name: string | undefined, flags: CreateFlags): Promise<voi
   if (flags.cold && !flags.from && !flags.template) throw new Error('--cold needs --from or --template.');
   const { cpus, memory } = flags;
   const options: CreateOptions = {
-    ...settings.birthFields(flags),
+    ...settings.birthFields(flags, flags.from),
     shape: (cpus ?? memory) === undefined ? flags.shape : settings.shapeWith(cpus, memory ?? GIB),
     disk_mib: flags.disk,
     rootfs: flags.template,
@@ -107,9 +107,9 @@ export function addSandboxCommands(program: Command): void {
     .addOption(
       new Option('--shape <id>', 'one of `torpor shapes` (default: s-1vcpu-1gb)').conflicts(['cpus', 'memory']),
     )
-    .option('--cpus <n>', 'the smallest shape with this many CPUs', decimal)
-    .option('--memory <size>', 'the smallest shape with this much memory', sizeBytes)
-    .option('--disk <size>', 'from 10GB to 60GB', settings.diskMib)
+    .option('--cpus <n>', 'the smallest shape with this many CPUs, and by default 1GB', decimal)
+    .option('--memory <size>', 'the smallest shape with this much memory, and by default 1 CPU', sizeBytes)
+    .option('--disk <size>', '10GB, 20GB and so on, up to 60GB', settings.diskMib)
     .addOption(new Option('-t, --template <name>', 'start from a template or image').conflicts('from'))
     .option('--from <checkpoint>', 'start from a checkpoint')
     .option('--cold', 'boot the disk of the checkpoint or template without its memory');

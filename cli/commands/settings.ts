@@ -89,10 +89,18 @@ export function settingFields(flags: SettingFlags): UpdateOptions & Pick<ForkOpt
   };
 }
 
-export function birthFields(flags: BirthFlags): Omit<ForkOptions, 'name'> & Pick<CreateOptions, 'disks'> {
+/** `source` is the sandbox or checkpoint that it is a copy of. */
+export function birthFields(
+  flags: BirthFlags,
+  source?: string,
+): Omit<ForkOptions, 'name'> & Pick<CreateOptions, 'disks'> {
+  const envs = environmentOf(flags);
+  // The API takes an empty set for "inherit", which would hand on the secrets that the user meant to leave out.
+  if (source && envs && Object.keys(envs).length === 0)
+    throw new Error(`--env-file sets no variable, so all of ${source}'s would be kept. Set one to replace them.`);
   return {
     ...settingFields(flags),
-    envs: environmentOf(flags),
+    envs,
     egress: flags.egress,
     networks: flags.network?.map((id) => ({ id })),
     disks: flags.mount,

@@ -101,6 +101,8 @@ test('flags become settings, tables carry no escapes, and errors say what to do'
   ]);
   expect(await json('create box --reuse')).toMatchObject({ id: box.id });
   expect(await run('create --cold')).toMatchObject({ code: 1, stderr: '--cold needs --from or --template.\n' });
+  for (const copy of ['fork box', 'create --from box'])
+    expect((await run(`${copy} --env-file /dev/null`)).stderr).toContain("all of box's would be kept");
 
   expect(await run('pause nobody')).toMatchObject({
     code: 1,
