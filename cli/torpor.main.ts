@@ -70,7 +70,6 @@ program
 addStorageCommands(program);
 
 const EXAMPLES: Record<string, string[]> = {
-  up: ['up', 'up --hosts 2 --data-dir /srv/torpor'],
   setup: ['setup'],
   doctor: ['doctor'],
   demo: ['demo'],

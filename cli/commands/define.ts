@@ -8,7 +8,7 @@ import { withProgress } from '../client/progress.ts';
 import { say } from '../terminal.ts';
 
 export function withExamples(command: Command, examples: string[]): Command {
-  const lines = examples.map((example) => `  ${/\btorpor /.test(example) ? '' : 'torpor '}${example}`);
+  const lines = examples.map((example) => `  ${/(\| |\$\()torpor /.test(example) ? '' : 'torpor '}${example}`);
   return command.addHelpText('after', `\nExamples:\n${lines.join('\n')}`);
 }
 

@@ -85,7 +85,7 @@ export function addTemplateCommands(program: Command): void {
     .option('-f, --file <dockerfile>', 'default: Dockerfile in the folder')
     .option('--build-arg <name=value>', 'set an ARG', pairs)
     .option('--shape <id>', 'the shape to build in, in which sandboxes then start fastest')
-    .option('--disk <size>', 'from 10GB to 60GB', diskMib)
+    .option('--disk <size>', '10GB, 20GB and so on, up to 60GB', diskMib)
     .option('--timeout <duration>', 'default: 1h', durationSeconds)
     .option('--no-cache', 'run every step afresh')
     .option('-v, --verbose', 'print the whole log on stderr')

@@ -58,5 +58,5 @@ export function addUpCommand(program: Command): void {
       await (await import('./up.ts')).up({ ...options, endpoints: { dynamodb, sqs, s3 } });
     });
   for (const option of networkOptions()) up.addOption(option);
-  withExamples(up, ['up', 'up --hosts 2 --port 9000']);
+  withExamples(up, ['up', 'up --hosts 2 --port 9000 --data-dir /srv/torpor']);
 }
