@@ -23,7 +23,7 @@ export class SandboxNetwork {
     throw new TorporError('conflict', `The sandbox ${name} has no previews: ${why}.`);
   }
 
-  /** A TCP connection to one of its ports. Needs Node. */
+  /** A TCP connection to one of its ports. Listen for `error`, since a pause or a destroy resets it. Needs Node. */
   connect(port: number, { signal }: CallOptions = {}): Promise<Socket> {
     return this.#tunnel('POST /v1/sandboxes/{id}/tunnel/{port}', { params: [port], signal });
   }

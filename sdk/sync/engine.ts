@@ -124,7 +124,11 @@ class Engine {
     const { remote: root, filter, watch, dryRun, signal } = this.#job;
     this.#local.stale.add('');
     const [connecting, scanning] = await Promise.allSettled([
-      this.#channel.connect({ root, id: this.#state.id, filter, watch, dryRun }, signal),
+      this.#channel.connect({ root, id: this.#state.id, filter, watch, dryRun }, signal).then((connection) => {
+        // It may fail before the scan is over. `RemoteFolder` then finds it closed.
+        connection.stream.on('error', () => {});
+        return connection;
+      }),
       this.#local.replica.root.identity() !== null && this.#scanLocal(),
     ]);
     if (connecting.status === 'rejected') throw scanning.status === 'rejected' ? scanning.reason : connecting.reason;

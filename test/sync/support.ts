@@ -96,9 +96,9 @@ export function startPair(dir = scratch()) {
           if (!stream.destroyed) socket.write(bytes);
           done();
         },
-        destroy(_error, done) {
+        destroy(error, done) {
           socket.end();
-          done(null);
+          done(error);
         },
       });
       socket.on('close', () => stream.destroy());
@@ -106,7 +106,7 @@ export function startPair(dir = scratch()) {
         pair.onReply?.(chunk);
         if (!stream.destroyed) stream.push(chunk);
       });
-      pair.cut = () => stream.destroy();
+      pair.cut = (error) => stream.destroy(error);
       return { stream, token: peer.token };
     },
   };

@@ -76,6 +76,23 @@ test('a sleeping sandbox is woken by a local edit, and not by an ignored one', a
   await eventually(() => read(pair.remote, 'edit') && read(pair.local, 'meanwhile'));
 });
 
+test('a connection that is reset during the first local scan is made again', async () => {
+  const pair = startPair();
+  lay(pair.local, { a: 'sent' });
+  const { scan } = Folder.prototype;
+  const slowScan = vi.spyOn(Folder.prototype, 'scan').mockImplementationOnce(async function (paths) {
+    await eventually(() => pair.cut);
+    // Without a listener this would be an uncaught error, which ends the user's program.
+    const stream = pair.cut(new Error('read ECONNRESET'));
+    await eventually(() => stream.closed);
+    return scan.call(this, paths);
+  });
+  onTestFinished(() => slowScan.mockRestore());
+  await pair.once();
+  expect(told(pair, 'waiting')).toHaveLength(1);
+  expect(look(pair.remote)).toEqual({ a: 'sent' });
+});
+
 test('a problem is told once, and a second sync of the same folders is refused', async () => {
   const { pair, running } = await watching({ a: '' });
   await expect(pair.once()).rejects.toMatchObject({ code: 'already_syncing' });
