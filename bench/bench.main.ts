@@ -1,3 +1,4 @@
+import { once } from 'node:events';
 import { mkdtempSync, writeFileSync } from 'node:fs';
 import { availableParallelism, cpus, release, totalmem } from 'node:os';
 import { resolve } from 'node:path';
@@ -97,11 +98,13 @@ runCommand(async () => {
   if (needsVms) await becomeRoot().then(() => setUpMachine());
   const undo = new Undo();
   const interrupted = stopSignal().then(() => Promise.reject(new Error('The benchmark was interrupted.')));
+  // Otherwise it would end the process, and leave the stack running.
+  const crashed = once(process, 'uncaughtException').then(([error]) => Promise.reject(error));
   try {
     const dir = (): string => (options.keep ? resolve(options.keep) : mkdtempSync('/var/tmp/torpor-bench-'));
     const starting = needsVms ? startRig(dir(), options.keep !== undefined, undo) : Promise.resolve(undefined);
     const measuring = starting.then((rig) => measure(rig, options, undo));
-    await Promise.race([measuring, interrupted]);
+    await Promise.race([measuring, interrupted, crashed]);
   } finally {
     await undo.run();
   }

@@ -65,7 +65,8 @@ async function edits(sandbox: Sandbox, client: Client, options: SyncOptions, run
     sync_edit_local: trial('remote', (contents) => writeFileSync(local, contents)),
     sync_edit_remote: trial('local', (contents) => editor.write(`${contents}\n`)),
   });
-  editor.end();
+  // Left half open, it would be reset when the sandbox is destroyed.
+  editor.destroy();
   stop.abort();
   await running;
   return figures;
