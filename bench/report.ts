@@ -40,11 +40,11 @@ const LIMITS: [Source, number][] = [
   [['sync_edit_remote', 'ms'], 1000],
 ];
 
-/** The ratios of medians whose trials have run. */
+/** The ratios of medians whose trials have run. They are not rounded, which could turn a miss into a pass. */
 export function ratiosOf(figures: Figures): Record<string, number> {
   const ratios = Object.entries(RATIOS).flatMap(([key, { of, to }]) => {
     const [above, below] = [of, to].map(([trial, name]) => figures[trial]?.[name]?.median);
-    return above === undefined || below === undefined ? [] : [[key, Math.round((above / below) * 100) / 100]];
+    return above === undefined || below === undefined ? [] : [[key, above / below]];
   });
   return Object.fromEntries(ratios);
 }
@@ -78,7 +78,7 @@ export function formatReport(figures: Figures): string {
   const ratios = ratiosOf(figures);
   const targets = Object.entries(RATIOS).flatMap(([key, { target }]) => {
     const ratio = ratios[key];
-    return ratio === undefined ? [] : [[key, `${ratio}`, ...verdict(ratio, target)]];
+    return ratio === undefined ? [] : [[key, ratio.toFixed(3), ...verdict(ratio, target)]];
   });
   const limits = LIMITS.flatMap(([[trial, name], atMost]) => {
     const median = figures[trial]?.[name]?.median;
