@@ -3,8 +3,12 @@ import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { findCgroupParents } from '../../host-agent/system/cgroup.ts';
 import { FIRECRACKER_VERSION } from '../../host-agent/vmm/firecracker/binaries.ts';
+import { scaled } from '../../shared/timeouts.ts';
+import { MINUTE_MS } from '../../shared/units.ts';
 import { eventually, handle, startStack } from '../support/stack.ts';
 
+/** It boots three guests, which in an emulated host can take longer than the limit of other tests. */
+const LOOP_MS = scaled(12 * MINUTE_MS);
 /** Counts, in a variable, the lines that it is sent through one pipe, and answers through another. */
 const START_COUNTER = `
   mkfifo /run/ask /run/answer
@@ -29,7 +33,7 @@ function printLogs(dir) {
   for (const name of readdirSync(dir)) console.log(`${name}:\n${readFileSync(join(dir, name), 'utf8').slice(-4000)}`);
 }
 
-test('the whole loop runs through the HTTP API on Firecracker', async () => {
+test('the whole loop runs through the HTTP API on Firecracker', { timeout: LOOP_MS }, async () => {
   const cgroupsBefore = cgroups();
   const stack = await startStack({ hosts: 2, vmm: 'firecracker' });
   onTestFinished(({ task }) => {
