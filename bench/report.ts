@@ -40,7 +40,7 @@ const LIMITS: [Source, number][] = [
   [['sync_edit_remote', 'ms'], 1000],
 ];
 
-/** The ratios of medians whose trials have run. They are not rounded, which could turn a miss into a pass. */
+/** The ratios of medians whose trials have run. They stay exact, since rounding could turn a miss into a pass. */
 export function ratiosOf(figures: Figures): Record<string, number> {
   const ratios = Object.entries(RATIOS).flatMap(([key, { of, to }]) => {
     const [above, below] = [of, to].map(([trial, name]) => figures[trial]?.[name]?.median);
