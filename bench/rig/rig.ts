@@ -103,10 +103,14 @@ export async function startRig(dir: string, keep: boolean, undo: Undo): Promise<
   const storage = { [HOME]: await storageOf(HOME), [AWAY]: await storageOf(AWAY) };
   for (const folder of scratch) await mkdir(folder, { recursive: true, mode: 0o700 });
   const choice = process.env.TORPOR_VMM as Vmm['name'] | undefined;
-  const vmm = await openVmm({ choice, hostKey: basename(vmmRunDir), stateDir: join(dir, 'bare'), runDir: vmmRunDir });
+  const bare = { choice, hostKey: basename(vmmRunDir), stateDir: join(dir, 'bare'), runDir: vmmRunDir };
+  const vmm = await openVmm(bare);
   undo.add(async () => {
-    for (const vm of await vmm.adopt()) await vm.destroy();
     await vmm.close();
+    // Closing leaves the VMs of an unfinished row running, and only another VMM adopts them.
+    const heir = await openVmm(bare);
+    for (const vm of await heir.adopt()) await vm.destroy();
+    await heir.close();
   });
 
   const item = async (id: string): Promise<SandboxItem> => (await getSandbox(table, id)) as SandboxItem;
