@@ -3,7 +3,15 @@ import type { Generational, Key, Table } from '../aws/table.ts';
 import { OVERDUE_AFTER_MS } from '../limits.ts';
 import { pin } from '../snapshots/pins.ts';
 import type { SnapshotRef } from '../snapshots/ref.ts';
-import type { Delivery, Inheritance, SavedState } from './sandbox-item.ts';
+import type { Connectivity } from './connectivity.ts';
+import { type Delivery, type Inheritance, type SandboxItem, type SavedState, sandboxKey } from './sandbox-item.ts';
+
+/** The limits on what a sandbox reaches. Its copies have the same, unless they are given their own. */
+export type Confinement = Pick<Connectivity, 'egress' | 'bandwidth_quota_bytes'>;
+
+export function confinementOf({ egress, bandwidth_quota_bytes }: Confinement): Confinement {
+  return { egress, bandwidth_quota_bytes };
+}
 
 /** A sandbox's state at one moment, kept apart from the sandbox. The API calls it a snapshot. */
 export interface CheckpointItem extends Generational, Inheritance {
@@ -22,6 +30,8 @@ export interface CheckpointItem extends Generational, Inheritance {
   /** Named here just before it is pinned, and safe once the status is `ready`. */
   saved?: SavedState;
   shared: SnapshotRef[];
+  /** Its sandbox's, when it was taken. Read it by `confinementFrom`, since an old item may lack it. */
+  confinement?: Confinement;
   /** Of a `fork` checkpoint. */
   children?: string[];
   created_at: number;
@@ -52,6 +62,15 @@ export function withCheckpointKeys(item: CheckpointItem): CheckpointItem {
     due_at: item.created_at + OVERDUE_AFTER_MS,
   };
   return { ...item, ...keys };
+}
+
+/** A checkpoint that was stored without its confinement has its sandbox's. If that is gone too, it reaches nothing. */
+export async function confinementFrom(table: Table, checkpoint: CheckpointItem): Promise<Confinement> {
+  if (checkpoint.confinement) return checkpoint.confinement;
+  const source = await table.get<SandboxItem>(sandboxKey(checkpoint.sandbox_id));
+  if (source) return confinementOf(source);
+  // The confinement is stored on the checkpoint before the sandbox's item is deleted.
+  return (await getCheckpoint(table, checkpoint.id))?.confinement ?? { egress: ['none'] };
 }
 
 /** Its pin goes stale with it, and the collector does the rest. */

@@ -3,6 +3,7 @@ import { shardOf } from '../aws/shards.ts';
 import { newId } from '../ids.ts';
 import { canMove, isDoomed, isFinal, isInBetween } from '../lifecycle.ts';
 import { OVERDUE_AFTER_MS } from '../limits.ts';
+import { withoutValues } from '../secrets/variables.ts';
 import { SECOND_MS } from '../units.ts';
 import { standingKeys } from './counts.ts';
 import type { Delivery, FollowUp, SandboxItem } from './sandbox-item.ts';
@@ -103,7 +104,7 @@ function applyMove(before: SandboxItem, after: SandboxItem, edit: SandboxEdit, n
   }
   if (isFinal(status)) {
     Object.assign(after, { owner: undefined, saved: undefined, incoming: undefined, held: [], destroyed_at: now });
-    Object.assign(after, { envs: after.envs.map(([name]) => [name, '']), command_defaults: undefined });
+    Object.assign(after, { envs: withoutValues(after.envs), sealed_envs: undefined, command_defaults: undefined });
     follow(after, { kind: 'release_claims' });
   }
   recordMove(after, before.status, now);

@@ -1,5 +1,6 @@
 import type { Generational, Key } from '../aws/table.ts';
 import type { Status } from '../lifecycle.ts';
+import type { Variables } from '../secrets/variables.ts';
 import type { SnapshotRef } from '../snapshots/ref.ts';
 import type { Connectivity } from './connectivity.ts';
 import type { Standing } from './counts.ts';
@@ -59,13 +60,12 @@ export type FollowUp = { id: string } & (
 );
 
 /** What passes from a sandbox to its checkpoints, and from those to what starts from them. */
-export interface Inheritance {
+export interface Inheritance extends Variables {
   rootfs: string;
   shape: string;
   disk_mib: number;
-  envs: Pairs;
   /** What a template sets for every command. A sandbox's own `envs` are laid over these. */
-  command_defaults?: { envs: Pairs; cwd?: string; user?: string };
+  command_defaults?: Variables & { cwd?: string; user?: string };
   /** The family whose packs its snapshots may cite. */
   lineage: string;
 }
@@ -170,6 +170,7 @@ export function sandboxKey(id: string): Key {
   return { pk: `${SANDBOX_PREFIX}${id}`, sk: 'SANDBOX' };
 }
 
-export function inheritanceOf({ rootfs, shape, disk_mib, envs, command_defaults, lineage }: Inheritance): Inheritance {
-  return { rootfs, shape, disk_mib, envs, command_defaults, lineage };
+export function inheritanceOf(source: Inheritance): Inheritance {
+  const { rootfs, shape, disk_mib, envs, sealed_envs, command_defaults, lineage } = source;
+  return { rootfs, shape, disk_mib, envs, sealed_envs, command_defaults, lineage };
 }
