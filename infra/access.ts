@@ -42,7 +42,9 @@ const api: Access = {
   callsHosts: true,
   places: true,
   usesDisks: true,
-  seals: ['disk', 'webhook'],
+  seals: ['disk', 'webhook', 'env', 'template', 'trigger'],
+  // A template that is built from another reads that one's variables.
+  opens: ['template'],
 };
 
 export const ACCESS = {
@@ -60,7 +62,7 @@ export const ACCESS = {
     never: ACCOUNTS_AND_KEYS,
     objects: { 'lineages/': ['GetObject', 'PutObject'], 'images/': ['GetObject', 'PutObject'] },
     usesDisks: true,
-    opens: ['disk'],
+    opens: ['disk', 'env', 'template'],
   },
   sweeper: { items: EVERY_ITEM, never: ACCOUNTS_AND_KEYS, indexes: ['by_due', 'by_room'], rings: true, places: true },
   drainer: {
@@ -70,7 +72,13 @@ export const ACCESS = {
     rings: true,
     places: true,
   },
-  meter: { items: EVERY_ITEM, never: KEYS, indexes: ['by_due', 'by_activity', 'by_standing'], rings: true },
+  meter: {
+    items: EVERY_ITEM,
+    never: KEYS,
+    indexes: ['by_due', 'by_activity', 'by_standing', 'by_parent'],
+    rings: true,
+    seals: ['env', 'template', 'trigger'],
+  },
   collector: {
     items: {
       GetItem: ['COLLECTION', 'COLLECTION#*', 'SANDBOX#*', 'CHECKPOINT#*', 'HOST#*'],
@@ -89,6 +97,8 @@ export const ACCESS = {
     rings: true,
     callsHosts: true,
     places: true,
+    seals: ['env', 'template'],
+    opens: ['template'],
   },
   triggerIntake: { items: { GetItem: ['ACCOUNT#*'], PutItem: ['ACCOUNT#*'] }, sends: ['runs'] },
   triggerRunner: {
@@ -99,6 +109,8 @@ export const ACCESS = {
     sends: ['runs', 'deadLetters'],
     callsHosts: true,
     places: true,
+    seals: ['env', 'template'],
+    opens: ['trigger'],
   },
   eventDispatcher: {
     items: EVERY_ITEM,
