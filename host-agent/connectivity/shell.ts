@@ -97,8 +97,10 @@ async function passOutput({ visit, record }: Admitted, processId: string, client
 
 /** Starts a shell and, once that has worked, joins it to the connection that `accept` gives. */
 export async function serveShell(admitted: Admitted, accept: () => Socket): Promise<void> {
-  const { visit, item } = admitted;
-  const { process_id } = await visit.finish(() => visit.guest.spawn({ ...commandOf(item, {}), pty: FIRST_SIZE }));
+  const { visit } = admitted;
+  const { process_id } = await visit.finish(async () =>
+    visit.guest.spawn({ ...(await commandOf(admitted, {})), pty: FIRST_SIZE }),
+  );
   const client = accept();
   void passOutput(admitted, process_id, client);
   passInput(visit, process_id, client).then(

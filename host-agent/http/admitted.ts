@@ -1,5 +1,7 @@
 import type { Handler, Route } from '../../shared/http/route.ts';
+import type { Secrets } from '../../shared/secrets/secrets.ts';
 import type { Action } from '../../shared/store/audit.ts';
+import { openEnvs } from '../../shared/store/sandbox-envs.ts';
 import type { SandboxItem } from '../../shared/store/sandbox-item.ts';
 import type { ExecRequest } from '../../shared/wire/exec.ts';
 import type { SpawnRequest } from '../guest/guest.ts';
@@ -12,6 +14,7 @@ export type Deed = Without<Action, 'at' | 'actor' | 'request_id'>;
 export interface Admitted {
   item: SandboxItem;
   visit: Visit;
+  secrets: Secrets;
   /** Aborts when the client has gone. */
   signal: AbortSignal;
   /** Adds to the audit trail, without making the caller wait. */
@@ -24,13 +27,16 @@ export type AddRoute = <Query, Body, Data>(
 ) => void;
 
 /** A request's command, in its sandbox's environment. */
-export function commandOf(item: SandboxItem, { cmd, args, cwd, env, user }: Partial<ExecRequest>): SpawnRequest {
+export async function commandOf(
+  { item, secrets }: Admitted,
+  { cmd, args, cwd, env, user }: Partial<ExecRequest>,
+): Promise<SpawnRequest> {
   const defaults = item.command_defaults;
   return {
     cmd,
     args: args ?? undefined,
     cwd: cwd ?? defaults?.cwd,
     user: user ?? defaults?.user,
-    env: { ...Object.fromEntries([...(defaults?.envs ?? []), ...item.envs]), ...env },
+    env: { ...(await openEnvs(secrets, item)), ...env },
   };
 }

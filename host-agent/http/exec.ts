@@ -44,7 +44,7 @@ async function start(call: Admitted, processId: string, request: ExecRequest): P
   const startedAt = Date.now();
   const timeoutMs = request.timeout_ms ?? EXEC_TIMEOUT_DEFAULT_MS;
   const stdin = request.open_stdin ? undefined : Buffer.from(request.stdin ?? '');
-  const command = { ...commandOf(call.item, request), stdin, timeoutMs };
+  const command = { ...(await visit.finish(() => commandOf(call, request))), stdin, timeoutMs };
   const release = visit.hold();
   let recorded = false;
   const finish = (outcome: string, exit_code?: number): void => {

@@ -50,8 +50,11 @@ export function processRoutes(add: AddRoute): void {
     return (call.query.stream || stream || binary || open_stdin ? streamedExec : bufferedExec)(call, call.body);
   });
 
-  add(GUEST_ROUTES.startProcess, async ({ visit, item, body, record }) => {
-    const started = await visit.finish(() => visit.guest.spawn({ ...commandOf(item, body), pty: body.pty }));
+  add(GUEST_ROUTES.startProcess, async (call) => {
+    const { visit, body, record } = call;
+    const started = await visit.finish(async () =>
+      visit.guest.spawn({ ...(await commandOf(call, body)), pty: body.pty }),
+    );
     record({ type: 'command', cmd: body.cmd ?? 'shell', process_id: started.process_id, outcome: 'started' });
     return started;
   });

@@ -9,6 +9,7 @@ import { serve } from '../../shared/http/route.ts';
 import { httpServer } from '../../shared/http/server.ts';
 import { asksFor, onUpgrade, TUNNEL_PROTOCOL, upgradesTo } from '../../shared/http/upgrade.ts';
 import { log } from '../../shared/log.ts';
+import { secretsFromEnvironment } from '../../shared/secrets/secrets.ts';
 import { checkTicket } from '../../shared/tickets.ts';
 import { ACTOR_HEADER, NOT_RUNNING_HEADER, TICKET_HEADER } from '../../shared/wire/guest-routes.ts';
 import { audit } from '../audit.ts';
@@ -31,6 +32,7 @@ export function guestServer(
   ticketKey: KeyObject,
   tenancyOf: (id: string) => Tenancy | undefined,
 ): Server {
+  const secrets = secretsFromEnvironment();
   const ticketed = (c: Context): Tenancy => {
     const ticket = checkTicket(ticketKey, c.req.header(TICKET_HEADER) ?? '');
     if (!ticket || ticket.sandbox_id !== c.req.param('id')) {
@@ -51,7 +53,7 @@ export function guestServer(
     };
     log.info('admitted a call', { request_id: by.request_id, sandbox_id: tenancy.ownership.item.id, path: c.req.path });
     const record = (deed: Deed): void => audit(table, tenancy.ownership.item.id, { ...by, ...deed });
-    return { item: tenancy.ownership.item, visit, signal: clientGone(c), record };
+    return { item: tenancy.ownership.item, visit, secrets, signal: clientGone(c), record };
   };
 
   const app = new Hono();

@@ -63,6 +63,7 @@ export const GUEST_ROUTES = {
     method: 'POST',
     path: `${PROCESS}/input`,
     summary: 'Write to stdin or the terminal',
+    once: 'unrepeatable',
     body: ProcessInput,
     data: z.object({ input_seq: z.int() }),
   }),
