@@ -12,7 +12,15 @@ import { define, lastNamed, pairs } from './define.ts';
 
 const FOLLOW_EVERY_MS = SECOND_MS;
 const LOOK_BACK_EVENTS = 500;
-const EVENT_TYPES: NonNullable<EventFilter['type']>[] = ['transition', 'command', 'transfer', 'file', 'network'];
+const EVENT_TYPES: NonNullable<EventFilter['type']>[] = [
+  'transition',
+  'checkpoint',
+  'fork',
+  'command',
+  'transfer',
+  'file',
+  'network',
+];
 
 type EventFlags = JsonFlag & Pick<EventFilter, 'type'> & { last?: number; follow?: boolean };
 
@@ -28,10 +36,20 @@ interface UsageFlags extends JsonFlag {
 
 function lineOf(event: AuditEvent): string {
   const { from, to, cause, reason, exit_code, bytes, duration_ms, count } = event;
-  const what = [event.cmd, event.direction, event.operation, event.path, event.destination, from && `${from} ->`, to];
+  const what = [
+    event.copy_id,
+    event.cmd,
+    event.direction,
+    event.operation,
+    event.path,
+    event.destination,
+    from && `${from} ->`,
+    to,
+  ];
   const how = [
     event.outcome,
     cause,
+    event.snapshot_id && `from ${event.snapshot_id}`,
     exit_code !== undefined && `code ${exit_code}`,
     bytes !== undefined && size(bytes),
     duration_ms !== undefined && duration(duration_ms),

@@ -1,9 +1,10 @@
-// A sandbox's audit trail is one partition. Transitions and actions are bounded apart, so that a flood of commands
-// cannot push out who paused or destroyed it.
+// A sandbox's audit trail is one partition. Transitions, copies and actions are bounded apart, so that a flood of
+// commands cannot push out who paused, copied or destroyed it.
 import { mapLimit } from '../async.ts';
 import { shardOf } from '../aws/shards.ts';
 import { ITEM_VERSION, type Key, type Table } from '../aws/table.ts';
 import { newId } from '../ids.ts';
+import { DAY_MS } from '../units.ts';
 import { isUnsent, keepUnsent, unsentFields } from './outbox.ts';
 import type { FollowUp, SandboxItem } from './sandbox-item.ts';
 
@@ -15,21 +16,31 @@ export type Action = { at: number; actor: string; request_id?: string } & (
   | { type: 'network'; outcome: 'refused'; destination: string; count: number }
 );
 
+/** A checkpoint of a sandbox, or another sandbox that got its state. `copy_id` names that checkpoint or sandbox. */
+export type Copy = { at: number; actor: string; request_id?: string; copy_id: string } & (
+  | { type: 'checkpoint' }
+  | { type: 'fork'; cause: string; snapshot_id?: string }
+);
+
 type Move = Extract<FollowUp, { kind: 'audit' }>;
 
 /** `number` counts a sandbox's actions from 1, so a reader can tell how many are gone. */
 export type AuditEvent = { id: string } & (
   | (Action & { number: number })
+  | Copy
   | ({ type: 'transition' } & Omit<Move, 'kind'>)
 );
 
 /** Actions go round a ring of this many items. The number is part of the stored format. */
 export const ACTIONS_KEPT = 5000;
+/** Of transitions, and as many again of copies. */
 const TRANSITIONS_KEPT = 5000;
 /** The meter is asked to drop a sandbox's oldest transitions once in this many runs. */
 const TRIM_EVERY_RUNS = 100;
+/** It is asked to drop the oldest copies this long after one was made, so at most once in this time. */
+const TRIM_COPIES_AFTER_MS = DAY_MS;
 export const TEXT_KEPT_CHARS = 512;
-const DELETES_AT_ONCE = 8;
+const WRITES_AT_ONCE = 8;
 
 export const TRAIL_PREFIX = 'EVENTS#';
 /** The partitions of `by_due` that name ended sandboxes, by when they ended, and trails that want trimming. */
@@ -37,6 +48,7 @@ export const ENDED_DUE = 'TRAILS#ENDED';
 export const LONG_DUE = 'TRAILS#LONG';
 
 const TRANSITION = 'EVENT#TRANSITION#';
+const COPY = 'EVENT#COPY#';
 const trailKey = (sandboxId: string, sk: string): Key => ({ pk: `${TRAIL_PREFIX}${sandboxId}`, sk });
 
 function under(sandboxId: string, prefix: string): { partition: string; range: string; values: { ':prefix': string } } {
@@ -60,14 +72,40 @@ function transitionOf({ kind: _, ...move }: Move): AuditEvent {
   return withShortTexts({ type: 'transition', ...move });
 }
 
+function markOf(sandboxId: string, sk: 'ENDED' | 'LONG', at: number): Key & { due_pk: string; due_at: number } {
+  return { ...trailKey(sandboxId, sk), due_pk: shardOf(sk === 'ENDED' ? ENDED_DUE : LONG_DUE, sandboxId), due_at: at };
+}
+
 /** It is keyed by the follow-up's id, so recording it twice at most sends the same event out again. */
 export async function recordTransition(table: Table, item: SandboxItem, move: Move): Promise<void> {
-  const mark = (sk: string, due: string, at: number): Promise<boolean> =>
-    table.put({ ...trailKey(item.id, sk), due_pk: shardOf(due, item.id), due_at: at });
   const key = trailKey(item.id, `${TRANSITION}${move.id}`);
   await table.put({ ...key, event: transitionOf(move), ...unsentFields(item, move.at) });
-  if (item.destroyed_at !== undefined) await mark('ENDED', ENDED_DUE, item.destroyed_at);
-  else if (item.runs > 0 && item.runs % TRIM_EVERY_RUNS === 0) await mark('LONG', LONG_DUE, move.at);
+  if (item.destroyed_at !== undefined) await table.put(markOf(item.id, 'ENDED', item.destroyed_at));
+  else if (item.runs > 0 && item.runs % TRIM_EVERY_RUNS === 0) await table.put(markOf(item.id, 'LONG', move.at));
+}
+
+/** The ULID in an id such as `sb-…` or `snap-…`, which sorts by time whatever the prefix. */
+const ulidOf = (id: string): string => id.slice(id.indexOf('-') + 1);
+
+/**
+ * Call this before the copies are stored, so that none exists without its entry. An entry is keyed by its copy's id, or
+ * by `madeAs` if that copy existed before, so a repeated call adds nothing.
+ */
+export async function recordCopies(table: Table, source: SandboxItem, copies: Copy[], madeAs?: string): Promise<void> {
+  await mapLimit(copies, WRITES_AT_ONCE, (copy) => {
+    const id = ulidOf(madeAs ?? copy.copy_id);
+    return table.put({ ...trailKey(source.id, `${COPY}${id}`), event: { ...copy, id } });
+  });
+  // A checkpoint outlives its sandbox, so the trail may have been deleted already, and its mark with it.
+  if (source.destroyed_at !== undefined) await table.put(markOf(source.id, 'ENDED', source.destroyed_at));
+  await table.put(markOf(source.id, 'LONG', Date.now() + TRIM_COPIES_AFTER_MS), {
+    condition: 'attribute_not_exists(#pk)',
+  });
+}
+
+/** Removes the entry of a copy that was not made after all. */
+export async function withdrawCopy(table: Table, sourceId: string, madeAs: string): Promise<void> {
+  await table.delete(trailKey(sourceId, `${COPY}${ulidOf(madeAs)}`));
 }
 
 export async function recordAction(table: Table, sandboxId: string, action: Action): Promise<void> {
@@ -91,7 +129,7 @@ export async function trailOf(table: Table, item: SandboxItem): Promise<AuditEve
 }
 
 export async function deleteAll(table: Table, keys: Key[]): Promise<void> {
-  await mapLimit(keys, DELETES_AT_ONCE, (key) => table.delete(key));
+  await mapLimit(keys, WRITES_AT_ONCE, (key) => table.delete(key));
 }
 
 const KEY_AND_UNSENT = ['pk', 'sk', 'unsent'];
@@ -109,10 +147,12 @@ async function deleteEvents(table: Table, keys: Key[]): Promise<void> {
   );
 }
 
-/** Drops all but the newest transitions. The mark goes last, so work that is cut short is taken up again. */
+/** Drops all but the newest transitions and copies. The mark goes last, so work that is cut short is taken up again. */
 export async function trimTrail(table: Table, sandboxId: string, keep: number = TRANSITIONS_KEPT): Promise<void> {
-  const keys = await table.collect<Key>({ ...under(sandboxId, TRANSITION), only: KEY_AND_UNSENT, descending: true });
-  await deleteEvents(table, keys.slice(keep));
+  for (const prefix of [TRANSITION, COPY]) {
+    const keys = await table.collect<Key>({ ...under(sandboxId, prefix), only: KEY_AND_UNSENT, descending: true });
+    await deleteEvents(table, keys.slice(keep));
+  }
   await table.delete(trailKey(sandboxId, 'LONG'));
 }
 

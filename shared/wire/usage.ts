@@ -105,7 +105,7 @@ export const AccountSeries = z.object({
 });
 export type AccountSeries = z.infer<typeof AccountSeries>;
 
-const EventType = z.enum(['transition', 'command', 'transfer', 'file', 'network']);
+const EventType = z.enum(['transition', 'checkpoint', 'fork', 'command', 'transfer', 'file', 'network']);
 
 export const ListEvents = PageQuery.extend({
   type: EventType.optional(),
@@ -123,7 +123,9 @@ export const EventView = z
     to: z.enum(STATUSES).optional(),
     cause: z.string().optional(),
     reason: z.string().optional(),
-    number: z.int().optional().describe('Counts the events other than transitions, from 1.'),
+    number: z.int().optional().describe('Counts the events other than transitions, checkpoints and forks, from 1.'),
+    copy_id: z.string().optional().describe('The checkpoint, or the sandbox that got a copy of this one.'),
+    snapshot_id: z.string().optional().describe('The checkpoint that a `fork` was made from, if the caller named one.'),
     outcome: z.string().optional(),
     cmd: z.string().optional(),
     process_id: z.string().optional(),

@@ -18,6 +18,7 @@ import { admitStart, withinQuota } from '../billing/admission.ts';
 import { holdDisks } from '../buckets/entries.ts';
 import type { Caller } from '../context.ts';
 import { enlist } from '../network/networks.ts';
+import { recordForks } from './copies.ts';
 import { claimIdentity } from './identity.ts';
 import { UNDONE } from './retries.ts';
 import type { Timers } from './settings.ts';
@@ -88,6 +89,8 @@ export async function storeBirths(caller: Caller, undo: Undo, births: Birth[], t
   const ids = births.map(({ id }) => id);
   for (const network of traits.networks ?? []) await enlist(caller, undo, network, ids);
   await holdDisks(caller, undo, traits.mounts ?? [], ids);
+  if (traits.forked_from)
+    await recordForks(caller, undo, traits.forked_from, ids, { cause, snapshot_id: traits.snapshot_id });
   const pinnedAt = Date.now();
   const start = await beginning(caller, births, traits);
   const now = Date.now();

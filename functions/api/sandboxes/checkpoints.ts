@@ -2,9 +2,11 @@ import { poll } from '../../../shared/async.ts';
 import { TorporError } from '../../../shared/errors.ts';
 import { idPattern, newId } from '../../../shared/ids.ts';
 import { LIFECYCLE_WAIT_MS } from '../../../shared/limits.ts';
+import { recordCopies, withdrawCopy } from '../../../shared/store/audit.ts';
 import {
   type CheckpointItem,
   checkpointKey,
+  confinementOf,
   deleteCheckpoint,
   getCheckpoint,
   withCheckpointKeys,
@@ -14,6 +16,7 @@ import { inheritanceOf, type SandboxItem } from '../../../shared/store/sandbox-i
 import { orderSandbox } from '../../../shared/store/sandboxes.ts';
 import { isReady, type ReadyCheckpoint } from '../../workers/inheritance.ts';
 import type { Caller } from '../context.ts';
+import { madeBy } from './copies.ts';
 import { wrongState } from './lookup.ts';
 import { started } from './transitions.ts';
 
@@ -53,6 +56,7 @@ export async function insertCheckpoint(
     ...checkpointKey(id),
     ...inheritanceOf(source),
     ...fields,
+    confinement: confinementOf(source),
     generation: 0,
     id,
     account_id: source.account_id,
@@ -63,9 +67,17 @@ export async function insertCheckpoint(
     shared: [],
     created_at: Date.now(),
   };
+  if (item.purpose === 'user')
+    await recordCopies(caller.table, source, [{ ...madeBy(caller), type: 'checkpoint', copy_id: id }]);
   const stored = await caller.table.advance(withCheckpointKeys(item));
   if (!stored) throw new TorporError('conflict', `The snapshot ${id} exists already.`);
   return stored;
+}
+
+/** Removes a checkpoint that never got its snapshot, and its entry in the audit trail. */
+export async function withdrawCheckpoint({ table }: Caller, { id, sandbox_id }: CheckpointItem): Promise<void> {
+  await deleteCheckpoint(table, id);
+  await withdrawCopy(table, sandbox_id, id);
 }
 
 export function wanting({ checkpoints_wanted }: SandboxItem, id: string): SandboxEdit {
@@ -96,7 +108,7 @@ export async function beginCheckpoint(
       throw wrongState(item, 'take a snapshot');
     });
   } catch (error) {
-    await deleteCheckpoint(caller.table, checkpoint.id);
+    await withdrawCheckpoint(caller, checkpoint);
     throw error;
   }
   return checkpoint;

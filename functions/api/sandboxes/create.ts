@@ -1,7 +1,7 @@
 import { DEFAULT_IMAGE, IMAGES, SHAPES, type Shape } from '../../../shared/catalog.ts';
 import { hasCode, TorporError } from '../../../shared/errors.ts';
 import { invalid } from '../../../shared/http/input.ts';
-import type { CheckpointItem } from '../../../shared/store/checkpoints.ts';
+import { type CheckpointItem, confinementFrom } from '../../../shared/store/checkpoints.ts';
 import type { SandboxItem } from '../../../shared/store/sandbox-item.ts';
 import { CHECKPOINT_INTERVAL_SECONDS, type CreateSandbox } from '../../../shared/wire/sandboxes.ts';
 import { keyToRestore } from '../../workers/placement.ts';
@@ -88,9 +88,12 @@ export async function createSandbox(
   const [earlier] = (await bornEarlier(caller, 1)) ?? [];
   if (earlier) return awaitBirth(caller, earlier);
   const { id = stableId(caller, 'sb'), builds, from } = options;
+  const source = from ?? (await sourceOf(caller, request));
+  // A template's builder has open egress, and says nothing about what the template's sandboxes may reach.
+  const confinement = source && request.snapshot_id ? await confinementFrom(caller.table, source) : {};
   const traits = {
-    ...traitsOf(request, from ?? (await sourceOf(caller, request))),
-    ...(await connectivityOf(caller, request)),
+    ...traitsOf(request, source),
+    ...(await connectivityOf(caller, request, confinement)),
     mounts: await mountsOf(caller, request.disks),
     builds,
   };
