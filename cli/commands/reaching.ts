@@ -1,5 +1,5 @@
 import { once } from 'node:events';
-import { type Command, InvalidArgumentError } from 'commander';
+import { type Command, InvalidArgumentError, Option } from 'commander';
 import { explain } from '../client/explain.ts';
 import { type JsonFlag, remark, show } from '../client/output.ts';
 import { wholeNumber } from '../client/quantities.ts';
@@ -7,6 +7,7 @@ import { addSyncCommand } from '../sync/command.ts';
 import { say } from '../terminal.ts';
 import { addCopyCommand } from './copy.ts';
 import { define, many, sandboxNamed, withExamples } from './define.ts';
+import { previewAccess, type SettingFlags } from './settings.ts';
 
 function portPair(text: string): { local: number; remote: number } {
   const [, local, remote] = /^(?:(\d*):)?(\d+)$/.exec(text) ?? [];
@@ -34,6 +35,26 @@ async function portForward(
   await stopped;
 }
 
+async function preview(
+  ref: string,
+  port: number,
+  flags: Pick<SettingFlags, 'json' | 'public' | 'private'> & { rotate?: boolean },
+): Promise<void> {
+  const sandbox = await sandboxNamed(ref);
+  if (flags.rotate) await sandbox.network.rotatePreviewToken();
+  const ingress_access = previewAccess(flags);
+  if (ingress_access || !sandbox.info.ingress_enabled) await sandbox.update({ ingress_enabled: true, ingress_access });
+  const url = sandbox.network.previewUrl(port);
+  const isPublic = !sandbox.info.ingress_token_required;
+  show(flags, { url, public: isPublic }, url);
+  remark(
+    flags,
+    isPublic
+      ? "Anyone who knows the sandbox's id can visit its ports. --private ends that."
+      : "Whoever has this link can visit the sandbox's ports. --rotate ends it.",
+  );
+}
+
 export function addReachingCommands(program: Command): void {
   addCopyCommand(program);
 
@@ -49,4 +70,14 @@ export function addReachingCommands(program: Command): void {
     .argument('<ports...>', 'PORT, LOCAL:PORT, or :PORT for a free local one', many(portPair))
     .option('--address <address>', 'where to listen', '127.0.0.1')
     .action(portForward);
+
+  define(program, 'preview <sandbox>', "Switch a sandbox's previews on, and print the link to a port.", [
+    'preview my-agent 3000',
+    'preview my-agent 3000 --rotate',
+  ])
+    .argument('<port>', 'the port that its server listens on', wholeNumber(1, 65535))
+    .addOption(new Option('--public', 'let anyone who knows its id visit').conflicts(['private', 'rotate']))
+    .option('--private', 'make public previews need a token')
+    .option('--rotate', 'end the links that have been given out')
+    .action(preview);
 }

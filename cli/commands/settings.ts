@@ -1,5 +1,5 @@
 // The flags that create, fork and set share, and the fields that they stand for.
-import { type Command, InvalidArgumentError } from 'commander';
+import { type Command, InvalidArgumentError, Option } from 'commander';
 import type { CreateOptions, DiskSizeMib, ForkOptions, UpdateOptions } from '../../sdk/index.ts';
 import { DISK_SIZES_MIB, SHAPES } from '../../shared/catalog.ts';
 import { KIB, MIB } from '../../shared/units.ts';
@@ -18,6 +18,8 @@ export interface SettingFlags extends JsonFlag {
   checkpointEvery?: number;
   wake?: boolean;
   previews?: boolean;
+  public?: boolean;
+  private?: boolean;
   egress?: string[];
 }
 
@@ -63,8 +65,14 @@ export function withSettings(command: Command): Command {
     .option('--checkpoint-every <duration>', 'save it in the background this often, or `off`', timerSeconds)
     .option('--wake', 'let a command wake it from a pause, as is the default')
     .option('--no-wake', 'let only `resume` wake it')
-    .option('--previews', 'serve its ports at preview URLs')
+    .option('--previews', 'serve its ports at links that hold a token: see `torpor preview`')
     .option('--no-previews', 'do not, as is the default')
+    .addOption(
+      new Option('--public', 'let anyone who knows its id visit its previews')
+        .conflicts('private')
+        .implies({ previews: true }),
+    )
+    .option('--private', 'make public previews need a token')
     .option('--egress <rule>', 'let it reach only such hosts, addresses or presets; also `none` or `*`', many());
 }
 
@@ -74,6 +82,10 @@ export function withBirth(command: Command): Command {
     .option('--mount <bucket[/folder]:path[:ro]>', 'mount a registered bucket', many(mount))
     .option('--bandwidth <size>', 'how much it may send and receive in all', sizeBytes)
     .option('--host <id>', 'the host to run on (operators only)');
+}
+
+export function previewAccess(flags: Pick<SettingFlags, 'public' | 'private'>): UpdateOptions['ingress_access'] {
+  return flags.public ? 'public' : flags.private ? 'private' : undefined;
 }
 
 export function settingFields(flags: SettingFlags): UpdateOptions & Pick<ForkOptions, 'labels'> {
@@ -86,6 +98,7 @@ export function settingFields(flags: SettingFlags): UpdateOptions & Pick<ForkOpt
     checkpoint_interval_seconds: flags.checkpointEvery,
     auto_resume: flags.wake,
     ingress_enabled: flags.previews,
+    ingress_access: previewAccess(flags),
   };
 }
 

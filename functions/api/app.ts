@@ -2,7 +2,7 @@ import { type Context, Hono } from 'hono';
 import { Breaker } from '../../shared/aws/outage.ts';
 import { requiredSetting } from '../../shared/config.ts';
 import { failure } from '../../shared/http/answers.ts';
-import { type Route, serve } from '../../shared/http/route.ts';
+import { answerOf, type Route, readCall, serve } from '../../shared/http/route.ts';
 import { aside } from '../../shared/request.ts';
 import { signingKey } from '../../shared/tickets.ts';
 import { servicesFromEnvironment } from '../services.ts';
@@ -10,7 +10,7 @@ import { EventQueues } from '../workers/triggers/event-queues.ts';
 import { identify, requireOperator } from './auth.ts';
 import { admitRequest } from './billing/admission.ts';
 import { serveConsole } from './console/serve.ts';
-import type { AddRoute, ApiEnv, ApiServices, Caller } from './context.ts';
+import type { AddRoute, ApiEnv, ApiServices } from './context.ts';
 import { withIdempotency } from './idempotency/once.ts';
 import { noSuchRoute } from './missing.ts';
 import { parsePresets } from './network/presets.ts';
@@ -18,6 +18,8 @@ import { parsePreviewUrl } from './network/preview-url.ts';
 import { requireScope } from './network/tokens.ts';
 import { openApiDocument } from './openapi.ts';
 import { eachRequest, errorAnswer } from './requests.ts';
+import { whileValid } from './revocation/cut.ts';
+import { RevocationWatch } from './revocation/watch.ts';
 import { accessRoutes } from './routes/access.ts';
 import { accountRoutes } from './routes/accounts.ts';
 import { billingRoutes } from './routes/billing.ts';
@@ -52,6 +54,7 @@ export function createApp(services: ApiServices): Hono<ApiEnv> {
 
   // While the table is away, requests are turned back at their first read.
   const breaker = new Breaker();
+  const revocations = new RevocationWatch();
   const contracts: Route[] = [];
   const addOpen: AddRoute<object> = (contract, handler) => {
     contracts.push({ ...contract, access: 'anyone' });
@@ -59,14 +62,19 @@ export function createApp(services: ApiServices): Hono<ApiEnv> {
   };
   const add: AddRoute = (contract, handler) => {
     contracts.push(contract);
-    const admit = async (c: Context<ApiEnv>): Promise<{ caller: Caller }> => {
-      const caller = await breaker.run(() => identify(services, c));
-      requireScope(caller, contract, c.req.param('id'));
-      if (contract.access === 'operator') requireOperator(caller, 'This route');
-      await aside(() => admitRequest(caller));
-      return { caller };
-    };
-    serve(app, contract, admit, withIdempotency(contract, handler));
+    const once = withIdempotency(contract, handler);
+    app.on(contract.method, contract.path, async (c: Context<ApiEnv>) => {
+      const identity = await breaker.run(() => identify(services, c));
+      return whileValid(revocations, { c, ...identity }, async (caller) => {
+        requireScope(caller, contract, c.req.param('id'));
+        if (contract.access === 'operator') requireOperator(caller, 'This route');
+        await aside(() => admitRequest(caller));
+        const call = await readCall(c, contract);
+        // A body can be held back until after the revocation.
+        caller.revoked?.throwIfAborted();
+        return answerOf(await once({ ...call, caller }));
+      });
+    });
   };
   openRoutes(addOpen, services);
   hostRoutes(add);

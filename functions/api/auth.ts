@@ -3,7 +3,9 @@ import { TorporError } from '../../shared/errors.ts';
 import { clientGone } from '../../shared/http/input.ts';
 import { authenticate } from '../../shared/store/accounts.ts';
 import type { ApiEnv, ApiServices, Caller } from './context.ts';
+import { hashOf } from './network/secrets.ts';
 import { authenticateToken } from './network/tokens.ts';
+import type { Credential } from './revocation/watch.ts';
 
 /** The first one present is used, as CreateOS does. `Authorization: Bearer` comes after them. */
 const KEY_HEADERS = ['x-auth-token', 'x-access-token', 'x-api-key', 'x-agent-token'];
@@ -17,13 +19,29 @@ export function credentialOf(c: Context): string | undefined {
   );
 }
 
-export async function identify(services: ApiServices, c: Context<ApiEnv>): Promise<Caller> {
+function unauthorized(auth: string): TorporError {
+  return new TorporError('unauthorized', auth, { auth });
+}
+
+export async function identify(
+  services: ApiServices,
+  c: Context<ApiEnv>,
+): Promise<{ caller: Caller; credential: Credential }> {
   const secret = credentialOf(c);
+  if (!secret) throw unauthorized('Send an API key in the X-Api-Key header.');
   const { table } = services;
-  const key = secret && ((await authenticate(table, secret)) ?? (await authenticateToken(table, secret)));
-  if (key) return { ...services, key, requestId: c.var.requestId, signal: clientGone(c) };
-  const auth = secret ? 'The API key is unknown or revoked.' : 'Send an API key in the X-Api-Key header.';
-  throw new TorporError('unauthorized', auth, { auth });
+  const findKey = async (): Promise<Caller['key'] | undefined> =>
+    (await authenticate(table, secret)) ?? authenticateToken(table, secret);
+  const key = await findKey();
+  if (!key) throw unauthorized('The API key is unknown or revoked.');
+  return {
+    caller: { ...services, key, requestId: c.var.requestId, signal: clientGone(c) },
+    credential: {
+      id: hashOf(secret),
+      kind: key.sandbox_id ? 'sandbox token' : 'API key',
+      isValid: async () => (await findKey()) !== undefined,
+    },
+  };
 }
 
 export function requireOperator({ key }: Caller, what: string): void {

@@ -17,15 +17,17 @@ export interface ApiServices extends Services {
 
 /** One authenticated request, as the domain functions see it. */
 export interface Caller extends ApiServices {
-  /** `sandbox_id` is set for a sandbox's token. */
-  key: Pick<KeyItem, 'id' | 'account_id' | 'operator'> & { sandbox_id?: string };
+  /** `sandbox_id` and `token_hash` are set for a sandbox's token. */
+  key: Pick<KeyItem, 'id' | 'account_id' | 'operator'> & { sandbox_id?: string; token_hash?: string };
   /** Set for the worker that builds templates, whose sandboxes no key can reach. */
   builder?: boolean;
   requestId: string;
   /** Set under an `Idempotency-Key`. */
   attempt?: Attempt;
-  /** Aborts when the client has gone. */
+  /** Aborts when the client has gone, or its credential is revoked. */
   signal: AbortSignal;
+  /** Aborts only for the latter, and so also ends work that outlives its client. */
+  revoked?: AbortSignal;
 }
 
 export interface ApiEnv {

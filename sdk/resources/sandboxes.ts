@@ -4,6 +4,7 @@ import { asking, making } from '../http/call.ts';
 import { Listing, listing } from '../http/listing.ts';
 import { until } from '../http/wait.ts';
 import { Link } from '../sandbox/link.ts';
+import { privateByDefault } from '../sandbox/network.ts';
 import { newborn, Sandbox } from '../sandbox/sandbox.ts';
 import type { Transport } from '../transport.ts';
 import type { CallOptions, CreateOptions, HandleOptions, SandboxFilter, SandboxInfo } from '../types.ts';
@@ -30,7 +31,7 @@ export class Sandboxes {
     const { snapshot_id: from, signal } = options;
     const snapshot_id = from && (await checkpointId(this.#transport, from, { signal }));
     const shape = options.shape ?? (from ? undefined : await this.#shapeFor(options));
-    const call = making({ ...options, snapshot_id, shape });
+    const call = making({ ...privateByDefault(options), snapshot_id, shape });
     return newborn(this.#transport, await this.#transport.json('POST /v1/sandboxes', call), { ...options, onDispose });
   }
 

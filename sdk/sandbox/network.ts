@@ -1,11 +1,18 @@
 import type { Socket } from 'node:net';
 import { TorporError } from '../errors.ts';
-import type { Call, Route } from '../http/call.ts';
+import { type Call, type Route, randomKey } from '../http/call.ts';
 import { loadNode } from '../load-node.ts';
-import type { Bandwidth, CallOptions, Forwarding, ForwardOptions, MakeOptions } from '../types.ts';
+import type { Bandwidth, CallOptions, Forwarding, ForwardOptions, MakeOptions, UpdateOptions } from '../types.ts';
 import type { Link } from './link.ts';
 
 type Egress = { egress: string[] };
+
+/** The API leaves previews public, as CreateOS does. Those that the SDK switches on are private unless the caller says. */
+export function privateByDefault<Options extends Pick<UpdateOptions, 'ingress_enabled' | 'ingress_access'>>(
+  options: Options,
+): Options {
+  return options.ingress_enabled ? { ...options, ingress_access: options.ingress_access ?? 'auto' } : options;
+}
 
 /** What a sandbox can reach, and how it can be reached. */
 export class SandboxNetwork {
@@ -15,12 +22,20 @@ export class SandboxNetwork {
     this.#link = link;
   }
 
-  /** The public address of one of its ports. The sandbox needs `ingress_enabled`. */
+  /**
+   * A link to one of its ports, to which a path can be appended. The sandbox needs `ingress_enabled`. Unless its previews
+   * are public the link holds a token, so give it only to those who may visit.
+   */
   previewUrl(port: number): string {
-    const { ingress_url_template: template, ingress_enabled, name } = this.#link.info;
+    const { preview_url: template, ingress_enabled, name } = this.#link.info;
     if (template && ingress_enabled) return template.replace('<port>', `${port}`);
     const why = ingress_enabled ? 'this Torpor has no preview domain' : 'update it with ingress_enabled first';
     throw new TorporError('conflict', `The sandbox ${name} has no previews: ${why}.`);
+  }
+
+  /** Ends every preview link and token that has been given out. Public previews become private. */
+  async rotatePreviewToken({ signal }: CallOptions = {}): Promise<void> {
+    await this.#link.update('PATCH /v1/sandboxes/{id}', { json: { ingress_token: randomKey() }, signal });
   }
 
   /** A TCP connection to one of its ports. Listen for `error`, since a pause or a destroy resets it. Needs Node. */

@@ -4,10 +4,23 @@ import type { HttpBindings } from '@hono/node-server';
 import type { Context } from 'hono';
 import type { z } from 'zod';
 import { TorporError } from '../errors.ts';
+import { scaled } from '../timeouts.ts';
+import { MINUTE_MS, SECOND_MS } from '../units.ts';
 import { JSON_BODY_MAX_BYTES, JSON_DEPTH_MAX } from '../wire/common.ts';
 
 const COMPLAINTS_SHOWN = 8;
 const FIELD_SHOWN_CHARS = 100;
+
+interface BodyLimits {
+  /** Only time that is spent waiting for the client counts, and not time in which the reader takes nothing. */
+  silenceMs: number;
+  totalMs?: number;
+}
+
+export const UPLOAD_STALL_MS = scaled(MINUTE_MS);
+const UPLOAD_LIMITS: BodyLimits = { silenceMs: UPLOAD_STALL_MS };
+/** The largest JSON body arrives in time at 20 kbit/s. */
+const JSON_LIMITS: BodyLimits = { silenceMs: scaled(30 * SECOND_MS), totalMs: scaled(2 * MINUTE_MS) };
 
 /** A 400 that names the field, in its message and as a key of `data`. */
 export function invalid(field: string, complaint: string, details: Record<string, unknown> = {}): TorporError {
@@ -26,16 +39,55 @@ export function clientGone(c: Context): AbortSignal {
   return gone.signal;
 }
 
+/** Has the server close the connection once the answer is sent, if that has not begun. */
+export function closeAfterAnswer(c: Context): void {
+  const outgoing = (c.env as Partial<HttpBindings> | undefined)?.outgoing;
+  if (outgoing) outgoing.shouldKeepAlive = false;
+}
+
+/** What `work` gives, or `undefined` after `ms`. */
+function within<T>(ms: number, work: Promise<T>): Promise<T | undefined> {
+  return new Promise((resolve, reject) => {
+    // A process that was stalled itself runs its timers before it looks at its sockets.
+    const timer = setTimeout(() => setImmediate(resolve, undefined), ms);
+    work.finally(() => clearTimeout(timer)).then(resolve, reject);
+  });
+}
+
+function tooSlow({ silenceMs, totalMs }: BodyLimits): TorporError {
+  const total = totalMs ? `, and take ${totalMs / SECOND_MS} s in all` : '';
+  const rule = `It may be silent for ${silenceMs / SECOND_MS} s${total}.`;
+  return new TorporError('timeout', `The request body stopped arriving. ${rule}`);
+}
+
 /** The request's bytes. Giving up on them early leaves the connection open for the answer. */
-export async function* requestBody(c: Context, maxBytes: number): AsyncGenerator<Uint8Array> {
+export async function* requestBody(
+  c: Context,
+  maxBytes: number,
+  limits: BodyLimits = UPLOAD_LIMITS,
+): AsyncGenerator<Uint8Array> {
   // Node 20 reads far ahead of a web stream's consumer, so its own stream is used where there is one.
   const incoming = (c.env as Partial<HttpBindings> | undefined)?.incoming;
   assert(!incoming?.readableDidRead, 'Part of the request body has been read elsewhere.');
-  let bytes = 0;
-  for await (const chunk of incoming?.iterator({ destroyOnReturn: false }) ?? c.req.raw.body ?? []) {
-    bytes += chunk.length;
-    if (bytes > maxBytes) throw tooLarge(maxBytes);
-    yield chunk;
+  const chunks = incoming?.iterator({ destroyOnReturn: false }) ?? c.req.raw.body?.values();
+  if (!chunks) return;
+  const deadline = Date.now() + (limits.totalMs ?? Number.POSITIVE_INFINITY);
+  try {
+    for (let bytes = 0; ; ) {
+      const waitMs = Math.min(limits.silenceMs, deadline - Date.now());
+      const next = waitMs > 0 && (await within<IteratorResult<Uint8Array>>(waitMs, chunks.next()));
+      if (!next) {
+        closeAfterAnswer(c);
+        throw tooSlow(limits);
+      }
+      if (next.done) return;
+      bytes += next.value.length;
+      if (bytes > maxBytes) throw tooLarge(maxBytes);
+      yield next.value;
+    }
+  } finally {
+    // After a stall this settles only when the connection closes, and how it ends is of no interest.
+    chunks.return?.().catch(() => {});
   }
 }
 
@@ -65,7 +117,7 @@ function checkValue(value: unknown, depth: number): void {
 export async function readJson(c: Context): Promise<unknown> {
   checkDeclaredLength(c, JSON_BODY_MAX_BYTES);
   const chunks: Uint8Array[] = [];
-  for await (const chunk of requestBody(c, JSON_BODY_MAX_BYTES)) chunks.push(chunk);
+  for await (const chunk of requestBody(c, JSON_BODY_MAX_BYTES, JSON_LIMITS)) chunks.push(chunk);
   const bytes = Buffer.concat(chunks);
   if (bytes.length === 0) return {};
   if (!/^application\/json\s*(;|$)/i.test(c.req.header('content-type') ?? '')) {

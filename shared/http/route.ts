@@ -44,10 +44,19 @@ export function route<Query, Body, Data>(contract: Route<Query, Body, Data>): Ro
   return contract;
 }
 
-/**
- * Serves a route. `admit` runs before any input is read, and what it gives is passed on to the handler. What the
- * handler gives is wrapped in the envelope unless it is a whole answer.
- */
+/** Reads a request's input, and checks it against the contract. */
+export async function readCall<Query, Body>(c: Context, contract: Route<Query, Body>): Promise<Call<Query, Body>> {
+  const query = (contract.query && parseInput(contract.query, c.req.query(), 'query')) as Query;
+  const body = (contract.body && parseInput(contract.body, await readJson(c), 'body')) as Body;
+  return { c, query, body, param: (name) => c.req.param(name) ?? '' };
+}
+
+/** Wraps what a handler gave in the envelope, unless it is a whole answer. */
+export function answerOf(result: unknown): Response {
+  return result instanceof Response ? result : success(result);
+}
+
+/** Serves a route. `admit` runs before any input is read, and what it gives is passed on to the handler. */
 export function serve<E extends Env, Admitted, Query, Body, Data>(
   app: Hono<E>,
   contract: Route<Query, Body, Data>,
@@ -56,9 +65,6 @@ export function serve<E extends Env, Admitted, Query, Body, Data>(
 ): void {
   app.on(contract.method, contract.path, async (c: Context<E>) => {
     const admitted = await admit(c);
-    const query = (contract.query && parseInput(contract.query, c.req.query(), 'query')) as Query;
-    const body = (contract.body && parseInput(contract.body, await readJson(c), 'body')) as Body;
-    const result = await handler({ ...admitted, c, query, body, param: (name) => c.req.param(name) ?? '' });
-    return result instanceof Response ? result : success(result);
+    return answerOf(await handler({ ...admitted, ...(await readCall(c, contract)) }));
   });
 }

@@ -12,6 +12,8 @@ export const UNMETERED = -1;
 /** How a client gives a preview's token. */
 export const PREVIEW_TOKEN_HEADER = 'x-preview-token';
 export const PREVIEW_TOKEN_PARAMETER = 'torpor_preview_token';
+/** A link's path is this and the token, so that a path and query can be appended to it. */
+export const PREVIEW_LINK_PREFIX = '/.torpor-preview/';
 
 export const RuleList = z.array(z.string()).max(RULES_MAX);
 const KeyLines = z.array(z.string().max(SSH_LINE_MAX_CHARS)).max(SSH_KEYS_MAX);
@@ -24,6 +26,13 @@ export const IngressFields = {
     .string()
     .regex(/^[\w.~-]{16,256}$/, 'must be 16 to 256 letters, digits, dots, dashes, underscores or tildes')
     .nullish(),
+  ingress_access: z
+    .enum(['private', 'public', 'auto'])
+    .optional()
+    .describe(
+      '`private` gives previews a token unless they have one, and `public` removes it. ' +
+        '`auto` is `private` if this request switches them on, and otherwise changes nothing.',
+    ),
 };
 
 /** What create and fork take. */
@@ -46,6 +55,10 @@ export const ConnectivityView = z.object({
   ingress_enabled: z.boolean(),
   ingress_url_template: z.string().optional(),
   ingress_token_required: z.literal(true).optional(),
+  preview_url: z
+    .string()
+    .optional()
+    .describe('A link that works once `<port>` is filled in. For a private preview it holds a token.'),
 });
 export type ConnectivityView = z.infer<typeof ConnectivityView>;
 

@@ -2,16 +2,20 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
 import { ERROR_STATUS, TorporError } from '../../../shared/errors.ts';
+import { UPLOAD_STALL_MS } from '../../../shared/http/input.ts';
 import { answerAndClose, type HeaderList, headersOf } from '../../../shared/http/upgrade.ts';
 import { newId } from '../../../shared/ids.ts';
 import { isDoomed } from '../../../shared/lifecycle.ts';
 import { log } from '../../../shared/log.ts';
 import { type Relay, relayRequest, relayUpgrade, without } from '../../../shared/network/http-relay.ts';
 import { guestPort, isPreviewPort } from '../../../shared/network/ports.ts';
+import { abort } from '../../../shared/network/splice.ts';
 import { getSandbox } from '../../../shared/store/sandboxes.ts';
 import { HOST_PATHS, PREVIEW_TOKEN_HEADER } from '../../../shared/wire/network.ts';
 import type { ApiServices } from '../context.ts';
-import { checkToken, withoutTokenCookie } from './preview-token.ts';
+import { whenServed } from '../revocation/cut.ts';
+import { RevocationWatch } from '../revocation/watch.ts';
+import { acceptedHashes, checkToken, withoutTokenCookie } from './preview-token.ts';
 import { previewIn } from './preview-url.ts';
 import { openTunnel } from './tunnels.ts';
 
@@ -41,9 +45,23 @@ function withoutCookieDomains(headers: HeaderList): HeaderList {
   return headers.map(([name, value]) => [name, name.toLowerCase() === 'set-cookie' ? strip(value) : value]);
 }
 
+/** A body that has stopped arriving would hold one of the sandbox's connections. A slow server is not the visitor's fault. */
+function cutIfStalled(incoming: IncomingMessage, response: ServerResponse): void {
+  if (incoming.complete) return;
+  const check = (): void => {
+    if (incoming.complete || incoming.destroyed) return;
+    if (incoming.isPaused()) timer.refresh();
+    else abort(incoming.socket);
+  };
+  const timer = setTimeout(check, UPLOAD_STALL_MS).unref();
+  incoming.on('data', () => timer.refresh()).on('resume', () => timer.refresh());
+  response.once('close', () => clearTimeout(timer));
+}
+
 export class Previews {
   readonly #services: ApiServices;
   readonly #base: URL;
+  readonly #revocations = new RevocationWatch();
 
   constructor(services: ApiServices, base: URL) {
     this.#services = services;
@@ -55,24 +73,31 @@ export class Previews {
   }
 
   async request(incoming: IncomingMessage, response: ServerResponse): Promise<void> {
-    const answer = await this.#pass(incoming, (relay) => relayRequest(incoming, response, relay));
+    const answer = await this.#pass(incoming, response, (relay) => {
+      cutIfStalled(incoming, response);
+      return relayRequest(incoming, response, relay);
+    });
     if (!answer) return;
     const body = await answer.text();
     response.writeHead(answer.status, [...answer.headers].flat()).end(body);
   }
 
   async upgrade(incoming: IncomingMessage, client: Socket): Promise<void> {
-    const answer = await this.#pass(incoming, (relay) => relayUpgrade(incoming, client, relay));
+    const answer = await this.#pass(incoming, undefined, (relay) => relayUpgrade(incoming, client, relay));
     if (answer) await answerAndClose(client, answer);
   }
 
-  /** Gives our own answer, if the guest's is not the one. */
-  async #pass(incoming: IncomingMessage, send: (relay: Relay) => Promise<void>): Promise<Response | undefined> {
+  /** Gives our own answer, if the guest's is not the one. An upgrade has no `response`. */
+  async #pass(
+    incoming: IncomingMessage,
+    response: ServerResponse | undefined,
+    send: (relay: Relay) => Promise<void>,
+  ): Promise<Response | undefined> {
     const gone = new AbortController();
     const leave = (): void => gone.abort();
     incoming.socket.once('close', leave);
     try {
-      const relay = await this.#admit(incoming, gone.signal);
+      const relay = await this.#admit(incoming, response, gone.signal);
       if (relay instanceof Response) return relay;
       await send(relay).catch((cause: unknown) => {
         throw new TorporError('guest_unreachable', 'The server gave no answer.', {}, { cause });
@@ -85,7 +110,32 @@ export class Previews {
     }
   }
 
-  async #admit(incoming: IncomingMessage, signal: AbortSignal): Promise<Relay | Response> {
+  /** The host cuts previews too, but only the edge knows which token a visitor showed. */
+  #cutOnRevocation(
+    { socket }: IncomingMessage,
+    response: ServerResponse | undefined,
+    sandboxId: string,
+    hash?: string,
+  ): void {
+    const { table, ticketKey } = this.#services;
+    const isValid = async (): Promise<boolean> => {
+      const item = await getSandbox(table, sandboxId);
+      if (!item?.ingress_enabled) return false;
+      return !item.ingress_token_hash || acceptedHashes(ticketKey, item).includes(hash ?? '');
+    };
+    const credential = { id: `${sandboxId} ${hash ?? 'public'}`, kind: 'preview', isValid };
+    whenServed(
+      socket,
+      response,
+      this.#revocations.add(credential, () => abort(socket)),
+    );
+  }
+
+  async #admit(
+    incoming: IncomingMessage,
+    response: ServerResponse | undefined,
+    signal: AbortSignal,
+  ): Promise<Relay | Response> {
     const { sandboxId = '', port = '' } = previewIn(this.#base, incoming.headers.host) ?? {};
     const item = await getSandbox(this.#services.table, sandboxId);
     if (!item?.ingress_enabled || isDoomed(item.status))
@@ -93,16 +143,17 @@ export class Previews {
     if (!isPreviewPort(guestPort(port))) throw new TorporError('forbidden', `Port ${port} cannot be previewed.`);
     if (!/^\/[!-\xff]*$/.test(incoming.url ?? '')) throw new TorporError('invalid_request', 'The path is malformed.');
     // Before the sandbox is woken, so that a stranger cannot run up its bill.
-    const { path, cookie } = checkToken(incoming, item.ingress_token_hash, this.#base);
-    // Browsers send the first of these only to HTTPS and localhost.
-    const navigates =
-      incoming.headers['sec-fetch-mode'] === 'navigate' || incoming.headers.accept?.includes('text/html');
+    const { path, hash, cookie } = checkToken(incoming, acceptedHashes(this.#services.ticketKey, item), this.#base);
+    // Browsers send the mode only to HTTPS and localhost.
+    const { 'sec-fetch-mode': mode, accept } = incoming.headers;
+    const navigates = mode ? mode === 'navigate' : accept?.includes('text/html');
     if (cookie && incoming.method === 'GET' && navigates) {
       // This keeps the token out of the address bar, and so from the page's scripts and the sites it links to.
       const location = `${this.#base.protocol}//${incoming.headers.host}${path}`;
       return new Response(null, { status: 303, headers: { location, 'set-cookie': cookie } });
     }
 
+    this.#cutOnRevocation(incoming, response, sandboxId, hash);
     const key = { id: 'preview', account_id: item.account_id, operator: false };
     const caller = { ...this.#services, key, requestId: newId('req'), signal };
     const checked = `token_hash=${item.ingress_token_hash ?? ''}`;

@@ -30,7 +30,8 @@ export async function authenticateToken(table: Table, secret: string): Promise<C
   const ulid = FORMAT.exec(secret)?.[1];
   const item = ulid ? await getSandbox(table, `sb-${ulid}`) : undefined;
   if (!item?.access_token || !matches(secret, item.access_token.hash)) return undefined;
-  return { id: `token-${ulid}`, account_id: item.account_id, operator: false, sandbox_id: item.id };
+  const { id: sandbox_id, account_id, access_token } = item;
+  return { id: `token-${ulid}`, account_id, operator: false, sandbox_id, token_hash: access_token.hash };
 }
 
 export function requireScope({ key }: Caller, { method, path }: Route, id: string | undefined): void {

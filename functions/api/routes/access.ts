@@ -18,14 +18,21 @@ function tokenRoutes(add: AddRoute): void {
     async ({ caller, param }) => issueToken(caller, await ownSandbox(caller, param('id')), 'first'),
   );
   add(
-    { method: 'POST', path: `${path}/rotate`, summary: 'Replace the token', once: 'resumable', data: NewToken },
+    {
+      method: 'POST',
+      path: `${path}/rotate`,
+      summary: 'Replace the token, and cut what the old one opened',
+      once: 'resumable',
+      data: NewToken,
+    },
     async ({ caller, param }) => issueToken(caller, await ownSandbox(caller, param('id')), 'rotate'),
   );
   add({ method: 'GET', path, summary: 'Describe the token', data: TokenView }, async ({ caller, param }) =>
     tokenView(await ownSandbox(caller, param('id'))),
   );
-  add({ method: 'DELETE', path, summary: 'Revoke the token', data: TokenView }, async ({ caller, param }) =>
-    revokeToken(caller, await ownSandbox(caller, param('id'))),
+  add(
+    { method: 'DELETE', path, summary: 'Revoke the token, and cut what it opened', data: TokenView },
+    async ({ caller, param }) => revokeToken(caller, await ownSandbox(caller, param('id'))),
   );
 }
 

@@ -1,0 +1,106 @@
+import { once } from 'node:events';
+import { createServer, request } from 'node:http';
+import { afterEach } from 'vitest';
+import { edgeServer } from '../../functions/api/network/edge-server.ts';
+import { listen } from '../../shared/http/server.ts';
+import { createKey } from '../../shared/store/accounts.ts';
+import { useWorlds } from '../billing/support.ts';
+
+const SWITCHING = 'HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: tcp-tunnel\r\n\r\n';
+
+/** Stands in for a host on which no call ever ends. `open` holds the calls that the API has not let go of. */
+function endlessHost() {
+  const open = new Set();
+  const track = (call) => {
+    open.add(call);
+    call.on('error', () => {}).once('close', () => open.delete(call));
+  };
+  const server = createServer((incoming, response) => {
+    const { pathname, searchParams } = new URL(incoming.url, 'http://host');
+    const json = { 'content-type': 'application/json' };
+    if (pathname.endsWith('/connectivity')) return response.writeHead(200, json).end('{"data":{}}');
+    track(response);
+    incoming.resume();
+    if (searchParams.has('stream') || pathname.endsWith('/connect')) {
+      response.writeHead(200, { 'content-type': 'application/x-ndjson' }).write('{"hb":true}\n');
+    } else if (incoming.method === 'GET' && pathname.endsWith('/files')) {
+      const pour = () => response.write(Buffer.alloc(65536));
+      response.writeHead(200, { 'content-type': 'application/octet-stream' }).on('drain', pour);
+      if (searchParams.get('path') === '/huge') pour();
+      else response.write('the start');
+    }
+  });
+  // The server in the guest says what it was asked for, and never ends its answer to /events.
+  const guest = createServer((incoming, response) => {
+    if (incoming.url === '/events') response.write('data: 1\n\n');
+    else incoming.resume().on('end', () => response.end(JSON.stringify([incoming.url, incoming.headers])));
+  });
+  server.on('upgrade', (incoming, socket) => {
+    track(socket);
+    socket.write(SWITCHING);
+    if (incoming.url.includes('/preview/')) guest.emit('connection', socket);
+    else socket.resume().once('end', () => socket.destroy());
+  });
+  return { server, open };
+}
+
+/** Each `deployment()` is a real table, two edges that share nothing else, and a sandbox that runs on `endlessHost`. */
+export function useDeployments() {
+  const newWorld = useWorlds();
+  const stops = [];
+  afterEach(() => {
+    for (const stop of stops.splice(0)) stop();
+  });
+  const serve = (server) => {
+    server.on('connection', (socket) => stops.push(() => socket.destroy()));
+    stops.push(() => server.close());
+    return listen(server, '127.0.0.1', 0);
+  };
+
+  return async function deployment() {
+    const world = await newWorld();
+    const account = await world.account();
+    const host = endlessHost();
+    const owner = { host_id: 'host-1', url: await serve(host.server), queue_url: await world.queues.ensure('host-1') };
+    const { id } = await world.sandbox(account, { status: 'running', owner });
+    world.services.previewUrl = new URL('http://localhost');
+    const startEdge = (changes) => serve(edgeServer({ ...world.services, ...changes }));
+    const [url, otherUrl] = await Promise.all([startEdge(), startEdge()]);
+    const newKey = async () => {
+      const { item, secret } = await createKey(world.table, { account_id: account.id, name: 'new', operator: false });
+      return { id: item.id, secret };
+    };
+    return { world, account, host, id, path: `/v1/sandboxes/${id}`, url, otherUrl, startEdge, newKey };
+  };
+}
+
+/** Sends a request, of whose body `unfinished` leaves the end unsent. What comes back is added to the result. */
+export function begin(url, { method = 'GET', headers, body, unfinished, unread } = {}) {
+  const outgoing = request(url, { method, headers, agent: false });
+  const seen = { text: '', closed: false, outgoing };
+  outgoing.on('error', () => {});
+  outgoing.once('socket', (socket) => socket.on('error', () => {}).once('close', () => (seen.closed = true)));
+  outgoing.once('upgrade', (_answer, socket) => {
+    seen.status = 101;
+    socket.resume();
+  });
+  outgoing.once('response', (response) => {
+    Object.assign(seen, { status: response.statusCode, response: response.on('error', () => {}) });
+    if (!unread) response.on('data', (chunk) => (seen.text += chunk));
+  });
+  if (unfinished) outgoing.write(body);
+  else outgoing.end(body);
+  return seen;
+}
+
+/** Asks an edge for a preview's link. Node does not resolve `*.localhost`, so it connects by address. */
+export function beginVisit(edgeUrl, link, options = {}) {
+  const { host, pathname, search } = new URL(link);
+  return begin(`${edgeUrl}${pathname}${search}`, { ...options, headers: { host, ...options.headers } });
+}
+
+export async function visit(edgeUrl, link, headers) {
+  const seen = beginVisit(edgeUrl, link, { headers });
+  await once(seen.outgoing, 'close');
+  return seen;
+}
