@@ -1,12 +1,13 @@
 import { type ChildProcess, fork } from 'node:child_process';
 import { once } from 'node:events';
-import { closeSync, openSync, renameSync, statSync } from 'node:fs';
+import { closeSync, openSync } from 'node:fs';
 import { backoffMs, sleep } from '../../shared/async.ts';
 import type { StartReport } from '../../shared/child.ts';
 import { messageOf } from '../../shared/errors.ts';
 import { programPath } from '../../shared/programs.ts';
 import { scaled } from '../../shared/timeouts.ts';
-import { MIB, MINUTE_MS, SECOND_MS } from '../../shared/units.ts';
+import { MINUTE_MS, SECOND_MS } from '../../shared/units.ts';
+import { rotateLog } from './log-file.ts';
 
 export interface ProgramSpec {
   /** The bundle to run. */
@@ -17,6 +18,8 @@ export interface ProgramSpec {
   env?: NodeJS.ProcessEnv;
   /** Without one, its log goes to this process's stderr. */
   logFile?: string;
+  /** Added to the time that a start may take. */
+  extraStartMs?: number;
   /** Runs after every start, restarts included. */
   onReady?: () => void;
   onTrouble?: (sentence: string) => void;
@@ -24,19 +27,14 @@ export interface ProgramSpec {
 
 const START_TIMEOUT_MS = scaled(2 * MINUTE_MS);
 const STOP_TIMEOUT_MS = scaled(10 * SECOND_MS);
-/** A log past this size is set aside at the next start, replacing the one set aside before. */
-const LOG_ROTATE_BYTES = 32 * MIB;
-
-function openLog(path: string): number {
-  if ((statSync(path, { throwIfNoEntry: false })?.size ?? 0) > LOG_ROTATE_BYTES) renameSync(path, `${path}.1`);
-  return openSync(path, 'a', 0o600);
-}
+const LOG_CHECK_EVERY_MS = 5 * SECOND_MS;
 
 /** A child process that is started again whenever it dies, until `stop`. */
 export class Program {
   readonly #spec: ProgramSpec;
   #child!: ChildProcess;
   #stopping = false;
+  #logTimer: NodeJS.Timeout | undefined;
   /** What the program reported when it first came up. */
   ready: Record<string, unknown> = {};
 
@@ -47,6 +45,7 @@ export class Program {
   static async start(spec: ProgramSpec): Promise<Program> {
     const program = new Program(spec);
     program.ready = await program.#launch();
+    program.#watchLog();
     return program;
   }
 
@@ -57,6 +56,7 @@ export class Program {
   /** Sends SIGTERM, and SIGKILL after `timeoutMs`. Gives the exit code. */
   async stop(timeoutMs: number = STOP_TIMEOUT_MS): Promise<number | null> {
     this.#stopping = true;
+    clearInterval(this.#logTimer);
     const child = this.#child;
     if (child.exitCode === null && child.signalCode === null) {
       const timer = setTimeout(() => child.kill('SIGKILL'), timeoutMs);
@@ -67,9 +67,21 @@ export class Program {
     return child.exitCode;
   }
 
+  #watchLog(): void {
+    const { logFile } = this.#spec;
+    if (!logFile) return;
+    this.#logTimer = setInterval(() => {
+      try {
+        rotateLog(logFile);
+      } catch {
+        // The disk is full, which the parts report themselves. The log is whole, and the next check tries again.
+      }
+    }, LOG_CHECK_EVERY_MS).unref();
+  }
+
   async #launch(): Promise<Record<string, unknown>> {
-    const { name, label, args = [], env, logFile, onReady } = this.#spec;
-    const log = logFile ? openLog(logFile) : process.stderr.fd;
+    const { name, label, args = [], env, logFile, extraStartMs = 0, onReady } = this.#spec;
+    const log = logFile ? openSync(logFile, 'a', 0o600) : process.stderr.fd;
     // A group of its own keeps Ctrl-C away from it: the parts have to stop in order.
     const child = fork(programPath(name), args, {
       env: { ...process.env, ...env },
@@ -80,7 +92,7 @@ export class Program {
     if (logFile) closeSync(log);
     this.#child = child;
 
-    const timer = setTimeout(() => child.kill('SIGKILL'), START_TIMEOUT_MS);
+    const timer = setTimeout(() => child.kill('SIGKILL'), START_TIMEOUT_MS + extraStartMs);
     const report = await new Promise<StartReport>((resolve) => {
       const died = (): void => resolve({ failed: `The ${label} did not start; see ${logFile ?? 'its log'}.` });
       child.once('message', resolve).once('error', died).once('exit', died);

@@ -32,7 +32,9 @@ async function publish(refs, scratch) {
 export async function stockBucket(serverDir) {
   const { root, assets } = await seedImage();
   const refs = [root, ...Object.values(assets)];
-  const stage = { name: 'bucket', recipe: refs, files: FILES, keep: 4, build: (scratch) => publish(refs, scratch) };
+  // A copy that the server had to rewrite would cost each stack more than it saves.
+  const recipe = { refs, format: 'shrinkable' };
+  const stage = { name: 'bucket', recipe, files: FILES, keep: 4, build: (scratch) => publish(refs, scratch) };
   const { dir } = await cached(join(cacheFolder(), 'tests'), stage, () => {});
   await mkdir(serverDir, { recursive: true, mode: 0o700 });
   for (const file of FILES) await copyFile(join(dir, file), join(serverDir, file));
