@@ -64,11 +64,17 @@ export const ACCESS = {
     usesDisks: true,
     opens: ['disk', 'env', 'template'],
   },
-  sweeper: { items: EVERY_ITEM, never: ACCOUNTS_AND_KEYS, indexes: ['by_due', 'by_room'], rings: true, places: true },
+  sweeper: {
+    items: EVERY_ITEM,
+    never: KEYS,
+    indexes: ['by_due', 'by_parent', 'by_activity', 'by_room'],
+    rings: true,
+    places: true,
+  },
   drainer: {
     items: EVERY_ITEM,
-    never: ACCOUNTS_AND_KEYS,
-    indexes: ['by_parent', 'by_room'],
+    never: KEYS,
+    indexes: ['by_parent', 'by_activity', 'by_room'],
     rings: true,
     places: true,
   },
@@ -92,7 +98,7 @@ export const ACCESS = {
   templateBuilder: {
     items: EVERY_ITEM,
     never: KEYS,
-    indexes: ['by_due', 'by_activity', 'by_room'],
+    indexes: ['by_due', 'by_parent', 'by_activity', 'by_room'],
     objects: { 'template-contexts/': ['GetObject', 'DeleteObject'] },
     rings: true,
     callsHosts: true,
@@ -104,7 +110,7 @@ export const ACCESS = {
   triggerRunner: {
     items: EVERY_ITEM,
     never: KEYS,
-    indexes: ['by_activity', 'by_room'],
+    indexes: ['by_parent', 'by_activity', 'by_room'],
     rings: true,
     sends: ['runs', 'deadLetters'],
     callsHosts: true,
