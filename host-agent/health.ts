@@ -6,7 +6,7 @@ import { messageOf } from '../shared/errors.ts';
 import { LEASE_TTL_MS } from '../shared/limits.ts';
 import { log } from '../shared/log.ts';
 import { lineagePrefix } from '../shared/snapshots/keys.ts';
-import { setHostProblem } from '../shared/store/hosts.ts';
+import { getHost, setHostProblem } from '../shared/store/hosts.ts';
 import { MIB, SECOND_MS } from '../shared/units.ts';
 import type { Host } from './host.ts';
 
@@ -36,7 +36,9 @@ export class Health {
     const { table, id, lease } = this.#host;
     const [disk, bucket] = await Promise.all([this.#diskProblem(), this.#bucketProblem()]);
     const problem = disk ?? bucket;
-    if (!lease.held || problem === lease.item?.problem) return;
+    if (!lease.held) return;
+    // A problem outlasts the lease under which it was reported, and a new lease has no item until its first heartbeat.
+    if (problem === (lease.item ?? (await getHost(table, id)))?.problem) return;
     log.warn(problem ? 'refusing new work' : 'taking new work again', { problem });
     lease.item = await setHostProblem(table, id, problem);
   }

@@ -1,5 +1,6 @@
 import { mapLimit } from '../../shared/async.ts';
 import type { Table } from '../../shared/aws/table.ts';
+import { hasCode } from '../../shared/errors.ts';
 import { newId } from '../../shared/ids.ts';
 import { ABANDONED_AFTER_MS } from '../../shared/limits.ts';
 import { pin } from '../../shared/snapshots/pins.ts';
@@ -7,6 +8,7 @@ import type { SnapshotRef } from '../../shared/snapshots/ref.ts';
 import { type CheckpointItem, deleteCheckpoint, deliver, getCheckpoint } from '../../shared/store/checkpoints.ts';
 import type { SandboxItem, SavedState } from '../../shared/store/sandbox-item.ts';
 import { changeSandbox, getSandbox, orderSandbox } from '../../shared/store/sandboxes.ts';
+import { admitSandbox } from '../api/billing/admission.ts';
 import type { Services } from '../services.ts';
 
 export type ReadyCheckpoint = CheckpointItem & { status: 'ready'; saved: SavedState };
@@ -53,22 +55,32 @@ export async function bringIn(
   return { item, pinned, isOurs: (newest) => newest.incoming !== undefined && newest.incoming_id === incoming_id };
 }
 
-/** Moves a `forking` child on, if the checkpoint that it waits for has its outcome. */
+/** Moves a `forking` child on, if the checkpoint that it waits for has its outcome. One that may not start is paused. */
 export async function advanceFork(services: Services, child: SandboxItem): Promise<SandboxItem> {
   if (!child.source) return child;
   const checkpoint = await getCheckpoint(services.table, child.source);
   if (checkpoint?.status === 'creating') return child;
   const brought = isReady(checkpoint) ? await bringIn(services.table, child, checkpoint) : undefined;
-  const moved = await orderSandbox(services, brought?.item ?? child, (item) => {
-    if (item.status !== 'forking') return undefined;
-    if (!brought?.pinned) return { status: 'failed', reason: checkpoint?.reason ?? 'What it was forked from is gone.' };
-    const { saved, shared, disk_mib } = brought.pinned;
-    const status = item.owner ? 'creating' : 'paused';
-    return brought.isOurs(item)
-      ? { status, saved, shared, disk_mib: Math.max(disk_mib, item.disk_mib), incoming: undefined }
-      : undefined;
+  const moveOn = async (refusal?: string): Promise<SandboxItem> => {
+    const moved = await orderSandbox(services, brought?.item ?? child, (item) => {
+      if (item.status !== 'forking') return undefined;
+      if (!brought?.pinned) {
+        return { status: 'failed', reason: checkpoint?.reason ?? 'What it was forked from is gone.' };
+      }
+      if (!brought.isOurs(item)) return undefined;
+      const { saved, shared, disk_mib } = brought.pinned;
+      const inherited = { saved, shared, disk_mib: Math.max(disk_mib, item.disk_mib), incoming: undefined };
+      if (item.owner && !refusal) return { ...inherited, status: 'creating' };
+      return { ...inherited, status: 'paused', owner: undefined, reason: refusal };
+    });
+    return moved.item;
+  };
+  if (!brought?.pinned || !child.owner) return moveOn();
+  // The request was admitted, but the account may have lost its credit or quota during the wait.
+  return admitSandbox(services.table, child, moveOn).catch((error: unknown) => {
+    if (!hasCode(error, 'out_of_credit', 'too_many_requests')) throw error;
+    return moveOn(`It was forked, and could not start. ${error.message}`);
   });
-  return moved.item;
 }
 
 export const CUT_SHORT = 'The request for it was cut short.';

@@ -1,18 +1,24 @@
-import { mapLimit } from '../../shared/async.ts';
+import { mapLimit, sleep } from '../../shared/async.ts';
 import { log } from '../../shared/log.ts';
 import { CHECKPOINT_PREFIX } from '../../shared/store/checkpoints.ts';
-import { endLease, getHost, HOST_PREFIX, type HostItem, settleDeadHost } from '../../shared/store/hosts.ts';
+import { endLease, getHost, type HostItem, listHosts, settleDeadHost } from '../../shared/store/hosts.ts';
 import { expiryOf, type SandboxEdit } from '../../shared/store/sandbox-edit.ts';
 import { SANDBOX_PREFIX, type SandboxItem } from '../../shared/store/sandbox-item.ts';
 import { flushFollowUps, getSandbox, orderSandbox, ring } from '../../shared/store/sandboxes.ts';
 import { timestamp } from '../../shared/time.ts';
+import { scaled } from '../../shared/timeouts.ts';
+import { SECOND_MS } from '../../shared/units.ts';
 import type { Services } from '../services.ts';
 import { beginDestroy } from './destruction.ts';
 import { relocate } from './drain.ts';
-import { dueKeys } from './due-keys.ts';
+import { dueKeys, inFairOrder } from './due-keys.ts';
 import { advanceFork, sweepCheckpoint } from './inheritance.ts';
+import { tryEach } from './try-each.ts';
 
-const DUE_PER_SHARD_MAX = 500;
+/** A pass begins on no further sandbox or checkpoint after this long. */
+const BUDGET_MS = 30 * SECOND_MS;
+/** While a pass lasts, it looks for dead hosts this often. */
+const HOSTS_EVERY_MS = scaled(5 * SECOND_MS);
 const AT_ONCE = 8;
 
 /** What becomes of a sandbox whose host has lost its lease. Nothing restarts it: that could undo work in silence. */
@@ -42,7 +48,7 @@ async function sweepHost(services: Services, id: string): Promise<void> {
   const { table } = services;
   const host = await endLease(table, id, 'expired');
   if (!host) return;
-  await mapLimit(Object.values(host.reservations), AT_ONCE, async ({ sandbox_id }) => {
+  await tryEach(Object.values(host.reservations), AT_ONCE, async ({ sandbox_id }) => {
     const item = await getSandbox(table, sandbox_id);
     // Ringing matters if the host has just come back.
     if (item) await orderSandbox(services, item, (newest) => afterHostLoss(newest, host));
@@ -68,19 +74,41 @@ async function sweepSandbox(services: Services, id: string): Promise<void> {
   else await ring(queues, item);
 }
 
-/** Looks at everything overdue. The index only suggests; each step decides from the item itself. */
+/**
+ * Looks at everything overdue. The indexes only suggest; each step decides from the item itself. Hosts are found
+ * through their own list and swept beside the other items, so no number of stuck sandboxes hides or delays a dead one.
+ */
 export async function sweep(services: Services, now: number = Date.now()): Promise<{ due: number; failed: number }> {
-  const keys = await dueKeys(services.table, 'DUE', now, DUE_PER_SHARD_MAX);
-  let failed = 0;
-  await mapLimit(keys, AT_ONCE, async ({ pk }) => {
-    try {
-      if (pk.startsWith(HOST_PREFIX)) await sweepHost(services, pk.slice(HOST_PREFIX.length));
-      if (pk.startsWith(SANDBOX_PREFIX)) await sweepSandbox(services, pk.slice(SANDBOX_PREFIX.length));
-      if (pk.startsWith(CHECKPOINT_PREFIX)) await sweepCheckpoint(services, pk.slice(CHECKPOINT_PREFIX.length));
-    } catch (error) {
-      failed++;
+  const { table } = services;
+  const startedAt = performance.now();
+  const elapsedMs = (): number => Math.floor(performance.now() - startedAt);
+  const [due, failed] = [new Set<string>(), new Set<string>()];
+  const attempt = async (pk: string, step: () => Promise<void>): Promise<void> => {
+    due.add(pk);
+    await step().catch((error: unknown) => {
+      failed.add(pk);
       log.warn('could not sweep an item; it stays due', { pk, error });
+    });
+  };
+
+  const finished = new AbortController();
+  const sweepItems = async (): Promise<void> => {
+    await mapLimit(inFairOrder(await dueKeys(table, 'DUE', now)), AT_ONCE, async ({ pk }) => {
+      const id = pk.slice(pk.indexOf('#') + 1);
+      if (elapsedMs() > BUDGET_MS) return;
+      if (pk.startsWith(SANDBOX_PREFIX)) await attempt(pk, () => sweepSandbox(services, id));
+      if (pk.startsWith(CHECKPOINT_PREFIX)) await attempt(pk, () => sweepCheckpoint(services, id));
+    });
+  };
+  const sweepHosts = async (): Promise<void> => {
+    while (!finished.signal.aborted) {
+      const until = now + elapsedMs();
+      const hosts = (await listHosts(table)).filter(({ due_at }) => due_at !== undefined && due_at <= until);
+      await mapLimit(hosts, AT_ONCE, ({ pk, id }) => attempt(pk, () => sweepHost(services, id)));
+      // It fails only by being aborted, which ends the loop.
+      await sleep(HOSTS_EVERY_MS, finished.signal).catch(() => {});
     }
-  });
-  return { due: keys.length, failed };
+  };
+  await tryEach([sweepHosts, () => sweepItems().finally(() => finished.abort())], 2, (half) => half());
+  return { due: due.size, failed: failed.size };
 }

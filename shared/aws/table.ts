@@ -1,4 +1,4 @@
-import { randomUUID } from 'node:crypto';
+import { randomBytes } from 'node:crypto';
 import {
   type AttributeValue,
   ConditionalCheckFailedException,
@@ -24,6 +24,9 @@ import { INDEXES, type IndexName } from './table-schema.ts';
 export const ITEM_VERSION = 1;
 
 const CHANGE_ATTEMPTS_MAX = 40;
+/** A write whose answer was lost is still recognised after this many later writes of its item. */
+const EARLIER_WRITES_KEPT = 16;
+const WRITE_ID_BYTES = 9;
 /** More than fit in a page's 1 MB. */
 const PAGE_ITEMS_MAX = 100_000;
 const SILENCE_TIMEOUT_MS = scaled(5 * SECOND_MS);
@@ -37,6 +40,9 @@ export interface Key {
 /** An item that is only ever replaced whole, on condition that nobody else replaced it first. */
 export interface Generational extends Key {
   generation: number;
+  /** The write that stored this generation, and the writes before that one, newest first. `advance` sets both. */
+  write_id?: string;
+  earlier_write_ids?: string[];
 }
 
 /** In an expression, `#name` stands for the attribute `name` unless `names` says otherwise. */
@@ -44,6 +50,14 @@ export interface Expression {
   condition?: string;
   names?: Record<string, string>;
   values?: Record<string, unknown>;
+}
+
+export interface Write<T> extends Expression {
+  /**
+   * The SDK repeats a write whose answer was lost, and the repeat can fail the condition because the first attempt
+   * landed. So when a repeat is refused the item is read, and the write counts as done if this holds for it.
+   */
+  landed?: (item: T) => boolean;
 }
 
 export interface Query extends Omit<Expression, 'condition'> {
@@ -61,6 +75,11 @@ export interface Query extends Omit<Expression, 'condition'> {
 }
 
 type Stored = Record<string, AttributeValue>;
+
+/** An id by which a write can be recognised on its item. */
+export function newWriteId(): string {
+  return randomBytes(WRITE_ID_BYTES).toString('base64url');
+}
 
 function encode(item: object): Stored {
   return marshall(item, { removeUndefinedValues: true });
@@ -80,12 +99,12 @@ function attributes(
 }
 
 /** A failed condition is an ordinary outcome. */
-async function unlessRefused<T>(write: Promise<T>): Promise<T | undefined> {
+async function unlessRefused<T>(write: Promise<T>): Promise<T | 'refused' | 'repeat refused'> {
   try {
     return await write;
   } catch (error) {
-    if (error instanceof ConditionalCheckFailedException) return undefined;
-    throw error;
+    if (!(error instanceof ConditionalCheckFailedException)) throw error;
+    return (error.$metadata.attempts ?? 1) > 1 ? 'repeat refused' : 'refused';
   }
 }
 
@@ -137,18 +156,20 @@ export class Table {
     return Item && decode<T>(Item);
   }
 
-  async put<T extends Key>(item: T, expression: Expression = {}): Promise<boolean> {
+  async put<T extends Key>(item: T, expression: Write<T> = {}): Promise<boolean> {
     const command = new PutItemCommand({
       TableName: this.#name,
       Item: encode({ ...item, v: ITEM_VERSION }),
       ConditionExpression: expression.condition,
       ...attributes([expression.condition], expression),
     });
-    return (await unlessRefused(this.#client.send(command))) !== undefined;
+    const result = await unlessRefused(this.#client.send(command));
+    if (result === 'repeat refused') return (await this.#ifLanded(item, expression)) !== undefined;
+    return result !== 'refused';
   }
 
   /** Gives the item as it is afterwards, or `undefined` if the condition failed. */
-  async update<T>({ pk, sk }: Key, update: string, expression: Expression): Promise<T | undefined> {
+  async update<T>({ pk, sk }: Key, update: string, expression: Write<T>): Promise<T | undefined> {
     const command = new UpdateItemCommand({
       TableName: this.#name,
       Key: encode({ pk, sk }),
@@ -158,9 +179,11 @@ export class Table {
       ...attributes([update, expression.condition], expression),
     });
     const result = await unlessRefused(this.#client.send(command));
-    return result?.Attributes && decode<T>(result.Attributes);
+    if (result === 'repeat refused') return this.#ifLanded({ pk, sk }, expression);
+    return result === 'refused' ? undefined : result.Attributes && decode<T>(result.Attributes);
   }
 
+  /** Gives `false` if the condition failed. A repeat that finds the item gone counts as done. */
   async delete({ pk, sk }: Key, expression: Expression = {}): Promise<boolean> {
     const command = new DeleteItemCommand({
       TableName: this.#name,
@@ -168,7 +191,14 @@ export class Table {
       ConditionExpression: expression.condition,
       ...attributes([expression.condition], expression),
     });
-    return (await unlessRefused(this.#client.send(command))) !== undefined;
+    const result = await unlessRefused(this.#client.send(command));
+    if (result === 'repeat refused') return (await this.get({ pk, sk })) === undefined;
+    return result !== 'refused';
+  }
+
+  async #ifLanded<T>(key: Key, { landed }: Write<T>): Promise<T | undefined> {
+    const item = landed && (await this.get<T>(key));
+    return item && landed(item) ? item : undefined;
   }
 
   /** Yields matching items in key order, fetching pages only as they are needed. */
@@ -213,12 +243,18 @@ export class Table {
    * stored, or `undefined` if another write came first.
    */
   async advance<T extends Generational>(item: T): Promise<T | undefined> {
-    // The SDK repeats a write whose answer was lost. The id lets that repeat pass instead of looking like a lost race.
-    const next = { ...item, generation: item.generation + 1, write_id: randomUUID() };
-    const isNew = item.generation === 0;
+    const { generation, write_id: before, earlier_write_ids: earlier = [] } = item;
+    const write_id = newWriteId();
+    const earlier_write_ids = before ? [before, ...earlier].slice(0, EARLIER_WRITES_KEPT) : [];
+    const next = { ...item, generation: generation + 1, write_id, earlier_write_ids };
+    // An item that is deleted and made again counts its generations afresh, and only the write's id tells the two apart.
+    const unchanged = {
+      condition: `#generation = :generation${before ? ' AND #write_id = :before' : ''}`,
+      values: { ':generation': generation, ':before': before },
+    };
     const stored = await this.put(next, {
-      condition: `${isNew ? 'attribute_not_exists(#pk)' : '#generation = :generation'} OR #write_id = :write_id`,
-      values: { ':write_id': next.write_id, ...(isNew ? {} : { ':generation': item.generation }) },
+      ...(generation === 0 ? { condition: 'attribute_not_exists(#pk)' } : unchanged),
+      landed: (now) => now.write_id === write_id || (now.earlier_write_ids?.includes(write_id) ?? false),
     });
     return stored ? next : undefined;
   }

@@ -29,6 +29,8 @@ export interface Grant extends Key {
 export interface Watch extends Key {
   /** When a start was last let in. */
   admitted_at: number;
+  /** Since when every look of the meter has found nothing active. */
+  idle_since?: number;
 }
 
 /** The partitions of `by_due` that name watched accounts, least recently checked first. */

@@ -1,5 +1,5 @@
 import { allShards, shardOf } from '../aws/shards.ts';
-import type { Key, Table } from '../aws/table.ts';
+import { ITEM_VERSION, type Key, type Table } from '../aws/table.ts';
 import { LEASE_TTL_MS, SANDBOXES_PER_HOST_MAX } from '../limits.ts';
 import type { SnapshotRef } from '../snapshots/ref.ts';
 
@@ -17,12 +17,17 @@ export interface HostFacts {
   vmm: string;
   compatibility_key: string;
   rootfses: string[];
-  /** The shared snapshots that it starts new sandboxes from. Its pins on them last while they are named here. */
-  bases?: SnapshotRef[];
   total_mib: number;
 }
 
+/** Many write to this item at once, so each write sets only its own attributes and none replaces the item. */
 export interface HostItem extends Key, HostFacts {
+  /** The shared snapshots that it starts new sandboxes from. Its pins on them last while they are named here. */
+  bases?: SnapshotRef[];
+  /** Counts the changes to `bases`, so that a write which arrives late cannot bring back an older list. */
+  bases_revision?: number;
+  /** Its agent can open sealed environment variables. */
+  opens_envs?: true;
   /** `draining` takes no new work. `dead` has no lease: it stopped, or the sweeper revoked it. */
   status: 'active' | 'draining' | 'dead';
   /** When an operator ordered it emptied. The order outlasts restarts of the agent. */
@@ -35,6 +40,8 @@ export interface HostItem extends Key, HostFacts {
   lease_id: string;
   heartbeat_at: number;
   lease_expires_at: number;
+  /** When the sweeper is to look at it. Absent once it is dead and all its sandboxes say so. */
+  due_at?: number;
   /** Always `total_mib` less the reservations: the two change in the same write. */
   free_mib: number;
   /** By reservation id. This is also the consistent list of the sandboxes that the host may own. */
@@ -43,7 +50,18 @@ export interface HostItem extends Key, HostFacts {
   revision: number;
 }
 
+/** What a host must have for a sandbox to be given to it. */
+export interface Requirements {
+  memMib: number;
+  /** Set when memory is to be restored. */
+  compatibilityKey?: string;
+  /** Set when the sandbox has sealed environment variables. */
+  sealedEnvs?: boolean;
+}
+
 export const HOST_PREFIX = 'HOST#';
+
+const BASES_ATTEMPTS_MAX = 20;
 
 function hostKey(id: string): Key {
   return { pk: `${HOST_PREFIX}${id}`, sk: 'HOST' };
@@ -91,28 +109,31 @@ export async function acquireLease(table: Table, facts: HostFacts, leaseId: stri
   const before = await getHost(table, facts.id);
   const reservations = before?.reservations ?? {};
   const reservedMib = Object.values(reservations).reduce((sum, { mem_mib }) => sum + mem_mib, 0);
-  const item = {
-    ...hostKey(facts.id),
+  const fields = Object.entries({
     ...facts,
     ...leaseTimes(Date.now()),
+    v: ITEM_VERSION,
+    opens_envs: true,
     status: before?.drain_at ? 'draining' : 'active',
-    drain_at: before?.drain_at,
+    stopping: undefined,
     lease_id: leaseId,
-    bases: before?.bases,
     reservations,
     free_mib: facts.total_mib - reservedMib,
-    revision: 0,
+    revision: before ? before.revision + 1 : 0,
     parent_pk: shardOf('HOSTS', facts.id),
     parent_sk: facts.id,
     room_pk: before?.drain_at ? undefined : shardOf('ROOM', facts.id),
     due_pk: shardOf('DUE', facts.id),
-  };
-  if (!before) return table.put(item, { condition: 'attribute_not_exists(#pk)' });
-  const { revision } = before;
-  return table.put(
-    { ...item, revision: revision + 1 },
-    { condition: '#revision = :revision', values: { ':revision': revision } },
-  );
+  });
+  const set = fields.flatMap(([name, value]) => (value === undefined ? [] : `#${name} = :${name}`));
+  const remove = fields.flatMap(([name, value]) => (value === undefined ? `#${name}` : []));
+  const values = Object.fromEntries(fields.map(([name, value]) => [`:${name}`, value]));
+  const host = await table.update<HostItem>(hostKey(facts.id), `SET ${set.join(', ')} REMOVE ${remove.join(', ')}`, {
+    condition: before ? '#revision = :seen' : 'attribute_not_exists(#pk)',
+    values: { ...values, ':seen': before?.revision },
+    landed: ({ lease_id }) => lease_id === leaseId,
+  });
+  return host !== undefined;
 }
 
 /** Gives the host's item, or `undefined` if this lease is over. */
@@ -126,10 +147,17 @@ export function renewLease(table: Table, id: string, leaseId: string): Promise<H
 }
 
 export async function setHostBases(table: Table, id: string, bases: SnapshotRef[]): Promise<void> {
-  await table.update(hostKey(id), 'SET #bases = :bases', {
-    condition: 'attribute_exists(#pk)',
-    values: { ':bases': bases },
-  });
+  for (let attempt = 0; attempt < BASES_ATTEMPTS_MAX; attempt++) {
+    const seen = await getHost(table, id);
+    if (!seen) return;
+    const unchanged = seen.bases_revision ? '#bases_revision = :seen' : 'attribute_not_exists(#bases_revision)';
+    const written = await table.update(seen, 'SET #bases = :bases ADD #bases_revision :one', {
+      condition: `attribute_exists(#pk) AND ${unchanged}`,
+      values: { ':bases': bases, ':one': 1, ':seen': seen.bases_revision },
+    });
+    if (written) return;
+  }
+  throw new Error(`Host ${id} could not store its base snapshots: their list keeps changing.`);
 }
 
 export async function stopTakingWork(table: Table, id: string, leaseId: string): Promise<void> {
@@ -157,6 +185,7 @@ export function setDrain(table: Table, seen: HostItem, wanted: boolean): Promise
     `SET ${set.join(', ')} REMOVE ${remove.join(', ')} ADD #revision :one`,
     {
       condition: `#lease_id = :lease AND #status = :was${isActive ? ' AND attribute_not_exists(#stopping)' : ''}`,
+      landed: (host) => host.status === status && (host.drain_at !== undefined) === wanted,
       values: {
         ':status': status,
         ':was': seen.status,
@@ -190,12 +219,12 @@ export async function settleDeadHost(table: Table, host: HostItem): Promise<void
   });
 }
 
-/** Sets memory aside on a live, active host that has it free, and has the compatibility key if one is given. */
+/** Sets memory aside on a live, active host that has it free, and meets the other requirements. */
 export function reserve(
   table: Table,
   hostId: string,
   reservationId: string,
-  need: { sandboxId: string; memMib: number; compatibilityKey?: string },
+  need: Requirements & { sandboxId: string },
 ): Promise<HostItem | undefined> {
   const now = Date.now();
   const reservation: Reservation = { sandbox_id: need.sandboxId, mem_mib: need.memMib, at: now };
@@ -207,12 +236,14 @@ export function reserve(
     'size(#reservations) < :most',
     'attribute_not_exists(#reservations.#id)',
     ...(need.compatibilityKey ? ['#compatibility_key = :key'] : []),
+    ...(need.sealedEnvs ? ['attribute_exists(#opens_envs)'] : []),
   ];
   return table.update<HostItem>(
     hostKey(hostId),
     'SET #reservations.#id = :reservation, #free_mib = #free_mib - :mem ADD #revision :one',
     {
       condition: conditions.join(' AND '),
+      landed: ({ reservations }) => reservationId in reservations,
       names: { '#id': reservationId },
       values: {
         ':active': 'active',

@@ -59,7 +59,7 @@ describe('bad input', () => {
       ['POST', '', create({ host_id: 'nowhere' }), 400, 'host_id'],
       ['POST', '', `${'['.repeat(50_000)}${']'.repeat(50_000)}`, 400, 'nested more than 32'],
       ['POST', '', create({ name: 'x'.repeat(300_000) }), 413, 'larger than the limit'],
-      ['POST', '', create({ shape: 's-1vcpu-1gb' }), 503, '1024 MiB free'],
+      ['POST', '', create({ shape: 's-1vcpu-1gb' }), 400, 'shape needs 1024 MiB'],
       ['GET', '?status=asleep', undefined, 400, 'status must be one of'],
       ['GET', '?limit=-1', undefined, 400, 'limit must be a whole number'],
       ['GET', '?labels=team', undefined, 400, 'labels must be a JSON object'],

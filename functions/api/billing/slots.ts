@@ -29,8 +29,15 @@ async function getSlots(table: Table, accountId: string): Promise<Slots> {
   return (await table.get<Slots>(key)) ?? { ...key, generation: 0, slots: [] };
 }
 
+/** Whether the guest runs, or can come to run without a request that would ask for a slot. */
 function takesSlot(item: SandboxItem | undefined): boolean {
-  return item !== undefined && !item.builds && (item.status === 'running' || isStarting(item.status));
+  if (!item || item.builds) return false;
+  // An interrupted one carries on if its host returns.
+  const status = item.interrupted ?? item.status;
+  // A pause can fail until the guest has been captured, and a drain's is followed by a start on another host.
+  if (status === 'pausing') return item.leaving === true || (item.unsaved === true && !item.frozen);
+  if (status === 'paused') return item.leaving === true;
+  return status === 'running' || isStarting(status);
 }
 
 const isPending = ({ pending }: Slot): boolean => pending !== undefined && Date.now() - pending.at < ABANDONED_AFTER_MS;
@@ -47,7 +54,7 @@ async function stillTaken(table: Table, slots: Slot[]): Promise<Slot[]> {
 function overQuota(limit: number, inUse: number, wanted: number): TorporError {
   const message =
     `This account may run ${limit} sandboxes at once. It has ${inUse} and asked for ${wanted} more. ` +
-    'Pause or destroy some, or ask the operator for a higher quota.';
+    'Pause or destroy some, or ask the operator for a higher quota. One that waits for a lost host counts too.';
   return new TorporError('too_many_requests', message, { quota: 'concurrent_sandboxes', limit });
 }
 

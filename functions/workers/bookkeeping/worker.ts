@@ -4,16 +4,15 @@ import { log } from '../../../shared/log.ts';
 import { allUnsettled, COUNTS_PREFIX, type StandingEntry } from '../../../shared/store/counts.ts';
 import { deleteRecordIfDue, ONCE_DUE } from '../../../shared/store/idempotency.ts';
 import { SECOND_MS } from '../../../shared/units.ts';
-import { dueKeys } from '../due-keys.ts';
+import { dueKeys, inFairOrder } from '../due-keys.ts';
 import { COUNTS_DUE, canSettle, settleBatch } from './settle.ts';
 
 /** No new step begins after this long. What is left waits for the next pass. */
 const BUDGET_MS = 15 * SECOND_MS;
-const DUE_PER_SHARD_MAX = 5000;
 const AT_ONCE = 8;
 
 async function accountsToSettle(table: Table, now: number): Promise<string[]> {
-  const due = await dueKeys(table, COUNTS_DUE, now, DUE_PER_SHARD_MAX);
+  const due = await dueKeys(table, COUNTS_DUE, now);
   const ids = new Set(due.map(({ pk }) => pk.slice(COUNTS_PREFIX.length)));
   await mapLimit(allUnsettled(), AT_ONCE, async (query) => {
     for await (const entry of table.query<StandingEntry>(query)) if (canSettle(entry)) ids.add(entry.account_id);
@@ -31,7 +30,7 @@ export async function runBookkeeping(
   let failed = 0;
   /** `step` gives `true` to be called again. */
   const each = <T>(items: T[], what: string, step: (item: T) => Promise<unknown>): Promise<unknown> =>
-    mapLimit(items, AT_ONCE, async (item) => {
+    mapLimit(inFairOrder(items), AT_ONCE, async (item) => {
       try {
         while (elapsedMs() < BUDGET_MS && (await step(item)));
       } catch (error) {
@@ -39,10 +38,7 @@ export async function runBookkeeping(
         log.warn(`could not ${what}; it stays due`, { item, error });
       }
     });
-  const [accounts, records] = await Promise.all([
-    accountsToSettle(table, now),
-    dueKeys(table, ONCE_DUE, now, DUE_PER_SHARD_MAX),
-  ]);
+  const [accounts, records] = await Promise.all([accountsToSettle(table, now), dueKeys(table, ONCE_DUE, now)]);
   await Promise.all([
     each(accounts, "settle an account's counts", (id) => settleBatch(table, id, () => now + elapsedMs())),
     each(records, 'remove an idempotency record', (key) => deleteRecordIfDue(table, key, now)),

@@ -10,7 +10,7 @@ import { EXPIRY_DUE, RUNS_DUE } from '../../../shared/store/trigger-runs.ts';
 import { SCHEDULES_DUE } from '../../../shared/store/triggers.ts';
 import { DELIVERIES_DUE } from '../../../shared/store/webhooks.ts';
 import { MINUTE_MS, SECOND_MS } from '../../../shared/units.ts';
-import { dueInShard } from '../due-keys.ts';
+import { type DueKey, dueInShard, inFairOrder, oldestFirst } from '../due-keys.ts';
 import { fireSchedule, ringOverdue } from '../triggers/due.ts';
 import { deliver } from './deliver.ts';
 import { publish } from './publish.ts';
@@ -18,7 +18,8 @@ import type { DispatchServices } from './services.ts';
 
 /** No new work is begun this long after the watch has ended. What is under way then takes 10 s more at most. */
 const BACKLOG_BUDGET_MS = 45 * SECOND_MS;
-const DUE_PER_SHARD_MAX = 2000;
+/** A look attends to this many at most. Up to that many go oldest first, which keeps events roughly in order. */
+const DUE_PER_LOOK_MAX = 8000;
 const AT_ONCE = 8;
 const POSTS_AT_ONCE_PER_WEBHOOK = 4;
 const WEBHOOKS_AT_ONCE_MAX = 64;
@@ -68,15 +69,16 @@ class Dispatch {
 
   async #attend(due: string, work: Work): Promise<void> {
     const now = this.#now();
-    const look = (partition: string): Promise<Key[]> =>
-      dueInShard(this.#services.table, partition, now, DUE_PER_SHARD_MAX).catch((error: unknown) => {
+    const look = (partition: string): Promise<DueKey[]> =>
+      dueInShard(this.#services.table, partition, now).catch((error: unknown) => {
         this.#fail(partition, error);
         return [];
       });
-    const keys = (await Promise.all(allShards(due).map(look))).flat();
+    const keys = oldestFirst((await Promise.all(allShards(due).map(look))).flat());
     // A host can put any index key on its own items, and must not fire a trigger or have a body signed that way.
     const trusted = due === OUTBOX_DUE ? keys : keys.filter(({ pk }) => pk.startsWith(ACCOUNT_PREFIX));
-    await mapLimit(trusted, AT_ONCE, (key) => this.#do(key, work));
+    const chosen = trusted.length > DUE_PER_LOOK_MAX ? inFairOrder(trusted).slice(0, DUE_PER_LOOK_MAX) : trusted;
+    await mapLimit(chosen, AT_ONCE, (key) => this.#do(key, work));
   }
 
   async #do(key: Key, work: Work): Promise<void> {

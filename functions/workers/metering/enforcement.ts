@@ -1,13 +1,15 @@
-import { mapLimit } from '../../../shared/async.ts';
+import type { Table } from '../../../shared/aws/table.ts';
 import { getAccount } from '../../../shared/store/accounts.ts';
-import { hasCredit, type Watch, watchKey } from '../../../shared/store/credit.ts';
+import { allUnsettled, type StandingEntry } from '../../../shared/store/counts.ts';
+import { hasCredit, isUnlimited, type Watch, watchKey } from '../../../shared/store/credit.ts';
 import type { RateCard } from '../../../shared/store/rates.ts';
 import { listActive } from '../../../shared/store/recent-runs.ts';
 import { getSandbox, orderSandbox } from '../../../shared/store/sandboxes.ts';
 import { HOUR_MS } from '../../../shared/units.ts';
 import type { Services } from '../../services.ts';
+import { tryEach } from '../try-each.ts';
 
-/** A start that was let in reaches a host, and the index, well within this time. */
+/** An admitted start reaches a host, and the index shows any sandbox that can run, well within this time. */
 export const WATCH_AFTER_START_MS = HOUR_MS;
 const AT_ONCE = 8;
 
@@ -19,6 +21,27 @@ async function pause(services: Services, id: string): Promise<void> {
   await orderSandbox(services, seen, ({ status }) =>
     status === 'running' ? { status: 'pausing', ordered, request_id: undefined } : undefined,
   );
+}
+
+/** One empty look proves nothing: the index lags, and can miss a sandbox while its entry is being rewritten. */
+async function dropWatchIfIdle(table: Table, watch: Watch, now: number): Promise<void> {
+  const before = now - WATCH_AFTER_START_MS;
+  if (watch.idle_since === undefined) {
+    await table.update(watch, 'SET #idle_since = :now', {
+      condition: 'attribute_exists(#pk)',
+      values: { ':now': now },
+    });
+  } else if (Math.max(watch.admitted_at, watch.idle_since) < before) {
+    const condition = '#admitted_at < :before AND #idle_since < :before';
+    await table.delete(watch, { condition, values: { ':before': before } });
+  }
+}
+
+/** The accounts with limited credit that have a sandbox on a host. It asks another index than `enforceCredit` does. */
+export async function accountsOnHosts(table: Table): Promise<string[]> {
+  const entries = (await Promise.all(allUnsettled().map((query) => table.collect<StandingEntry>(query)))).flat();
+  const ids = entries.flatMap(({ owner, account_id }) => (owner && !isUnlimited(account_id) ? account_id : []));
+  return [...new Set(ids)];
 }
 
 /** Pauses an account's sandboxes if its credit is gone, and stops watching it once nothing of it can be running. */
@@ -37,12 +60,11 @@ export async function enforceCredit(
   });
   if (!watch) return;
   const active = await listActive(table, accountId);
-  if (active.length === 0) {
-    const values = { ':before': now - WATCH_AFTER_START_MS };
-    if (watch.admitted_at < values[':before']) await table.delete(key, { condition: '#admitted_at < :before', values });
-    return;
+  if (active.length === 0) return dropWatchIfIdle(table, watch, now);
+  if (watch.idle_since !== undefined) {
+    await table.update(key, 'REMOVE #idle_since', { condition: 'attribute_exists(#pk)' });
   }
   const account = await getAccount(table, accountId);
   if (!account || (await hasCredit(table, account, cards, now))) return;
-  await mapLimit(active, AT_ONCE, ({ id }) => pause(services, id));
+  await tryEach(active, AT_ONCE, ({ id }) => pause(services, id));
 }

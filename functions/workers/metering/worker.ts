@@ -4,14 +4,14 @@ import { integerSetting } from '../../../shared/config.ts';
 import { log } from '../../../shared/log.ts';
 import { ACCOUNT_PREFIX } from '../../../shared/store/accounts.ts';
 import { deleteTrail, ENDED_DUE, LONG_DUE, TRAIL_PREFIX, trimTrail } from '../../../shared/store/audit.ts';
-import { WATCH_DUE } from '../../../shared/store/credit.ts';
+import { WATCH_DUE, watchAccount } from '../../../shared/store/credit.ts';
 import { ARRIVALS_DUE, ARRIVALS_PREFIX } from '../../../shared/store/ledger.ts';
 import { rateCards } from '../../../shared/store/rates.ts';
 import { deleteSamples } from '../../../shared/store/samples.ts';
 import { DAY_MS, SECOND_MS } from '../../../shared/units.ts';
 import type { Services } from '../../services.ts';
-import { dueKeys } from '../due-keys.ts';
-import { enforceCredit } from './enforcement.ts';
+import { dueKeys, inFairOrder } from '../due-keys.ts';
+import { accountsOnHosts, enforceCredit } from './enforcement.ts';
 import { fileBatch } from './filing.ts';
 
 /** Where a timer calls the worker. A schedule on AWS calls it once a minute. */
@@ -20,14 +20,13 @@ export const EVERY_MS = 5 * SECOND_MS;
 const AUDIT_RETENTION_DAYS = 30;
 /** Filing and deleting stop after this long, so that a backlog never holds up the next check of credit. */
 const BACKLOG_BUDGET_MS = 20 * SECOND_MS;
-const DUE_PER_SHARD_MAX = 2000;
 /** An account with more to file goes on in the next pass, after the others have had their turn. */
 const BATCHES_PER_ACCOUNT_MAX = 25;
 const AT_ONCE = 8;
 
-/** The ids in the keys that are due by `until`, oldest first in each shard. The index only suggests. */
-async function dueIds(table: Table, due: string, prefix: string, until: number, limit?: number): Promise<string[]> {
-  const keys = await dueKeys(table, due, until, limit);
+/** The ids in the keys that are due by `until`, oldest first. The index only suggests. */
+async function dueIds(table: Table, due: string, prefix: string, until: number): Promise<string[]> {
+  const keys = await dueKeys(table, due, until);
   return [...new Set(keys.map(({ pk }) => pk.slice(prefix.length)))];
 }
 
@@ -46,22 +45,36 @@ export async function runMetering(services: Services, now: number = Date.now()):
   const watched = await dueIds(table, WATCH_DUE, ACCOUNT_PREFIX, Number.MAX_SAFE_INTEGER);
   const cards = watched.length > 0 ? await rateCards(table) : [];
   await each(watched, 'check an account', (id) => enforceCredit(services, id, cards, now));
+  // However an account lost its watch, it is not left to run unchecked.
+  const known = new Set(watched);
+  const unwatched = (await accountsOnHosts(table)).filter((id) => !known.has(id));
+  await each(unwatched, 'watch an account', async (id) => {
+    await watchAccount(table, id, now);
+    await enforceCredit(services, id, await rateCards(table), now);
+  });
 
   const deadline = performance.now() + BACKLOG_BUDGET_MS;
   const hasTime = (): boolean => performance.now() < deadline;
-  const behind = await dueIds(table, ARRIVALS_DUE, ARRIVALS_PREFIX, now, DUE_PER_SHARD_MAX);
-  await each(behind, 'file runs', async (id) => {
-    for (let batch = 0; batch < BATCHES_PER_ACCOUNT_MAX && hasTime(); batch++) if (!(await fileBatch(table, id))) break;
-  });
-
-  const long = await dueIds(table, LONG_DUE, TRAIL_PREFIX, now, DUE_PER_SHARD_MAX);
-  await each(long, 'trim an audit trail', async (id) => hasTime() && trimTrail(table, id));
+  const inTime = (ids: string[], what: string, work: (id: string) => Promise<unknown>): Promise<unknown> =>
+    each(inFairOrder(ids), what, async (id) => hasTime() && work(id));
   const keptSince = now - integerSetting('TORPOR_AUDIT_RETENTION_DAYS', AUDIT_RETENTION_DAYS) * DAY_MS;
-  const ended = await dueIds(table, ENDED_DUE, TRAIL_PREFIX, keptSince, DUE_PER_SHARD_MAX);
-  await each(ended, 'delete an audit trail', async (id) => {
-    if (!hasTime()) return;
-    await deleteSamples(table, id);
-    await deleteTrail(table, id);
-  });
+  const [behind, long, ended] = await Promise.all([
+    dueIds(table, ARRIVALS_DUE, ARRIVALS_PREFIX, now),
+    dueIds(table, LONG_DUE, TRAIL_PREFIX, now),
+    dueIds(table, ENDED_DUE, TRAIL_PREFIX, keptSince),
+  ]);
+  // The three share the time, so a backlog of one kind holds up no other.
+  await Promise.all([
+    inTime(behind, 'file runs', async (id) => {
+      for (let batch = 0; batch < BATCHES_PER_ACCOUNT_MAX && hasTime(); batch++) {
+        if (!(await fileBatch(table, id))) break;
+      }
+    }),
+    inTime(long, 'trim an audit trail', (id) => trimTrail(table, id)),
+    inTime(ended, 'delete an audit trail', async (id) => {
+      await deleteSamples(table, id);
+      await deleteTrail(table, id);
+    }),
+  ]);
   return { failed };
 }

@@ -35,6 +35,12 @@ export async function fleetState(table: Table): Promise<FleetState> {
   return (await table.get<FleetState>(STATE_KEY)) ?? {};
 }
 
+/** The memory for guests of a host that the fleet could start: 0 where hosts do not scale, and unbounded until known. */
+export async function newHostMib(table: Table): Promise<number> {
+  if (!process.env.TORPOR_HOST_GROUP) return 0;
+  return (await fleetState(table)).host_mib ?? Number.POSITIVE_INFINITY;
+}
+
 export async function storeFleetState(table: Table, state: FleetState): Promise<void> {
   await table.put({ ...state, ...STATE_KEY });
 }
@@ -57,16 +63,23 @@ export async function noRoom(
     await table.put({ ...key, mem_mib: memMib, count, compatibility_key: compatibilityKey, at: Date.now() });
     const { host_mib, full, max_hosts } = await fleetState(table);
     if (host_mib !== undefined && memMib > host_mib) {
-      return new TorporError(
-        'no_capacity',
-        `This needs ${memMib} MiB, and a whole host has ${host_mib} MiB for guests.`,
-      );
+      // Only a larger host that joined from outside the group can hold it.
+      const why = `Starting another would not help: a whole host has ${host_mib} MiB for guests.`;
+      return new TorporError('no_capacity', `${refusal.message} ${why}`, refusal.details);
     }
-    if (full) return new TorporError('no_capacity', `${refusal.message} The fleet is at its limit of ${max_hosts}.`);
+    if (full) {
+      const message = `${refusal.message} The fleet is at its limit of ${max_hosts}.`;
+      return new TorporError('no_capacity', message, refusal.details);
+    }
   } catch (error) {
     log.warn('could not ask for another host', { error });
     return refusal;
   }
-  const message = `No host has ${memMib} MiB free, so a host is starting. That takes several minutes: try again.`;
-  return new TorporError('no_capacity', message, { host_starting: true, retry_after_seconds: RETRY_AFTER_SECONDS });
+  const lack =
+    count > 1 ? `The hosts lack room for ${count} sandboxes of ${memMib} MiB` : `No host has room for ${memMib} MiB`;
+  return new TorporError('no_capacity', `${lack}, so a host is starting. That takes several minutes: try again.`, {
+    ...refusal.details,
+    host_starting: true,
+    retry_after_seconds: RETRY_AFTER_SECONDS,
+  });
 }

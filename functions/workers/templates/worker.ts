@@ -8,7 +8,7 @@ import { apiServicesFromEnvironment } from '../../api/app.ts';
 import type { ApiServices } from '../../api/context.ts';
 import { expireUpload } from '../../api/templates/context/uploads.ts';
 import type { Services } from '../../services.ts';
-import { dueKeys } from '../due-keys.ts';
+import { dueKeys, inFairOrder } from '../due-keys.ts';
 import { Lease } from './lease.ts';
 import { takeTurn } from './turn.ts';
 
@@ -39,7 +39,7 @@ export async function runTemplateBuilds(services: Services): Promise<{ turns: nu
   let turns = 0;
   try {
     while (!handOver.signal.aborted) {
-      const due = dueKeys(services.table, TEMPLATE_DUE, Date.now(), TURNS_AT_ONCE_MAX);
+      const due = dueKeys(services.table, TEMPLATE_DUE, Date.now()).then(inFairOrder);
       for (const key of await due.catch(whileBusy(inHand))) {
         const name = `${key.pk} ${key.sk}`;
         if (inHand.has(name) || inHand.size >= TURNS_AT_ONCE_MAX) continue;

@@ -70,8 +70,10 @@ export function storeUpload(
     }
     if (bytes === 0) throw invalid('body', 'is empty: send a tar archive, which may be gzipped');
     const stored: UploadItem = { ...item, bytes, whole: true, due_at: Date.now() + KEPT_MS };
-    const condition = 'attribute_exists(#pk) AND #due_at > :now';
-    if (await table.put(stored, { condition, values: { ':now': Date.now() } })) return stored;
+    // A repeat that arrives late must not erase the mark of a build that has taken the upload.
+    const condition = 'attribute_not_exists(#whole) AND #due_at > :now';
+    const landed = ({ whole }: UploadItem): boolean => whole === true;
+    if (await table.put(stored, { condition, values: { ':now': Date.now() }, landed })) return stored;
     throw new TorporError('timeout', 'The upload took more than an hour.');
   });
 }
