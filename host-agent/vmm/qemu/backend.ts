@@ -25,12 +25,15 @@ import type { Qmp } from './qmp.ts';
 
 const PROCESS_MIB = 256;
 
-export async function qemuBackend(): Promise<Backend> {
+/** Uses KVM where it works, unless `emulate` is set. */
+export async function qemuBackend({ emulate = false } = {}): Promise<Backend> {
   const binary = findSystemTool('qemu-system-x86_64');
   if (!binary) throw new Error('QEMU is not installed. Install the qemu-system-x86 package.');
   const [version, major, minor] = /(\d+)\.(\d+)\.\d+/.exec(await run(binary, ['--version'])) ?? [];
   if (!version) throw new Error(`${binary} does not say which version it is.`);
-  const { kvm, problem } = kvmAccess();
+  const access = kvmAccess();
+  const kvm = emulate ? undefined : access.kvm;
+  const problem = access.problem ?? 'that was asked for';
   const setup = { binary, kvm };
   // `file:` arrived in 8.2, and reading a file through `fd:` has been deprecated since.
   const hasFileUri = Number(major) * 100 + Number(minor) >= 802;
@@ -51,7 +54,7 @@ export async function qemuBackend(): Promise<Backend> {
 }
 
 /** QEMU opens the device after it has lost root, so its mode must allow that. */
-function kvmAccess(): { kvm?: QemuSetup['kvm']; problem?: string } {
+export function kvmAccess(): { kvm?: QemuSetup['kvm']; problem?: string } {
   const problem = kvmProblem();
   if (problem) return { problem };
   const { mode, gid } = statSync(KVM_DEVICE);
