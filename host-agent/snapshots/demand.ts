@@ -16,8 +16,6 @@ export class Demand {
   fetchedBytes = 0;
   requests = 0;
   misses = 0;
-  /** Why a read failed for good. */
-  failure: string | undefined;
   readonly waits = new Set<Wait>();
   readonly #ending = new AbortController();
   readonly signal = this.#ending.signal;
@@ -26,8 +24,8 @@ export class Demand {
     setMaxListeners(0, this.signal);
   }
 
+  /** Says why a read is stuck, if one is. */
   get problem(): string | undefined {
-    if (this.failure) return this.failure;
     for (const wait of this.waits) {
       const isSlow = performance.now() - wait.startedAt > STUCK_AFTER_MS;
       const why = wait.lastError() ?? (isSlow ? 'the bucket has not answered' : undefined);

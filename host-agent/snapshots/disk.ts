@@ -1,5 +1,5 @@
 import { sleep } from '../../shared/async.ts';
-import { isErrno } from '../../shared/errors.ts';
+import { isErrno, messageOf } from '../../shared/errors.ts';
 import { PAGE_BYTES } from '../../shared/units.ts';
 import { Layer, type ReadAt, readThrough } from './layer.ts';
 import { pagesOf } from './page-set.ts';
@@ -23,6 +23,8 @@ export interface DiskOptions {
 /** A guest's disk: the committed snapshot, under one layer for each capture since then, under the writable layer. */
 export class Disk {
   bytes: number;
+  /** Why the first read, write or flush that failed did so. */
+  firstError: string | undefined;
   readonly #options: DiskOptions;
   /** Writes take turns, so that completing a partial page cannot undo another write, and a seal splits none. */
   readonly #writes = new Serial();
@@ -54,7 +56,8 @@ export class Disk {
 
   async read(offset: number, into: Buffer): Promise<void> {
     this.#checkOpen();
-    return this.#reads.track(readThrough([...this.#sealed, this.#top], this.#options.beneath, offset, into));
+    const reading = readThrough([...this.#sealed, this.#top], this.#options.beneath, offset, into);
+    return this.#reads.track(reading).catch((error: unknown) => this.#fail(error));
   }
 
   write(offset: number, data: Buffer): Promise<void> {
@@ -127,13 +130,18 @@ export class Disk {
       try {
         return await attempt();
       } catch (error) {
-        if (!isErrno(error, 'ENOSPC', 'EDQUOT')) throw error;
+        if (!isErrno(error, 'ENOSPC', 'EDQUOT')) this.#fail(error);
       }
       this.#waitingForRoom++;
       await sleep(FULL_RETRY_EVERY_MS);
       this.#waitingForRoom--;
       this.#checkOpen();
     }
+  }
+
+  #fail(error: unknown): never {
+    this.firstError ??= messageOf(error);
+    throw error;
   }
 
   #checkOpen(): void {

@@ -87,9 +87,6 @@ export class Fetcher {
     }
     try {
       await this.#arrival(coming, demands);
-    } catch (error) {
-      for (const demand of demands) demand.failure = messageOf(error);
-      throw error;
     } finally {
       for (const demand of demands) demand.waits.delete(wait);
     }

@@ -40,11 +40,7 @@ export class ImageReader {
   async read(offset: number, into: Buffer, demands: readonly Demand[] = [this.demand]): Promise<void> {
     let extents = this.#zeroHoles(offset, into);
     for (let attempt = 0; extents.length > 0; attempt++) {
-      if (attempt === MAX_READ_ATTEMPTS) {
-        const failure = `This host's copy of ${this.name} cannot be read.`;
-        for (const demand of demands) demand.failure = failure;
-        throw new Error(failure);
-      }
+      if (attempt === MAX_READ_ATTEMPTS) throw new Error(`This host's copy of ${this.name} cannot be read.`);
       const missing = await this.#cache.missing(extents.map((extent) => extent.frame));
       const isSurprise = missing.some((frame) => !this.#fetcher.isComing(frame));
       const arrival = missing.length > 0 ? this.#fetcher.fetchNow(missing, demands) : undefined;

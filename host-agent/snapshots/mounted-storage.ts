@@ -93,20 +93,30 @@ export class MountedStorage implements Storage {
     await this.#store.evict(lineage, packs);
   }
 
-  #show(name: string, { disk, files }: Volume): VolumeFiles {
+  #show(name: string, volume: Volume): VolumeFiles {
+    const { disk, files } = volume;
     this.#hide(name);
+    const vmmPids = new Set<number>();
+    const onReadError = (message: string): void => {
+      volume.sharedFileError ??= message;
+    };
     const diskEntry = this.#fileSystem.add('disk', {
       get bytes() {
         return disk.bytes;
       },
       read: (offset, into) => disk.read(offset, into),
       writer: { write: (offset, data) => disk.write(offset, data), flush: () => disk.flush() },
+      onOpen: (pid) => {
+        // Before it has opened its disk a VMM has no guest, so an earlier error harmed none.
+        if (vmmPids.size === 0) volume.sharedFileError = undefined;
+        vmmPids.add(pid);
+      },
     });
     const readers: ImageReader[] = [];
     const share = (label: string, reader: ImageReader): string => {
       const file = this.#shared.get(reader.name) ?? new SharedFile(this.#fileSystem, label, reader.image.bytes);
       this.#shared.set(reader.name, file);
-      file.readers.add(reader);
+      file.readers.set(reader, { vmmPids, onReadError });
       readers.push(reader);
       return file.entry.path;
     };

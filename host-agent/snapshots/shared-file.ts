@@ -1,14 +1,22 @@
 import { mapLimit } from '../../shared/async.ts';
+import { messageOf } from '../../shared/errors.ts';
 import { log } from '../../shared/log.ts';
 import { PAGE_BYTES } from '../../shared/units.ts';
 import type { Demand } from './demand.ts';
 import { withBuffer } from './fuse/buffers.ts';
-import type { Entry, FuseFileSystem, ServedFile } from './fuse/file-system.ts';
+import type { Entry, FuseFileSystem, ReadSource, ServedFile } from './fuse/file-system.ts';
 import { MAX_TRANSFER_BYTES } from './fuse/protocol.ts';
 import type { ImageReader } from './image-reader.ts';
 import { cutRanges, type PageRange, PageSet, pagesOf } from './page-set.ts';
 
 const STORES_AT_ONCE = 4;
+
+/** A volume that uses a shared file. */
+export interface Sharer {
+  /** The processes that have opened the volume's disk, which is how its VMM is known. */
+  readonly vmmPids: ReadonlySet<number>;
+  onReadError(message: string): void;
+}
 
 /** A read-only image as one inode, so that all VMs that use it share its pages. */
 export class SharedFile implements ServedFile {
@@ -16,7 +24,9 @@ export class SharedFile implements ServedFile {
   readonly entry: Entry;
   readonly opensForWriting: boolean;
   /** One for each volume that uses it. */
-  readonly readers = new Set<ImageReader>();
+  readonly readers = new Map<ImageReader, Sharer>();
+  /** The pages of reads that have failed. */
+  readonly #failed = new PageSet();
   /** The working set, once it has been pushed into the page cache. */
   #pushed: PageSet | undefined;
   #isPushing = false;
@@ -29,12 +39,17 @@ export class SharedFile implements ServedFile {
     this.entry = fileSystem.add(label, this);
   }
 
-  async read(offset: number, into: Buffer): Promise<void> {
-    const [reader] = this.readers;
+  async read(offset: number, into: Buffer, source: ReadSource): Promise<void> {
+    const [reader] = this.readers.keys();
     if (!reader) throw new Error('No volume uses this file.');
     // The kernel asks only for what it lacks, so it has dropped the working set since. Once for each open is enough.
     if (this.#mayPushAgain && this.#pushed?.has(pagesOf([offset, offset])[0])) this.#push();
-    await reader.read(offset, into, this.#demands);
+    try {
+      await reader.read(offset, into, this.#demands);
+    } catch (error) {
+      this.#reportFailure(pagesOf([offset, offset + into.length]), source, messageOf(error));
+      throw error;
+    }
   }
 
   onOpen(): void {
@@ -47,12 +62,27 @@ export class SharedFile implements ServedFile {
   }
 
   get #demands(): Demand[] {
-    return [...this.readers].map((reader) => reader.demand);
+    return [...this.readers.keys()].map((reader) => reader.demand);
+  }
+
+  /**
+   * Tells the volume whose VMM gets the error. The kernel tells nobody of a read-ahead that fails. Each process that
+   * needs one of those pages asks for it again through its own open file, and only that failure reaches the process.
+   */
+  #reportFailure([start, end]: PageRange, { pid, isDirect }: ReadSource, message: string): void {
+    const isReadAhead = !isDirect && end - start > 1 && !this.#failed.has(start);
+    this.#failed.add(start, end);
+    if (isReadAhead) return;
+    const sharers = [...this.readers.values()];
+    const own = sharers.filter(({ vmmPids }) => vmmPids.has(pid));
+    // Firecracker reads its kernel or its device state before it opens its disk.
+    const starting = sharers.filter(({ vmmPids }) => vmmPids.size === 0);
+    for (const sharer of own.length > 0 ? own : starting) sharer.onReadError(message);
   }
 
   /** Puts the working set in the page cache, so that the guest's first faults do not come here one by one. */
   #push(): void {
-    const [reader] = this.readers;
+    const [reader] = this.readers.keys();
     if (!reader || this.#isPushing) return;
     this.#isPushing = true;
     this.#mayPushAgain = false;
@@ -78,7 +108,7 @@ export class SharedFile implements ServedFile {
   }
 
   async #store(piece: PageRange, isLocal: boolean): Promise<boolean> {
-    const [reader] = this.readers;
+    const [reader] = this.readers.keys();
     if (!reader) return false;
     if (!isLocal && !reader.isLocal(piece)) await reader.prefetch([piece], this.#demands);
     return withBuffer(async (buffer) => {

@@ -49,7 +49,12 @@ export interface VolumeStats {
   misses: number;
   /** Bytes of the snapshot that are not on this host yet. */
   missingBytes: number;
-  /** Set while a read is stuck, or after one failed for good. */
+  /**
+   * Set once this volume's own VMM has been given an error for a read, write or flush, and until `makeCold`. Its guest
+   * may be damaged from then on. An error that only another VMM was given does not count, even on a shared file.
+   */
+  ioError?: string;
+  /** For messages: `ioError`, what a read or write is waiting for, or why the VM has lost its files. */
   problem?: string;
 }
 

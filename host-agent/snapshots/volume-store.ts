@@ -13,7 +13,6 @@ import { Volume } from './volume.ts';
 import { RECORD_FILE, readRecord, type VolumeRecord } from './volume-record.ts';
 
 const VOLUME_NAME = /^[A-Za-z0-9][A-Za-z0-9-]{0,127}$/;
-const LEFT_OVER_PROBLEM = "The storage server was restarted, so this volume's VM has lost its files.";
 
 export interface VolumeStoreOptions extends CacheSettings {
   dir: string;
@@ -120,9 +119,9 @@ export class VolumeStore {
   async #reopen(name: string): Promise<Volume> {
     const record = this.#leftOver.get(name);
     if (!record) throw new TorporError('not_found', `There is no volume ${name} on this host.`);
-    const demand = new Demand();
-    demand.failure = LEFT_OVER_PROBLEM;
-    const volume = await Volume.open({ dir: join(this.#volumesDir, name), record, cache: this.#cache, demand });
+    const dir = join(this.#volumesDir, name);
+    const volume = await Volume.open({ dir, record, cache: this.#cache, demand: new Demand() });
+    volume.isOrphaned = true;
     this.#leftOver.delete(name);
     this.#open.set(name, volume);
     return volume;

@@ -31,6 +31,8 @@ const HOT_DISK = { bytes: 16 * MIB, guessedBytes: 2 * MIB };
 const EARLY_READS_MS = 5 * SECOND_MS;
 /** A guest that has missed memory this often is allocating pages all over it, and would go on one trip at a time. */
 const MISSES_BEFORE_RUSH = 12;
+const ORPHANED_PROBLEM = "The storage server was restarted, so this volume's VM has lost its files.";
+const NO_ROOM_PROBLEM = "A write is waiting for room on the host's disk.";
 
 function checkSize(what: string, bytes: number, atLeast: number): void {
   if (Number.isInteger(bytes) && bytes >= atLeast && bytes <= MAX_IMAGE_BYTES) return;
@@ -63,6 +65,10 @@ interface VolumeParts {
 /** One VM's files and their way into snapshots. `Storage` says what each step promises. */
 export class Volume {
   files: GuestFiles;
+  /** Whether the VM that used this volume did so through an earlier server. */
+  isOrphaned = false;
+  /** The first error that this volume's VMM was given for one of `files`. The disk keeps its own. */
+  sharedFileError: string | undefined;
   readonly #cache: HostCache;
   readonly #demand: Demand;
   readonly #changes: LocalChanges;
@@ -133,7 +139,9 @@ export class Volume {
       this.#changes.makeCold(cold);
       this.#forgetStaleUploads();
       this.#hot = this.#inheritWorkingSets();
-      this.#demand.failure = undefined;
+      this.isOrphaned = false;
+      this.sharedFileError = undefined;
+      this.disk.firstError = undefined;
       await this.#changes.save();
       this.wake();
     });
@@ -195,14 +203,14 @@ export class Volume {
 
   stats(): VolumeStats {
     const { fetchedBytes, requests, misses } = this.#demand;
-    const problem = this.disk.isWaitingForRoom
-      ? "A write is waiting for room on the host's disk."
-      : this.#demand.problem;
+    const ioError = this.disk.firstError ?? this.sharedFileError;
+    const lasting = ioError ?? (this.isOrphaned ? ORPHANED_PROBLEM : undefined);
+    const problem = this.disk.isWaitingForRoom ? NO_ROOM_PROBLEM : (lasting ?? this.#demand.problem);
     const images = this.#isFilled ? [] : [this.#committedDisk, ...Object.values(this.files.restore ?? {})];
     const missingBytes = images.reduce((sum, image) => sum + image.missingBytes(), 0);
     // What a volume holds is never evicted, so there is no need to count again.
     this.#isFilled = missingBytes === 0;
-    return { diskChanged: this.#changes.diskChanged, fetchedBytes, requests, misses, missingBytes, problem };
+    return { diskChanged: this.#changes.diskChanged, fetchedBytes, requests, misses, missingBytes, ioError, problem };
   }
 
   /** Makes all that it has durable on this host. */

@@ -1,4 +1,4 @@
-import { constants as fileModes } from 'node:fs';
+import { constants as fileModes, readFileSync } from 'node:fs';
 import { readFile } from 'node:fs/promises';
 import { constants } from 'node:os';
 import { isErrno } from '../../../shared/errors.ts';
@@ -13,15 +13,23 @@ const NOTHING = Buffer.alloc(0);
 const INTERRUPT_CHECK_MS = 200;
 const SIGKILL_PENDING = /^SigPnd:\s*[0-9a-f]*[13579bdf][0-9a-f]{2}$/m;
 
+/** The open file that a read comes through. */
+export interface ReadSource {
+  /** The process that opened it. */
+  pid: number;
+  /** Whether it was opened to bypass the page cache. */
+  isDirect: boolean;
+}
+
 export interface ServedFile {
   readonly bytes: number;
   /** Fills `into`, which lies within the file. */
-  read(offset: number, into: Buffer): Promise<void>;
+  read(offset: number, into: Buffer, source: ReadSource): Promise<void>;
   /** Without it the file never changes, and the kernel caches it. With it, every read and write comes here. */
   readonly writer?: { write(offset: number, data: Buffer): Promise<void>; flush(): Promise<void> };
   /** Lets a file without a `writer` be opened for writing. Writes still fail. */
   readonly opensForWriting?: boolean;
-  onOpen?(): void;
+  onOpen?(pid: number): void;
   /** The kernel has dropped the file and its cached pages. */
   onForget?(): void;
 }
@@ -117,8 +125,9 @@ export class FuseFileSystem {
         if (bytes <= 0) return this.#answer(request, NOTHING);
         // The kernel would fill the rest of a short answer with zeros.
         if (bytes > fuse.MAX_TRANSFER_BYTES) throw new Error(`A read of ${bytes} bytes is more than was agreed.`);
+        const source = { pid: fuse.u64At(body, 0), isDirect: (body.readUInt32LE(32) & fileModes.O_DIRECT) !== 0 };
         return withBuffer(async (buffer) => {
-          await file.read(offset, buffer.subarray(0, bytes));
+          await file.read(offset, buffer.subarray(0, bytes), source);
           this.#answer(request, buffer.subarray(0, bytes));
         });
       }
@@ -141,8 +150,10 @@ export class FuseFileSystem {
         const wantsToWrite = (body.readUInt32LE() & (fileModes.O_WRONLY | fileModes.O_RDWR)) !== 0;
         if (wantsToWrite && !file.writer && !file.opensForWriting) return this.#answer(request, EROFS);
         const { directIo, keepCache, noFlush } = fuse.OPEN_FLAG;
-        this.#answer(request, fuse.openReply(noFlush | (file.writer ? directIo : keepCache)));
-        return file.onOpen?.();
+        // The handle names the opener, since a page fault can also be served by one of the kernel's own threads.
+        const pid = processOf(request.pid);
+        this.#answer(request, fuse.openReply(noFlush | (file.writer ? directIo : keepCache), pid));
+        return file.onOpen?.(pid);
       }
       case fuse.OP.getattr:
         return this.#answer(request, fuse.attributesReply(attributesOf(nodeId, file)));
@@ -207,6 +218,16 @@ export class FuseFileSystem {
       const status = isDisk ? '' : await readFile(`/proc/${request.pid}/status`, 'utf8').catch(() => '');
       if (isDisk || SIGKILL_PENDING.test(status)) this.#answer(request, EINTR);
     }, INTERRUPT_CHECK_MS);
+  }
+}
+
+/** The process that a thread belongs to. All threads that this server cannot see count as process 0. */
+function processOf(threadId: number): number {
+  try {
+    return Number(/^Tgid:\s*(\d+)$/m.exec(readFileSync(`/proc/${threadId}/status`, 'latin1'))?.[1] ?? 0);
+  } catch (error) {
+    if (isErrno(error, 'ENOENT', 'ESRCH')) return 0;
+    throw error;
   }
 }
 

@@ -125,8 +125,10 @@ export function entryReply(attributes: Attributes): Buffer {
   return Buffer.concat([head, attributeBytes(attributes)]);
 }
 
-export function openReply(flags: number): Buffer {
+/** The kernel sends `handle` back with every read through the file that was opened. */
+export function openReply(flags: number, handle = 0): Buffer {
   const reply = Buffer.alloc(16);
+  reply.writeBigUInt64LE(BigInt(handle));
   reply.writeUInt32LE(flags, 8);
   return reply;
 }

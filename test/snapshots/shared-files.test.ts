@@ -1,0 +1,97 @@
+// What one VMM can and cannot do to others through the files that they share. Small programs stand in for VMMs.
+import { randomUUID } from 'node:crypto';
+import { mkdtempSync, readFileSync, rmSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { describe, expect, onTestFinished, test } from 'vitest';
+import { openStorage } from '../../host-agent/snapshots/client.ts';
+import { run } from '../../host-agent/system/run.ts';
+import { fetchManifest } from '../../shared/snapshots/fetch-manifest.ts';
+import { packKey } from '../../shared/snapshots/keys.ts';
+import { MIB, PAGE_BYTES } from '../../shared/units.ts';
+import { eventually } from '../support/stack.ts';
+import { letters, pause, useWorld } from './support.ts';
+
+const world = useWorld();
+const memory = letters('memory', MIB);
+const DISK_BYTES = 64 * MIB;
+
+/** A storage server with three volumes on one snapshot. `prepare` gets the snapshot before the server does. */
+async function threeClones(prepare = async (_ref) => {}) {
+  const source = await (await world.host()).boot('source', { memoryBytes: memory.length });
+  await source.disk.write(8 * MIB, letters('disk', PAGE_BYTES));
+  const { ref } = await pause(source, randomUUID(), [[0, memory]]);
+  await prepare(ref);
+  const runDir = mkdtempSync(join(tmpdir(), 'torpor-run-'));
+  const dir = join(world.dir, randomUUID());
+  const bucket = { address: world.s3.address, name: world.bucket.name };
+  const storage = await openStorage({ dir, runDir, bucket, seedDirs: [], fillBytesPerSecond: 0 });
+  onTestFinished(async () => {
+    await storage.shutdown();
+    rmSync(runDir, { recursive: true });
+  });
+  const attach = async (volume) => {
+    const { restore, ...files } = await storage.attach({ volume, from: ref, diskBytes: DISK_BYTES });
+    return { ...files, ...restore };
+  };
+  return { storage, dir, a: await attach('a'), b: await attach('b'), c: await attach('c') };
+}
+
+describe('a read that fails', () => {
+  const BAD_PAGE = 128;
+
+  /** Spoils the frame that holds one page of an image. */
+  const damage = (image, page) => async (ref) => {
+    const [{ frame }] = (await fetchManifest(world.bucket, ref)).images[image].extents(page, page + 1);
+    const pack = await world.bucket.get(packKey(frame.pack));
+    await world.bucket.put(packKey(frame.pack), pack.fill(0, frame.offset, frame.offset + frame.storedBytes));
+  };
+
+  /** Reads pages in a process that has opened its disk first, as a VMM does. */
+  function read(files, path, page, pages = 1, ...flags) {
+    const dd = ['dd', 'bs=4096', `skip=${page}`, `count=${pages}`, 'of=/dev/null', ...flags];
+    return run('sh', ['-c', 'exec 4<"$1" <"$2"; shift 2; exec "$@"', 'sh', files.diskPath, path, ...dd]);
+  }
+
+  test('counts against each VMM that was given the error, and no other that shares the file', async () => {
+    const { storage, a, b, c } = await threeClones(damage('memory', BAD_PAGE));
+    await read(b, b.memoryPath, 0);
+    await expect(read(a, a.memoryPath, BAD_PAGE)).rejects.toThrow('Input/output error');
+    expect((await storage.stats('b')).problem).toBeUndefined();
+    expect((await storage.stats('c')).problem).toBeUndefined();
+    expect((await storage.stats('a')).ioError).toMatch(/of pack .* does not decompress/);
+
+    await expect(read(b, b.memoryPath, BAD_PAGE)).rejects.toThrow('Input/output error');
+    expect((await storage.stats('b')).ioError).toMatch(/does not decompress/);
+    await expect(read(c, c.memoryPath, BAD_PAGE / 8 - 1, 2, 'bs=32k', 'iflag=direct')).rejects.toThrow('error');
+    expect((await storage.stats('c')).ioError).toMatch(/does not decompress/);
+
+    await storage.makeCold('a', { memoryBytes: memory.length, assets: world.assets });
+    expect((await storage.stats('a')).ioError).toBeUndefined();
+  });
+
+  test('counts against nobody when the kernel was only reading ahead', async () => {
+    const { storage, dir, a } = await threeClones(damage('memory', BAD_PAGE));
+    await read(a, a.memoryPath, 0, BAD_PAGE - 32);
+    await eventually(() => readFileSync(join(dir, 'server.log'), 'utf8').includes('a file request failed'));
+    expect((await storage.stats('a')).problem).toBeUndefined();
+  });
+
+  test('counts against the volume whose disk it was', async () => {
+    const page = (8 * MIB) / PAGE_BYTES;
+    const { storage, a } = await threeClones(damage('disk', page));
+    await expect(read(a, a.diskPath, page)).rejects.toThrow('Input/output error');
+    expect((await storage.stats('a')).ioError).toMatch(/does not decompress/);
+    expect((await storage.stats('b')).problem).toBeUndefined();
+  });
+
+  test('explains a VMM that never got as far as its disk, and does not stick to one that starts', async () => {
+    const { storage, a, b, c } = await threeClones(damage('state', 0));
+    await read(b, b.memoryPath, 0);
+    await expect(run('cat', [a.statePath])).rejects.toThrow('Input/output error');
+    await read(c, c.memoryPath, 0);
+    expect((await storage.stats('a')).problem).toMatch(/does not decompress/);
+    expect((await storage.stats('b')).problem).toBeUndefined();
+    expect((await storage.stats('c')).problem).toBeUndefined();
+  });
+});
