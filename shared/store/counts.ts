@@ -25,6 +25,8 @@ export interface Counts extends Generational, Totals {
   batch: [id: string, standing: Standing][];
   /** When every sandbox of the batch was found to know that it is counted. */
   marked_at?: number;
+  /** Ended sandboxes that have been taken out of the counts, until their items are deleted. */
+  deleting?: string[];
 }
 
 export type StandingEntry = Pick<SandboxItem, (typeof STANDING_ATTRIBUTES)[number]>;
@@ -64,7 +66,7 @@ export function allUnsettled(): Query[] {
   return allShards(UNSETTLED).map((partition) => ({ index: 'by_standing', partition }));
 }
 
-/** The settled sandboxes that ended at `from` or later. */
+/** The settled sandboxes that ended at `from` or later. For those that are deleted it gives their summaries. */
 export function endedSince(table: Table, accountId: string, from: number): AsyncGenerator<StandingEntry> {
   const range = { range: '#standing_sk >= :from', values: { ':from': timeKey(from) } };
   return table.query({ index: 'by_standing', partition: `ENDED#${accountId}`, ...range });

@@ -2,6 +2,7 @@ import { mapLimit } from '../async.ts';
 import type { Table } from '../aws/table.ts';
 import { getHost } from './hosts.ts';
 import { arrivalsOf, type Entry, entryOf, filedOf, getFiled, runId } from './ledger.ts';
+import type { SandboxSummary } from './retention.ts';
 import type { SandboxItem } from './sandbox-item.ts';
 import { activeSandboxesOf } from './sandboxes.ts';
 
@@ -43,9 +44,9 @@ export function withFiled(table: Table, accountId: string, runs: Runs): Promise<
   return mapLimit([...runs], READS_AT_ONCE, async ([id, entry]) => (await getFiled(table, accountId, id)) ?? entry);
 }
 
-/** Every run that a sandbox has had, as of an item that has just been read. */
-export async function allRunsOf(table: Table, item: SandboxItem, now: number): Promise<Entry[]> {
-  const held = await runsOn(table, [item], now);
+/** Every run that a sandbox has had, as of an item that has just been read, or the summary of a deleted one. */
+export async function allRunsOf(table: Table, item: SandboxItem | SandboxSummary, now: number): Promise<Entry[]> {
+  const held = 'follow_ups' in item ? await runsOn(table, [item], now) : [];
   const arrivals = await arrivalsOf(table, item.account_id, { sandboxId: item.id });
   return [...runsFrom(held, arrivals, await filedOf(table, item.account_id, item.id)).values()];
 }

@@ -2,6 +2,7 @@ import type { Table } from '../../../shared/aws/table.ts';
 import { pagesIn, type Window } from '../../../shared/store/day-pages.ts';
 import { type Entry, runId } from '../../../shared/store/ledger.ts';
 import { allRunsOf, recentRuns, withFiled } from '../../../shared/store/recent-runs.ts';
+import type { SandboxSummary } from '../../../shared/store/retention.ts';
 import type { SandboxItem } from '../../../shared/store/sandbox-item.ts';
 
 /** Part of a run. The spans that one read gives never overlap. */
@@ -33,7 +34,7 @@ export async function* accountSpans(
 
 export async function* sandboxSpans(
   table: Table,
-  item: SandboxItem,
+  item: SandboxItem | SandboxSummary,
   window: Window,
   now: number,
 ): AsyncGenerator<Span[]> {

@@ -22,7 +22,7 @@ async function livingSandboxes(table: Table, accountId: string): Promise<Holder[
 export async function storedBytes(
   table: Table,
   accountId: string,
-  only: { sandbox?: SandboxItem; labels: Pairs },
+  only: { sandbox?: Holder; labels: Pairs },
 ): Promise<number> {
   const all = only.sandbox ? [only.sandbox] : await livingSandboxes(table, accountId);
   const sandboxes = all.filter(({ labels }) => hasLabels(labels, only.labels));

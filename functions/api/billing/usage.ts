@@ -5,6 +5,7 @@ import { idPattern } from '../../../shared/ids.ts';
 import type { Window } from '../../../shared/store/day-pages.ts';
 import type { Entry } from '../../../shared/store/ledger.ts';
 import { costOf, MICROCREDITS, type RateCard, rateCards } from '../../../shared/store/rates.ts';
+import { getSummary, type SandboxSummary } from '../../../shared/store/retention.ts';
 import type { SandboxItem } from '../../../shared/store/sandbox-item.ts';
 import { getSandbox } from '../../../shared/store/sandboxes.ts';
 import { timestamp } from '../../../shared/time.ts';
@@ -86,9 +87,11 @@ class Rows {
   }
 }
 
-/** Unlike other routes this one answers for template builders too, since they are on the bill. */
-async function billedSandbox(table: Table, accountId: string, id: string): Promise<SandboxItem> {
-  const item = idPattern('sb').test(id) ? await getSandbox(table, id) : undefined;
+/** Unlike other routes this one answers for template builders and deleted sandboxes too, since they are on the bill. */
+async function billedSandbox(table: Table, accountId: string, id: string): Promise<SandboxItem | SandboxSummary> {
+  const item = idPattern('sb').test(id)
+    ? ((await getSandbox(table, id)) ?? (await getSummary(table, accountId, id)))
+    : undefined;
   if (item?.account_id !== accountId) throw new TorporError('not_found', 'There is no such sandbox.');
   return item;
 }
@@ -124,7 +127,7 @@ export async function usageOf(
     from: timestamp(window.from),
     to: timestamp(window.to),
     ...total.amounts,
-    stored_bytes: await storedBytes(table, accountId, { sandbox, labels }),
+    stored_bytes: await storedBytes(table, accountId, { sandbox: sandbox && { labels: [], ...sandbox }, labels }),
     rows: query.bucket || query.group_by ? rows.list() : undefined,
   };
 }
