@@ -47,6 +47,11 @@ export class Lease extends EventEmitter<{ lost: []; regained: [] }> {
     return performance.now() < this.#heldUntil;
   }
 
+  /** Names the lease while it is held. After a revocation the host gets another, under another id. */
+  get id(): string | undefined {
+    return this.held ? this.#id : undefined;
+  }
+
   check(): void {
     if (!this.held) throw new LeaseLapsed();
   }

@@ -77,11 +77,12 @@ export class Roster {
     });
   }
 
-  /** Takes a CPU reading of each guest that has an idle timer, and rings for those whose timer has run out. */
+  /** Takes a CPU reading of each guest that has an idle timer, and rings for those that are due to be paused. */
   async checkIdleness(): Promise<void> {
     await mapLimit(this.tenancies(), AT_ONCE, async (tenancy) => {
       const { id, status, auto_pause_after_seconds } = tenancy.ownership.item;
       const { activity } = tenancy.gate;
+      if (tenancy.isDeserted) this.ring(id);
       if (status !== 'running' || !auto_pause_after_seconds) return activity.forgetCpu();
       // A VM that has just ended has no reading, and no need of one.
       const usage = await tenancy.machine?.vm.usage().catch(() => undefined);

@@ -79,8 +79,9 @@ export class Transport {
   }
 
   /** Where a connection that is to be upgraded goes, and the key to send with it. */
-  async upgrade(route: Route, call: Call): Promise<{ url: string; apiKey: string }> {
-    return { url: `${await this.#edge(call.signal)}${targetOf(route, call).path}`, apiKey: this.#options.apiKey };
+  async upgrade(route: Route, call: Call): Promise<{ url: string; apiKey: string; clientId?: string }> {
+    const url = `${await this.#edge(call.signal)}${targetOf(route, call).path}`;
+    return { url, apiKey: this.#options.apiKey, clientId: call.clientId };
   }
 
   newRetries(max: number = this.#options.retries ?? RETRIES_DEFAULT): Retries {
@@ -138,12 +139,13 @@ export class Transport {
     }
   }
 
-  #fetch(method: string, url: string, { json, upload, idempotencyKey, signal }: Call): Promise<Response> {
+  #fetch(method: string, url: string, { json, upload, idempotencyKey, clientId, signal }: Call): Promise<Response> {
     const { apiKey, fetch: send = fetch } = this.#options;
     const headers = {
       'X-Api-Key': apiKey,
       'Content-Type': upload ? 'application/octet-stream' : 'application/json',
       ...(idempotencyKey && { 'Idempotency-Key': idempotencyKey }),
+      ...(clientId && { 'X-Client-Id': clientId }),
     };
     const body = upload ?? JSON.stringify(json);
     // A redirect would take the key along, and `fetch` keeps a copy of a streamed body in case of one.

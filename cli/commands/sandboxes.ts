@@ -135,9 +135,14 @@ export function addSandboxCommands(program: Command): void {
     .option('--disk <size>', 'grow the disk', settings.diskMib)
     .action(set);
 
-  define(program, 'pause <sandbox...>', 'Save memory and disk, and stop the meter.', ['pause my-agent']).action(
-    onEach('Pausing', (sandbox) => sandbox.pause()),
-  );
+  define(program, 'pause <sandbox...>', 'Save memory and disk, and stop the meter.', ['pause my-agent'])
+    .option('--when-idle', "let other clients' commands and connections end first")
+    .action(
+      onEach('Pausing', async (sandbox, { whenIdle, json }: JsonFlag & { whenIdle?: boolean }) => {
+        await sandbox.pause({ when_idle: whenIdle });
+        if (sandbox.info.pause_when_idle && !json) say(`${sandbox.name} is in use, and will pause once it is not.`);
+      }),
+    );
 
   define(program, 'resume <sandbox...>', 'Carry on from a pause.', ['resume my-agent', 'resume my-agent --cold'])
     .option('--cold', 'boot the disk without the memory')

@@ -27,6 +27,7 @@ export interface BirthFlags extends SettingFlags, EnvFlags {
   network?: string[];
   mount?: Mount[];
   bandwidth?: number;
+  selfDestroy?: boolean;
   host?: string;
 }
 
@@ -81,6 +82,8 @@ export function withBirth(command: Command): Command {
     .option('--network <network>', 'join a private network', many())
     .option('--mount <bucket[/folder]:path[:ro]>', 'mount a registered bucket', many(mount))
     .option('--bandwidth <size>', 'how much it may send and receive in all', sizeBytes)
+    .option('--self-destroy', 'let a process in it destroy it')
+    .option('--no-self-destroy', 'pause it when one asks for that, as is the default')
     .option('--host <id>', 'the host to run on (operators only)');
 }
 
@@ -118,6 +121,7 @@ export function birthFields(
     networks: flags.network?.map((id) => ({ id })),
     disks: flags.mount,
     bandwidth_quota_bytes: flags.bandwidth,
+    self_destroy: flags.selfDestroy,
     host_id: flags.host,
   };
 }

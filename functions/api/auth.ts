@@ -1,7 +1,8 @@
 import type { Context } from 'hono';
 import { TorporError } from '../../shared/errors.ts';
-import { clientGone } from '../../shared/http/input.ts';
+import { clientGone, invalid } from '../../shared/http/input.ts';
 import { authenticate } from '../../shared/store/accounts.ts';
+import { CLIENT_HEADER } from '../../shared/wire/guest-routes.ts';
 import type { ApiEnv, ApiServices, Caller } from './context.ts';
 import { hashOf } from './network/secrets.ts';
 import { authenticateToken } from './network/tokens.ts';
@@ -9,6 +10,7 @@ import type { Credential } from './revocation/watch.ts';
 
 /** The first one present is used, as CreateOS does. `Authorization: Bearer` comes after them. */
 const KEY_HEADERS = ['x-auth-token', 'x-access-token', 'x-api-key', 'x-agent-token'];
+const CLIENT_ID_MAX_CHARS = 128;
 
 export function credentialOf(c: Context): string | undefined {
   return (
@@ -34,8 +36,12 @@ export async function identify(
     (await authenticate(table, secret)) ?? authenticateToken(table, secret);
   const key = await findKey();
   if (!key) throw unauthorized('The API key is unknown or revoked.');
+  const clientId = c.req.header(CLIENT_HEADER);
+  if (clientId && clientId.length > CLIENT_ID_MAX_CHARS) {
+    throw invalid('X-Client-Id', `may have at most ${CLIENT_ID_MAX_CHARS} characters`);
+  }
   return {
-    caller: { ...services, key, requestId: c.var.requestId, signal: clientGone(c) },
+    caller: { ...services, key, requestId: c.var.requestId, clientId, signal: clientGone(c) },
     credential: {
       id: hashOf(secret),
       kind: key.sandbox_id ? 'sandbox token' : 'API key',

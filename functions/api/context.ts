@@ -22,6 +22,8 @@ export interface Caller extends ApiServices {
   /** Set for the worker that builds templates, whose sandboxes no key can reach. */
   builder?: boolean;
   requestId: string;
+  /** What the client calls itself, so that a pause `when_idle` does not wait for its own streams. */
+  clientId?: string;
   /** Set under an `Idempotency-Key`. */
   attempt?: Attempt;
   /** Aborts when the client has gone, or its credential is revoked. */

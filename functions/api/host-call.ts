@@ -7,7 +7,7 @@ import type { Owner, SandboxItem } from '../../shared/store/sandbox-item.ts';
 import { mintTicket } from '../../shared/tickets.ts';
 import { scaled } from '../../shared/timeouts.ts';
 import { SECOND_MS } from '../../shared/units.ts';
-import { ACTOR_HEADER, NOT_RUNNING_HEADER, TICKET_HEADER } from '../../shared/wire/guest-routes.ts';
+import { ACTOR_HEADER, CLIENT_HEADER, NOT_RUNNING_HEADER, TICKET_HEADER } from '../../shared/wire/guest-routes.ts';
 import type { Caller } from './context.ts';
 
 export interface HostRequest {
@@ -29,6 +29,7 @@ export function hostHeaders(caller: Caller, { id, owner_epoch }: SandboxItem): R
     [TICKET_HEADER]: mintTicket(caller.ticketKey, { sandbox_id: id, owner_epoch }),
     [ACTOR_HEADER]: caller.key.id,
     'x-request-id': caller.requestId,
+    ...(caller.clientId && { [CLIENT_HEADER]: caller.clientId }),
   };
 }
 

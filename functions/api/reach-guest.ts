@@ -4,6 +4,7 @@ import { TorporError } from '../../shared/errors.ts';
 import { IDLE_CAUSE } from '../../shared/lifecycle.ts';
 import { HOLD_WAIT_MS } from '../../shared/limits.ts';
 import type { Owner, SandboxItem } from '../../shared/store/sandbox-item.ts';
+import { AGENT_SILENT } from '../../shared/store/sandbox-reason.ts';
 import type { Caller } from './context.ts';
 import { callHost, type HostRequest } from './host-call.ts';
 import { ownSandbox, wrongState } from './sandboxes/lookup.ts';
@@ -38,6 +39,9 @@ export async function whenRunning<T>(
       if (result !== undefined) return result;
     } else if (!isAsleep(item)) {
       throw wrongState(item, 'reach the guest');
+    }
+    if (item.status === 'running' && item.agent_silent && Date.now() >= deadline) {
+      throw new TorporError('guest_unreachable', `${AGENT_SILENT} Nothing was done.`);
     }
     if (Date.now() >= deadline) {
       throw new TorporError('unavailable', `Host ${item.host_id} is not serving the sandbox. Nothing was done.`);

@@ -3,6 +3,7 @@ import type { Table } from '../../shared/aws/table.ts';
 import { SHAPES } from '../../shared/catalog.ts';
 import { TorporError } from '../../shared/errors.ts';
 import { SANDBOXES_PER_HOST_MAX } from '../../shared/limits.ts';
+import { incompatible } from '../../shared/snapshots/compatibility.ts';
 import { getHost, type HostItem, listHosts, type Requirements } from '../../shared/store/hosts.ts';
 import { newHostMib } from './scaling/demand.ts';
 
@@ -26,15 +27,6 @@ function opensEnvs(host: HostItem, { sealedEnvs }: Requirements): boolean {
 /** Whether the host could take the sandbox, given the memory. */
 export function isSuitable(host: HostItem, need: Requirements): boolean {
   return isCompatible(host, need) && opensEnvs(host, need) && !isFull(host);
-}
-
-export function incompatible(key: string | undefined, which: string): TorporError {
-  return new TorporError(
-    'incompatible_snapshot',
-    `${which} restore this memory, which was saved under "${key}". ` +
-      'Resume or create with {"cold": true} to boot the same disk with every file intact.',
-    { compatibility_key: key },
-  );
 }
 
 function tooLarge(memMib: number, which: string, hostMib: number): TorporError {

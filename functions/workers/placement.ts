@@ -7,7 +7,7 @@ import type { Undo } from '../../shared/undo.ts';
 import { isSuitable, whyNoRoom } from './placement-refusal.ts';
 import { noRoom } from './scaling/demand.ts';
 
-export { hasLease, incompatible } from './placement-refusal.ts';
+export { hasLease } from './placement-refusal.ts';
 
 export interface Need extends Requirements {
   sandboxId: string;

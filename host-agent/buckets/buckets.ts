@@ -15,7 +15,7 @@ import { NetworkNamespace } from '../network/namespace.ts';
 import type { Ownership } from '../sandbox/ownership.ts';
 import { Copies } from './copies.ts';
 import { DiskLink, type LinkServices } from './disk-link.ts';
-import { unfinishedWork, unflushedWork } from './flush.ts';
+import { unfinishedWork, unflushedWork, uploadOpenFiles } from './flush.ts';
 import { Mounter } from './mounter.ts';
 import { BucketProxy } from './proxy.ts';
 import { shown, Writes } from './writes.ts';
@@ -23,7 +23,7 @@ import { shown, Writes } from './writes.ts';
 /** After this a guest takes requests, or a detach is confirmed, while its mounts are still being seen to. */
 const WAKE_WAIT_MS = scaled(45 * SECOND_MS);
 const APPLY_WAIT_MS = scaled(10 * SECOND_MS);
-const PROBLEM_MAX_CHARS = 1000;
+const PROBLEM_MAX_CHARS = 4000;
 
 async function atMost(waitMs: number, work: Promise<unknown> | undefined): Promise<void> {
   const done = new AbortController();
@@ -93,6 +93,7 @@ export class Buckets {
   /** Before a detach. Gives what did not reach the bucket, and refuses while something is on its way unless forced. */
   async flushMount(guest: Guest, id: string, force: boolean): Promise<string | undefined> {
     const mounts = this.#mounts.filter((mount) => mount.id === id);
+    if (force) await uploadOpenFiles(guest, this.#writable(mounts));
     const unfinished = await unfinishedWork(guest, this.#writable(mounts), { openFiles: true, isEnding: () => true });
     if (unfinished && !force) {
       throw new TorporError('conflict', `${unfinished} The disk stays attached. Try again, or use force.`);
@@ -162,10 +163,11 @@ export class Buckets {
     if (!guest && this.#flushed) return;
     const mounts = this.#writable(this.#mounts);
     const how = { openFiles: false, isEnding: () => this.#isEnding() };
+    if (guest) await uploadOpenFiles(guest, mounts);
     const unfinished = guest && (await unfinishedWork(guest, mounts, how));
-    const held = this.#ownership.item.status === 'pausing' ? await unflushedWork(guest, mounts) : {};
+    const held = guest || this.#ownership.item.status === 'pausing' ? await unflushedWork(guest, mounts) : undefined;
     const { item } = this.#ownership;
-    const unflushed = Object.keys(held).length > 0 ? held : undefined;
+    const unflushed = held ? (Object.keys(held).length > 0 ? held : undefined) : item.unflushed;
     // Without a guest to ask, nothing has shown that an earlier problem is over.
     const flush_problem = this.#report(this.#mounts, unfinished) ?? (guest ? undefined : item.flush_problem);
     if (flush_problem !== item.flush_problem || !isDeepStrictEqual(unflushed, item.unflushed)) {

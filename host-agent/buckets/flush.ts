@@ -1,13 +1,17 @@
-// s3fs uploads a file within its `close`, and keeps nothing back. So a flush is a wait for the closes under way.
+// s3fs uploads a file within its `close` or `fsync`, and keeps nothing back. So a flush syncs the files that are still open,
+// and waits for the closes under way.
 import { hasCode, messageOf } from '../../shared/errors.ts';
 import type { Mount } from '../../shared/store/disks.ts';
 import { scaled } from '../../shared/timeouts.ts';
 import { SECOND_MS } from '../../shared/units.ts';
 import type { Guest } from '../guest/guest.ts';
-import { shown, type Writes } from './writes.ts';
+import { OPEN_FILES_MAX } from '../guest/protocol.ts';
+import { listed, shown, type Writes } from './writes.ts';
 
 /** Leaves a pause or a detach time to answer within one lifecycle wait. */
 const FLUSH_WAIT_MS = scaled(15 * SECOND_MS);
+/** Comes on top, for the upload of files that are still open. */
+const OPEN_FILES_WAIT_MS = scaled(15 * SECOND_MS);
 /** A pause does not wait for a mount that is busy, and has uploaded nothing for this long. */
 const QUIET_MS = scaled(2 * SECOND_MS);
 /** Mounts that a pause has not looked at by then count as unflushed. */
@@ -16,7 +20,18 @@ const SURVEY_MS = scaled(3 * SECOND_MS);
 const pathsOf = (mounts: Mount[]): string => mounts.map(({ mount_path }) => shown(mount_path)).join(', ');
 
 /** The kernel says "deleted" of any name that it has dropped from its cache. */
-const isOpen = (path: string): string => `${shown(path.replace(/ \(deleted\)$/, ''))} is open for writing.`;
+function areOpen(paths: string[]): string {
+  const names = [...new Set(paths.map((path) => path.replace(/ \(deleted\)$/, '')))];
+  return `${listed(names, OPEN_FILES_MAX)} ${names.length > 1 ? 'are' : 'is'} open for writing.`;
+}
+
+/** Puts what has been written to open files in the bucket, since their writers may never get to close them. */
+export async function uploadOpenFiles(guest: Guest, mounts: Mount[]): Promise<void> {
+  if (mounts.length === 0) return;
+  const ids = mounts.map(({ id }) => id);
+  // Whether or not this works, the files are named by the look at the mounts that follows.
+  await guest.uploadOpenFiles(ids, OPEN_FILES_WAIT_MS).catch(() => {});
+}
 
 /**
  * Waits for uploads to end. Gives a sentence if some may not have. A close can download the rest of its file for long
@@ -38,7 +53,7 @@ export async function unfinishedWork(
         Math.min(QUIET_MS, Math.ceil(deadline - askedAt)),
         openFiles,
       );
-      if (open) return isOpen(open);
+      if (open.length > 0) return areOpen(open);
       if (idle && (busy === mounts || !isEnding())) return undefined;
     } catch (error) {
       // An agent that is too old to flush has mounted nothing.
@@ -48,14 +63,22 @@ export async function unfinishedWork(
     const uploading = busy.filter(({ writes }) => writes.activeAt >= askedAt);
     busy = isEnding() ? mounts : uploading;
     if (busy.length > 0 && performance.now() >= deadline) {
-      if (uploading.length === busy.length) return `Uploads from ${pathsOf(busy)} ${late}`;
-      return `A read or a close in ${pathsOf(busy)} ${late} A file may not have reached the bucket.`;
+      const files = uploading.flatMap(({ writes }) => writes.uploading);
+      const others = busy.filter((mount) => !uploading.includes(mount));
+      return [
+        files.length > 0 ? `The upload of ${listed(files)} ${late}` : [],
+        others.length > 0
+          ? `A read or a close in ${pathsOf(others)} ${late} A file may not have reached the bucket.`
+          : [],
+      ]
+        .flat()
+        .join(' ');
     }
   }
   return undefined;
 }
 
-/** By mount id, why a guest that is about to be paused may hold writes that the bucket lacks. It waits for nothing. */
+/** By mount id, why a guest that is about to stop may hold writes that the bucket lacks. It waits for nothing. */
 export async function unflushedWork(guest: Guest | undefined, mounts: Mount[]): Promise<Record<string, string>> {
   const deadline = performance.now() + SURVEY_MS;
   const look = async (some: Mount[]): Promise<string | undefined> => {
@@ -64,7 +87,7 @@ export async function unflushedWork(guest: Guest | undefined, mounts: Mount[]): 
     try {
       const ids = some.map(({ id }) => id);
       const { idle, open } = await guest.settleMounts(ids, 0, true);
-      if (open) return isOpen(open);
+      if (open.length > 0) return areOpen(open);
       return idle ? undefined : `A read or a close in ${pathsOf(some)} has not ended.`;
     } catch (error) {
       return hasCode(error, 'not_implemented') ? undefined : unknown;

@@ -154,8 +154,18 @@ export function createGuest(connect: (port: number) => Promise<Socket>): Guest {
     async mount(spec) {
       await pool.call('mount', spec);
     },
-    settleMounts: async (ids, waitMs, findOpen) =>
-      (await pool.call('settleMounts', { ids, waitMs, findOpen }, { timeoutMs: waitMs + SETTLE_ANSWER_MS })).result,
+    async settleMounts(ids, waitMs, findOpen) {
+      const options = { timeoutMs: waitMs + SETTLE_ANSWER_MS };
+      const {
+        idle,
+        open,
+        alsoOpen = [],
+      } = (await pool.call('settleMounts', { ids, waitMs, findOpen }, options)).result;
+      return { idle, open: open ? [open, ...alsoOpen] : [] };
+    },
+    async uploadOpenFiles(ids, waitMs) {
+      await pool.call('uploadOpenFiles', { ids, waitMs }, { timeoutMs: waitMs + SETTLE_ANSWER_MS });
+    },
 
     async connect(port) {
       const link = pool.take();

@@ -115,8 +115,10 @@ export interface Guest {
   keepMounts(wanted: MountSpec[]): Promise<string[]>;
   /** Comes after `keepMounts`. Harmless for one that works. */
   mount(spec: MountSpec): Promise<void>;
-  /** Waits for a moment in which each mount has nothing left to do. `open` is a file that is open for writing. */
-  settleMounts(ids: string[], waitMs: number, findOpen: boolean): Promise<{ idle: boolean; open?: string }>;
+  /** Waits for a moment in which each mount has nothing left to do. `open` has files that are open for writing. */
+  settleMounts(ids: string[], waitMs: number, findOpen: boolean): Promise<{ idle: boolean; open: string[] }>;
+  /** Has the present contents of those files uploaded, and waits up to `waitMs` for that. They stay open. */
+  uploadOpenFiles(ids: string[], waitMs: number): Promise<void>;
 
   /** A connection to a port on the guest's loopback or its own address, which is then the caller's. Throws `not_found`. */
   connect(port: number): Promise<Socket>;

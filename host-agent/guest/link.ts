@@ -1,7 +1,8 @@
 import type { Socket } from 'node:net';
-import { messageOf, TorporError } from '../../shared/errors.ts';
+import { sleep } from '../../shared/async.ts';
+import { isErrno, messageOf, TorporError } from '../../shared/errors.ts';
 import { scaled } from '../../shared/timeouts.ts';
-import { MINUTE_MS } from '../../shared/units.ts';
+import { MINUTE_MS, SECOND_MS } from '../../shared/units.ts';
 import {
   BLOCK_BYTES,
   type CallName,
@@ -17,6 +18,9 @@ import { headerMaxBytes, RESULTS, Refusal, Reply } from './replies.ts';
 
 /** Generous, because a guest may be emulated on busy cores, with its memory still on the way. */
 export const ANSWER_MS = scaled(2 * MINUTE_MS);
+/** The guest starts an agent that has died again, which takes seconds under emulation. Its port is closed meanwhile. */
+const RESTART_WAIT_MS = scaled(30 * SECOND_MS);
+const RESTART_LOOK_EVERY_MS = 100;
 const IDLE_LINKS_MAX = 4;
 const TIMER_MAX_MS = 2 ** 31 - 1;
 /** About twice those of the longest listing. */
@@ -127,10 +131,21 @@ export class Link {
     socket.uncork();
   }
 
+  async #dial(): Promise<Socket> {
+    for (const endsAt = performance.now() + RESTART_WAIT_MS; ; ) {
+      try {
+        return await this.#pool.connect(GUEST_AGENT_PORT);
+      } catch (error) {
+        const mayReturn = isErrno(error, 'ECONNREFUSED') && performance.now() < endsAt;
+        if (!mayReturn) throw unreachable(`cannot be reached: ${messageOf(error)}`, error);
+      }
+      await sleep(RESTART_LOOK_EVERY_MS);
+      if (this.#failure) throw this.#failure;
+    }
+  }
+
   async #connect(): Promise<Socket> {
-    const socket = await this.#pool.connect(GUEST_AGENT_PORT).catch((error) => {
-      throw unreachable(`cannot be reached: ${messageOf(error)}`, error);
-    });
+    const socket = await this.#dial();
     this.#socket = socket;
     const lost = (cause?: unknown): void => this.fail(unreachable('closed the connection', cause));
     socket.on('error', lost).on('end', lost).on('close', lost);

@@ -28,6 +28,8 @@ export const BATCH_MAX_CHUNKS = 1024;
 export const SHOWN_COMMAND_CHARS = 4096;
 export const LISTING_MAX_ENTRIES = 10_000;
 export const NOTICES_MAX = 128;
+/** How many of the files that are open on buckets an answer names. */
+export const OPEN_FILES_MAX = 50;
 export const SELF_REASON_MAX_CHARS = 128;
 export const HOLD_MS = 60 * SECOND_MS;
 /** How long `input` waits for a process to take earlier input. */
@@ -107,7 +109,12 @@ export interface Calls {
 
   keepMounts: Call<{ wanted: MountSpec[] }, { live: string[] }>;
   mount: Call<MountSpec>;
-  settleMounts: Call<{ ids: string[]; waitMs: number; findOpen: boolean }, { idle: boolean; open?: string }>;
+  /** `open` is the first file that is open for writing. An agent without `uploadOpenFiles` names no more. */
+  settleMounts: Call<
+    { ids: string[]; waitMs: number; findOpen: boolean },
+    { idle: boolean; open?: string; alsoOpen?: string[] }
+  >;
+  uploadOpenFiles: Call<{ ids: string[]; waitMs: number }>;
 }
 
 export type CallName = keyof Calls;

@@ -11,6 +11,7 @@ import {
   HEADER_MAX_BYTES,
   LISTING_MAX_ENTRIES,
   NOTICES_MAX,
+  OPEN_FILES_MAX,
   PROCESSES_MAX,
   REFUSAL_CODES,
   SELF_REASON_MAX_CHARS,
@@ -120,7 +121,12 @@ export const RESULTS: { [Name in CallName]: z.ZodType<Calls[Name]['result']> } =
   remove: Nothing,
   keepMounts: z.object({ live: arrayOf(z.string(), MOUNTS_MAX) }),
   mount: Nothing,
-  settleMounts: z.object({ idle: z.boolean(), open: z.string().max(KIB).optional() }),
+  settleMounts: z.object({
+    idle: z.boolean(),
+    open: z.string().max(KIB).optional(),
+    alsoOpen: arrayOf(z.string().max(KIB), OPEN_FILES_MAX).optional(),
+  }),
+  uploadOpenFiles: Nothing,
 };
 
 export const Reply = z.object({

@@ -1,4 +1,5 @@
 import type { KeyObject } from 'node:crypto';
+import type { EventEmitter } from 'node:events';
 import type { Server } from 'node:http';
 import { type Context, Hono } from 'hono';
 import type { Table } from '../../shared/aws/table.ts';
@@ -11,7 +12,7 @@ import { asksFor, onUpgrade, TUNNEL_PROTOCOL, upgradesTo } from '../../shared/ht
 import { log } from '../../shared/log.ts';
 import { secretsFromEnvironment } from '../../shared/secrets/secrets.ts';
 import { checkTicket } from '../../shared/tickets.ts';
-import { ACTOR_HEADER, NOT_RUNNING_HEADER, TICKET_HEADER } from '../../shared/wire/guest-routes.ts';
+import { ACTOR_HEADER, CLIENT_HEADER, NOT_RUNNING_HEADER, TICKET_HEADER } from '../../shared/wire/guest-routes.ts';
 import { audit } from '../audit.ts';
 import { bucketRoutes } from '../buckets/routes.ts';
 import { connectivityRoutes } from '../connectivity/routes.ts';
@@ -46,6 +47,9 @@ export function guestServer(
     const visit = tenancy.gate.enter();
     if (!visit) throw new NotRunning();
     visit.touch();
+    // An upgraded connection ends with its socket, and any other call with its answer.
+    const exchange: EventEmitter = c.env.upgrade?.request.socket ?? c.env.outgoing;
+    if (!clientGone(c).aborted) exchange.once('close', tenancy.gate.clients.add(c.req.header(CLIENT_HEADER)));
     const by = {
       at: Date.now(),
       actor: c.req.header(ACTOR_HEADER) ?? 'unknown',

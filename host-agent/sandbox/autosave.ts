@@ -4,7 +4,7 @@ import { scaled } from '../../shared/timeouts.ts';
 import { SECOND_MS } from '../../shared/units.ts';
 import type { Guest } from '../guest/guest.ts';
 import { WORK_CGROUP } from '../guest/layout.ts';
-import type { Storage, VolumeStats } from '../snapshots/storage.ts';
+import type { Storage } from '../snapshots/storage.ts';
 import type { Tenancy } from './tenancy.ts';
 
 /** For each question to the guest. Nobody waits for these, but other guests wait for their turn. */
@@ -23,6 +23,8 @@ async function workDone(guest: Guest): Promise<string | undefined> {
 
 /** One tenancy's background checkpoints. Each replaces the last as the sandbox's durable point. */
 export class Autosave {
+  /** Why the last one was not taken. */
+  failure: unknown;
   readonly #storage: Storage;
   readonly #tenancy: Tenancy;
   #lookedAt = 0;
@@ -51,7 +53,9 @@ export class Autosave {
     if (!machine) return;
     this.#lookedAt = Date.now();
     const at = performance.now();
-    const [work, stats] = await Promise.all([workDone(machine.guest), this.#soundStats()]);
+    const [work, stats] = await Promise.all([workDone(machine.guest), this.#storage.stats(tenancy.name)]);
+    // A guest that waits for a read could not be frozen, and would hold up the sandbox's other steps.
+    if (stats.problem) throw new Error(stats.problem);
     const last = this.#last;
     const isSaved = last !== undefined && last.takenAt === ownership.item.saved?.taken_at;
     if (isSaved && work && work === last.work && !stats.diskChanged && !gate.activity.wasActiveSince(last.at)) return;
@@ -59,17 +63,9 @@ export class Autosave {
     const begun = await inTurn(async () => {
       if (tenancy.machine !== machine || this.dueAt === undefined) return undefined;
       const captured = await tenancy.snapshot(new Stopwatch(), GUEST_TIMEOUT_MS);
-      await this.#soundStats();
       this.#last = { work, at, takenAt: captured.taken_at };
       return { upload: tenancy.uploader?.save(captured, { tidy: true }) };
     });
     await begun?.upload;
-  }
-
-  /** A guest that has had read errors must not replace the last good snapshot. */
-  async #soundStats(): Promise<VolumeStats> {
-    const stats = await this.#storage.stats(this.#tenancy.name);
-    if (stats.problem) throw new Error(stats.problem);
-    return stats;
   }
 }

@@ -3,6 +3,7 @@ import { poll } from '../../shared/async.ts';
 import type { TorporError } from '../../shared/errors.ts';
 import type { Guest } from '../guest/guest.ts';
 import { Activity } from './activity.ts';
+import { Clients } from './clients.ts';
 
 /** One stretch of time in which a guest takes requests. */
 export interface Visit {
@@ -21,6 +22,7 @@ export interface Visit {
 export class Gate {
   /** Of the present visit. */
   activity = new Activity();
+  readonly clients = new Clients();
   #current: { visit: Visit; end: AbortController } | undefined;
   #admitting = false;
   #unfinished = 0;
@@ -49,10 +51,6 @@ export class Gate {
       end,
     };
     return this.#current.visit;
-  }
-
-  get isOpen(): boolean {
-    return this.#current !== undefined;
   }
 
   enter(): Visit | undefined {

@@ -16,14 +16,17 @@ const SETTLE_MS = SECOND_MS;
 const REST_MS = 250;
 const WAIT_MS = 30 * MINUTE_MS;
 
+/** Any process in a guest can ask for its destruction, so that takes the owner's leave. Without it the guest is paused. */
 function orderFor(
   { action, reason }: Extract<Notice, { type: 'self' }>,
-  { status }: SandboxItem,
+  { status, self_destroy }: SandboxItem,
 ): SandboxEdit | undefined {
   const ordered = { actor: 'guest', cause: reason ? `self ${action}: ${reason}` : `self ${action}` };
-  if (action === 'pause')
-    return status === 'running' ? { status: 'pausing', ordered, request_id: undefined } : undefined;
-  return isDoomed(status) ? undefined : { status: 'destroying', ordered, request_id: undefined };
+  if (action === 'delete' && self_destroy) {
+    return isDoomed(status) ? undefined : { status: 'destroying', ordered, request_id: undefined };
+  }
+  if (status !== 'running') return undefined;
+  return { status: 'pausing', ordered, request_id: undefined, destroy_refused: action === 'delete' || undefined };
 }
 
 /** Acts on what a guest has to say of its own accord, until the visit ends. */

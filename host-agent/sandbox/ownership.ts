@@ -2,6 +2,7 @@ import type { SandboxEdit } from '../../shared/store/sandbox-edit.ts';
 import type { SandboxItem } from '../../shared/store/sandbox-item.ts';
 import { changeSandbox, getSandbox } from '../../shared/store/sandboxes.ts';
 import type { Host } from '../host.ts';
+import { LeaseLapsed } from '../lease.ts';
 
 /** The sandbox has been taken from this host, or destroyed. Nothing more may be written or run. */
 export class NotOwner extends Error {
@@ -18,8 +19,12 @@ export class Ownership {
   readonly epoch: number;
   readonly #host: Host;
   #item: SandboxItem;
+  /** The item of a destroyed sandbox is deleted in the end, and a host may have been away for that long. */
+  #deleted = false;
   /** What the guest did that the item does not say yet. It goes with the next write. */
   #meter: SandboxEdit['meter'];
+  /** The lease under which the item was last read for a step. */
+  #leaseId: string | undefined;
 
   constructor(host: Host, item: SandboxItem) {
     this.#host = host;
@@ -33,11 +38,32 @@ export class Ownership {
   }
 
   get lost(): boolean {
-    return this.#item.owner_epoch !== this.epoch;
+    return this.#deleted || this.#item.owner_epoch !== this.epoch;
+  }
+
+  /**
+   * Whether the guest may run. Holding some lease is not enough: between a revoked lease and the next, another host may
+   * have been given the sandbox, and only an item that was read under the present lease can show that. A sandbox is
+   * claimed only while it is `error`, so one that is has to be written back first.
+   */
+  get mayRun(): boolean {
+    const isConfirmed = this.#leaseId !== undefined && this.#leaseId === this.#host.lease.id;
+    return isConfirmed && !this.lost && this.#item.status !== 'error';
+  }
+
+  checkMayRun(): void {
+    if (this.lost) throw new NotOwner(this.#item.id);
+    if (!this.mayRun) throw new LeaseLapsed();
+  }
+
+  /** Takes the lease that was held when the read of the item for this step was sent. */
+  confirm(leaseId: string | undefined): void {
+    this.#leaseId = leaseId;
   }
 
   observe(item: SandboxItem | undefined): SandboxItem {
-    if (item && item.generation > this.#item.generation) this.#item = item;
+    if (!item) this.#deleted = true;
+    else if (item.generation > this.#item.generation) this.#item = item;
     return this.#item;
   }
 

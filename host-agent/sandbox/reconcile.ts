@@ -1,3 +1,4 @@
+import { poll } from '../../shared/async.ts';
 import { messageOf, TorporError } from '../../shared/errors.ts';
 import { IDLE_CAUSE } from '../../shared/lifecycle.ts';
 import { log } from '../../shared/log.ts';
@@ -6,14 +7,18 @@ import type { SandboxItem } from '../../shared/store/sandbox-item.ts';
 import { Stopwatch } from '../../shared/time.ts';
 import type { Host } from '../host.ts';
 import { LeaseLapsed } from '../lease.ts';
+import { isDiskLoss } from '../snapshots/local-file.ts';
 import { NotOwner } from './ownership.ts';
 import { rescueDisk } from './rescue.ts';
 import { PAUSED, type Tenancy } from './tenancy.ts';
 import type { Captured } from './uploader.ts';
 
 const REASON_MAX_CHARS = 1000;
+/** A call whose answer a client already has may take a moment longer to end here. */
+const CALLS_END_WITHIN_MS = 1000;
 const RECOVERY =
   'Resume it with {"cold": true} to boot its newest disk, or without to go back to last_durable_at and lose later work.';
+const DISK_LOST = 'Resume it without "cold" to go back to last_durable_at and lose later work.';
 const DISK_GONE = 'Its host no longer has its disk. Any resume goes back to last_durable_at and loses later work.';
 
 /** Errors that say nothing about the sandbox: the step is simply taken again, or not at all. */
@@ -114,7 +119,7 @@ export class Reconciler {
       const reason = sentence('It could not be started', await this.#causeOf(error));
       if (hadWork) {
         await tenancy.dropMachine(reason);
-        return this.#move(item, { status: 'error', reason: `${reason} ${RECOVERY}` });
+        return this.#move(item, { status: 'error', reason: `${reason} ${isDiskLoss(error) ? DISK_LOST : RECOVERY}` });
       }
       await tenancy.discard(new TorporError('guest_unreachable', reason));
       if (item.status === 'creating') return this.#move(item, { status: 'failed', reason });
@@ -124,10 +129,22 @@ export class Reconciler {
     await this.#move(item, {
       status: 'running',
       unsaved: true,
+      ...this.#guestFacts(),
       timings_ms: watch.phases,
       ...(item.running_at ? { last_resumed_at: now } : { running_at: now }),
       ...(item.status === 'creating' && { spawn_ms: now - item.created_at }),
     });
+  }
+
+  /** What the item says about a running guest. */
+  #guestFacts(): Pick<SandboxEdit, 'agent_silent' | 'vm_compatibility_key' | 'save_problem'> {
+    const { isAgentSilent, machine, uploader, autosave, ownership } = this.#tenancy;
+    const failure = ownership.item.checkpoint_interval_seconds > 0 && (uploader?.loss ?? autosave.failure);
+    return {
+      agent_silent: isAgentSilent || undefined,
+      vm_compatibility_key: machine?.vm.compatibilityKey,
+      save_problem: failure ? sentence('Its background checkpoints are failing', failure) : undefined,
+    };
   }
 
   async #tendError(item: SandboxItem): Promise<void> {
@@ -139,9 +156,16 @@ export class Reconciler {
       return this.#move(item, { status: item.interrupted, cold: item.cold, leaving: item.leaving, ordered });
     }
     if (!item.leaving) return;
-    const rescued = await rescueDisk(this.#host, this.#tenancy);
+    const outcome = await rescueDisk(this.#host, this.#tenancy).then(
+      (rescued): SandboxEdit => ({ rescued }),
+      (error: unknown): SandboxEdit => {
+        // Trying again would hold up the drain for ever.
+        if (!isDiskLoss(error)) throw error;
+        return { reason: `${sentence('Its disk could not be saved', error)} ${DISK_GONE}` };
+      },
+    );
     await ownership.write(({ status, leaving }) =>
-      status === 'error' && leaving ? { rescued, leaving: undefined, owner: undefined } : undefined,
+      status === 'error' && leaving ? { ...outcome, leaving: undefined, owner: undefined } : undefined,
     );
   }
 
@@ -180,14 +204,35 @@ export class Reconciler {
     if (!tenancy.alive) return this.#reportDeath(item);
     await tenancy.wake();
     if (!item.run) ownership.guestStarted();
-    if (item.disk_grown === false) await this.#growDisk();
+    const facts = this.#guestFacts();
+    if (item.disk_grown === false || (item.agent_silent && !facts.agent_silent)) await this.#growDisk();
+    const names = Object.keys(facts) as (keyof typeof facts)[];
+    await ownership.write((newest) => (names.some((name) => newest[name] !== facts[name]) ? facts : undefined));
     await this.#checkpoint(item);
-    await ownership.write(({ status }) => {
-      if (status !== 'running' || !tenancy.isIdle) return undefined;
-      // From this check until the write, no call gets in. One that is turned away wakes the sandbox again.
+    await this.#pauseIfIdle(item);
+  }
+
+  /** Pauses a guest whose idle timer has run out, or that its last client has left. */
+  async #pauseIfIdle({ pause_when_idle: asked }: SandboxItem): Promise<void> {
+    const tenancy = this.#tenancy;
+    const { clients } = tenancy.gate;
+    if (asked && !asked.waiting) {
+      await poll(() => clients.haveLeft(asked.client_id) || undefined, { timeoutMs: CALLS_END_WITHIN_MS });
+    }
+    const pause = (order: Pick<SandboxEdit, 'ordered' | 'request_id'>): SandboxEdit => {
+      // From the check until the write, no call gets in. One that is turned away wakes the sandbox again.
       tenancy.gate.bar();
       this.#ring();
-      return { status: 'pausing', ordered: { actor: 'host', cause: IDLE_CAUSE }, request_id: undefined };
+      return { status: 'pausing', ...order };
+    };
+    await tenancy.ownership.write(({ status, pause_when_idle: wanted }) => {
+      if (status !== 'running') return undefined;
+      if (wanted && (wanted.waiting ? tenancy.isDeserted : clients.haveLeft(wanted.client_id))) {
+        return pause({ ordered: { actor: wanted.actor, cause: IDLE_CAUSE }, request_id: wanted.request_id });
+      }
+      if (tenancy.isIdle) return pause({ ordered: { actor: 'host', cause: IDLE_CAUSE }, request_id: undefined });
+      const hasWaited = wanted && !wanted.waiting && wanted.request_id === asked?.request_id;
+      return hasWaited ? { pause_when_idle: { ...wanted, waiting: true } } : undefined;
     });
   }
 

@@ -51,14 +51,21 @@ export class Runner {
     else void this.#run();
   }
 
-  /** Takes a background checkpoint. A failure costs only this one. */
+  /** Takes a background checkpoint. A failure costs only this one, and the next step puts it on the item. */
   async autosave(): Promise<void> {
-    await this.tenancy?.autosave
-      .run((work) => this.#turns.run(work))
-      .catch((error: unknown) => {
-        log.warn('a background checkpoint was not taken', { sandbox_id: this.#id, error });
-        this.ring();
-      });
+    const { tenancy } = this;
+    if (!tenancy) return;
+    const { autosave, machine } = tenancy;
+    try {
+      await autosave.run((work) => this.#turns.run(work));
+      if (autosave.failure) this.ring();
+      autosave.failure = undefined;
+    } catch (error) {
+      log.warn('a background checkpoint was not taken', { sandbox_id: this.#id, error });
+      // A pause, a reboot or a lapse of the lease that cuts one short is no news about the sandbox.
+      if (tenancy.awake && tenancy.machine === machine) autosave.failure = error;
+      this.ring();
+    }
   }
 
   async #run(): Promise<void> {
@@ -82,10 +89,12 @@ export class Runner {
   }
 
   async #step(): Promise<void> {
+    const leaseId = this.#host.lease.id;
     const item = await getSandbox(this.#host.table, this.#id);
     this.tenancy?.ownership.observe(item);
     await this.#leaveIfLost();
     if (!this.#stay && item?.owner?.host_id === this.#host.id) this.begin(item);
+    this.tenancy?.ownership.confirm(leaseId);
     await this.#stay?.reconciler.step();
     await this.#leaveIfLost();
   }

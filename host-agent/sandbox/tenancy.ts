@@ -1,12 +1,13 @@
 import { createHash } from 'node:crypto';
 import { DISK_SIZES_MIB } from '../../shared/catalog.ts';
 import { TorporError } from '../../shared/errors.ts';
+import { incompatible } from '../../shared/snapshots/compatibility.ts';
 import { pin } from '../../shared/snapshots/pins.ts';
 import type { SnapshotRef } from '../../shared/snapshots/ref.ts';
 import type { SandboxItem } from '../../shared/store/sandbox-item.ts';
 import type { Stopwatch } from '../../shared/time.ts';
 import { scaled } from '../../shared/timeouts.ts';
-import { MIB, SECOND_MS } from '../../shared/units.ts';
+import { MIB, MINUTE_MS, SECOND_MS } from '../../shared/units.ts';
 import { Buckets } from '../buckets/buckets.ts';
 import { Connectivity } from '../connectivity/connectivity.ts';
 import type { WakeRequest } from '../guest/guest.ts';
@@ -21,6 +22,7 @@ import { Machine } from './machine.ts';
 import { heedNotices } from './notices.ts';
 import { Ownership } from './ownership.ts';
 import { type Captured, Uploader } from './uploader.ts';
+import { WakeCall } from './wake-call.ts';
 
 /** What an earlier agent left of a tenancy. */
 export interface Leftovers {
@@ -36,6 +38,14 @@ const BILLED_FREEZE_MAX_MS = 500;
 const DRAIN_TIMEOUT_MS = scaled(3 * SECOND_MS);
 /** Memory is saved too, so a sync that does not finish matters only to a later cold boot. */
 const SYNC_TIMEOUT_MS = scaled(10 * SECOND_MS);
+/** How long a start waits for the guest agent before the guest runs on without it. A busy host needs most of this. */
+const AGENT_WAIT_MS = scaled(45 * SECOND_MS);
+/** The same if the agent did not answer before the guest was saved either. It is enough for one that was restarting. */
+const SILENT_AGENT_WAIT_MS = scaled(10 * SECOND_MS);
+/** How much longer it waits for a guest whose reads are stuck, before the start fails. */
+const STUCK_READS_WAIT_MS = scaled(MINUTE_MS);
+/** After a client has left, the others must have been gone this long, so that a series of commands is not interrupted. */
+const OTHERS_GONE_MS = 5 * SECOND_MS;
 
 export function tenancyName({ id, owner_epoch }: Pick<SandboxItem, 'id' | 'owner_epoch'>): string {
   return `${id}-${owner_epoch}`;
@@ -69,8 +79,12 @@ export class Tenancy {
   uploader: Uploader | undefined;
   readonly #host: Host;
   readonly #ring: () => void;
-  /** Whether the guest is known to be running, with the right time. */
+  /** Whether the guest is known to be running. */
   #awake = false;
+  /** From each start of the guest until it stops for more than a checkpoint. */
+  #wakeCall: WakeCall | undefined;
+  /** Whether the guest has had its keys and mounts since its agent answered. */
+  #isSetUp = false;
   /** How large the guest's file system is known to be. */
   #diskMib = 0;
 
@@ -80,7 +94,7 @@ export class Tenancy {
     this.name = tenancyName(item);
     this.ownership = new Ownership(host, item);
     this.connectivity = new Connectivity(host, this.ownership, () => this.gate.activity.touch());
-    this.freezer = new Freezer(host, this.name);
+    this.freezer = new Freezer(host.watchdog, this.ownership, this.name);
     this.autosave = new Autosave(host.storage, this);
     this.buckets = new Buckets(host, this.ownership, () => this.gate.activity.touch());
     if (leftovers.vm) this.#take(new Machine(host.storage, leftovers.vm));
@@ -97,6 +111,17 @@ export class Tenancy {
     return this.#awake && this.alive;
   }
 
+  /** Whether the guest runs, and its agent has yet to answer. It takes no requests until then. */
+  get isAgentSilent(): boolean {
+    return this.#wakeCall?.answered === false;
+  }
+
+  /** Whether a pause that has been waiting for other clients can go ahead. */
+  get isDeserted(): boolean {
+    const wanted = this.ownership.item.pause_when_idle;
+    return wanted !== undefined && this.gate.clients.haveLeft(wanted.client_id, OTHERS_GONE_MS);
+  }
+
   get isIdle(): boolean {
     const seconds = this.ownership.item.auto_pause_after_seconds;
     return this.#awake && seconds !== undefined && !this.uploader?.loss && this.gate.activity.isIdleFor(seconds);
@@ -105,9 +130,14 @@ export class Tenancy {
   /** Starts a VM from the sandbox's newest durable point, dropping any local state. */
   async restore(watch: Stopwatch): Promise<void> {
     await this.discard(new TorporError('wrong_state', 'The sandbox was restarted.'));
-    if (this.ownership.item.saved?.disk_only) return this.boot(watch);
+    const { saved } = this.ownership.item;
+    if (saved?.disk_only) return this.boot(watch);
+    // Placement went by this host's item, which may be from before an upgrade of the VMM.
+    if (saved && saved.compatibility_key !== this.#host.vmm.compatibilityKey) {
+      throw incompatible(saved.compatibility_key, `Host ${this.#host.id} cannot`);
+    }
     await this.#launch(await this.#attach(false, watch), watch);
-    this.#diskMib = this.ownership.item.saved?.disk_mib ?? DISK_SIZES_MIB[0];
+    this.#diskMib = saved?.disk_mib ?? DISK_SIZES_MIB[0];
     this.machine?.watchWorkingSet();
   }
 
@@ -115,7 +145,7 @@ export class Tenancy {
   async boot(watch: Stopwatch): Promise<void> {
     this.gate.bar();
     await this.buckets.flush();
-    if (this.alive && this.#awake) await this.machine?.guest.sync(SYNC_TIMEOUT_MS);
+    await this.#sync(SYNC_TIMEOUT_MS);
     await this.#endMachine(new TorporError('wrong_state', 'The sandbox was rebooted.'));
     watch.lap('stop');
 
@@ -139,10 +169,9 @@ export class Tenancy {
     return files;
   }
 
-  /** Has the guest running, with the right time, fresh entropy, its own identity and its whole disk. */
+  /** Has the guest running. It takes requests once its agent has given it the right time, fresh entropy and its identity. */
   async wake(watch?: Stopwatch): Promise<void> {
     const machine = this.#liveMachine();
-    const { item } = this.ownership;
     if (this.freezer.frozenAt) await this.fence();
     this.connectivity.start(machine.vm.pid);
     this.buckets.start(machine.vm.pid);
@@ -150,20 +179,44 @@ export class Tenancy {
       await this.freezer.thaw(machine.vm);
       await this.freezer.unlessFrozen(() => machine.vm.start());
       this.ownership.guestStarted();
-      await machine.guest.wake({ identity: identityOf(item) });
-      this.#host.lease.check();
+      await this.#wakeAgent(machine);
+      this.ownership.checkMayRun();
       this.#awake = true;
+    }
+    if (this.isAgentSilent) return;
+    if (!this.#isSetUp) {
+      this.#isSetUp = true;
       await this.connectivity.installKeys(machine.guest);
       await this.buckets.wake(machine.guest);
-      this.#host.lease.check();
+      this.ownership.checkMayRun();
       watch?.lap('wake');
     }
     const visit = this.gate.open(machine.guest);
     if (visit) void heedNotices(this.#host, this.ownership, visit, this.#ring);
   }
 
+  /** Whatever a guest has done to its agent, it gets to run. Only a fault of the host's fails the start. */
+  async #wakeAgent(machine: Machine): Promise<void> {
+    const { item } = this.ownership;
+    this.#endWakeCall(new LeaseLapsed());
+    const call = new WakeCall(machine.guest, { identity: identityOf(item) });
+    this.#wakeCall = call;
+    const wasSilent = item.agent_silent || (item.frozen ?? item.saved)?.unsynced;
+    if (await call.wait(wasSilent ? SILENT_AGENT_WAIT_MS : AGENT_WAIT_MS)) return;
+    const { problem } = await this.#host.storage.stats(this.name);
+    if (!(await call.wait(problem ? STUCK_READS_WAIT_MS : 0)) && problem) throw new Error(problem);
+    call.onLateAnswer(this.#ring);
+  }
+
+  #endWakeCall(reason: Error): void {
+    this.#wakeCall?.cancel(reason);
+    this.#wakeCall = undefined;
+    this.#isSetUp = false;
+  }
+
   async growDisk(): Promise<void> {
     const { disk_mib } = this.ownership.item;
+    if (this.#diskMib < disk_mib && this.isAgentSilent) throw new Error('Its guest agent does not answer.');
     if (this.#diskMib < disk_mib) await this.#liveMachine().growDisk(disk_mib);
     this.#diskMib = disk_mib;
   }
@@ -176,23 +229,24 @@ export class Tenancy {
     await this.buckets.flush();
     this.buckets.stop();
     this.connectivity.stop();
-    if (this.#awake) await machine.guest.sync(SYNC_TIMEOUT_MS);
+    const synced = await this.#sync(SYNC_TIMEOUT_MS);
     watch.lap('sync');
     this.#awake = false;
+    this.#endWakeCall(why);
     this.#guestStopped();
     await this.freezer.thaw(machine.vm);
-    return this.#capture(machine, watch);
+    return this.#capture(machine, watch, synced);
   }
 
   /** Captures a guest that then runs on, with its connections as they were. */
   async snapshot(watch: Stopwatch, syncTimeoutMs: number = SYNC_TIMEOUT_MS): Promise<Captured> {
     const machine = this.#savableMachine();
-    await machine.guest.sync(syncTimeoutMs);
+    const synced = await this.#sync(syncTimeoutMs);
     watch.lap('sync');
     const stoppedAt = Date.now();
     this.#awake = false;
     try {
-      return await this.#capture(machine, watch);
+      return await this.#capture(machine, watch, synced);
     } finally {
       await this.freezer.unlessFrozen(() => machine.vm.start());
       watch.lap('freeze');
@@ -200,16 +254,26 @@ export class Tenancy {
         this.ownership.guestStopped(stoppedAt);
         this.ownership.guestStarted();
       }
-      this.#awake = this.gate.isOpen;
+      // Unless it was fenced meanwhile.
+      this.#awake = this.#wakeCall !== undefined;
       // A clock that this fails to set is behind by one freeze, until the next.
       void machine.guest.setClock().catch(() => {});
       this.gate.activity.forgetCpu();
     }
   }
 
-  async #capture(machine: Machine, watch: Stopwatch): Promise<Captured> {
+  /** Whether the guest flushed its file systems in time. */
+  async #sync(timeoutMs: number): Promise<boolean> {
+    return this.awake && !this.isAgentSilent && this.#liveMachine().guest.sync(timeoutMs);
+  }
+
+  async #capture(machine: Machine, watch: Stopwatch, synced: boolean): Promise<Captured> {
     const facts = { taken_at: Date.now(), compatibility_key: machine.vm.compatibilityKey, disk_mib: this.#diskMib };
-    return { ...facts, capture_id: await this.freezer.unlessFrozen((signal) => machine.capture(watch, signal)) };
+    const capture_id = await this.freezer.unlessFrozen((signal) => machine.capture(watch, signal));
+    // Asked after the freeze, so that no error can come between the answer and what was captured.
+    const { ioError } = await this.#host.storage.stats(this.name);
+    if (ioError) throw this.uploader?.refuseSaves(ioError) ?? new Error(ioError);
+    return { ...facts, capture_id, ...(!synced && { unsynced: true }) };
   }
 
   async hasCapture(id: number): Promise<boolean> {
@@ -222,6 +286,7 @@ export class Tenancy {
     this.freezer.giveUpOnVmm();
     this.#guestStopped();
     this.#awake = false;
+    this.#endWakeCall(new LeaseLapsed());
     const reason = new TorporError(
       'host_unreachable',
       'The host lost touch with the control plane and froze its guests.',
@@ -276,13 +341,13 @@ export class Tenancy {
 
   async #launch(files: VolumeFiles, watch: Stopwatch): Promise<void> {
     const { vcpu, mem_mib, cpu_quota_pct } = this.ownership.item;
-    this.#host.lease.check();
+    this.ownership.checkMayRun();
     this.#take(
       await Machine.launch(this.#host, this.name, { vcpu, memMib: mem_mib, cpuQuotaPct: cpu_quota_pct }, files),
     );
     watch.lap('vmm');
-    if (!this.#host.lease.held) await this.fence();
-    this.#host.lease.check();
+    if (!this.ownership.mayRun) await this.fence();
+    this.ownership.checkMayRun();
   }
 
   /** It may have been the watchdog that stopped it, some time ago. */
@@ -293,8 +358,9 @@ export class Tenancy {
   #take(machine: Machine): void {
     this.machine = machine;
     this.#host.watchdog.watch(this.name, machine.vm.cgroup);
-    void machine.vm.exited.then(() => {
+    void machine.vm.exited.then((why) => {
       if (this.machine !== machine) return;
+      this.#endWakeCall(new TorporError('guest_unreachable', why));
       this.#guestStopped();
       this.#ring();
     });
@@ -304,6 +370,8 @@ export class Tenancy {
     const { machine } = this;
     this.gate.close(reason);
     this.#awake = false;
+    this.#endWakeCall(reason);
+    this.autosave.failure = undefined;
     this.#diskMib = 0;
     this.#guestStopped();
     machine?.guest.interrupt(reason);

@@ -31,7 +31,7 @@ function isLostByStorage(error: unknown): boolean {
 
 /** Moves one volume's captures to the bucket, oldest first, for as long as it takes. */
 export class Uploader {
-  /** Set once a capture has proved unreadable. Later ones build on it, so none is worth taking until the guest boots. */
+  /** Set once a capture has proved unreadable, or the guest has had I/O errors. None is worth taking until it boots. */
   loss: Error | undefined;
   readonly #host: Host;
   readonly #ownership: Ownership;
@@ -63,6 +63,12 @@ export class Uploader {
   /** Puts a capture in the bucket, and leaves it to the caller to point at it. */
   store(captured: Captured): Promise<SavedState> {
     return this.#inTurn(() => this.#store(captured, {}));
+  }
+
+  /** Keeps the last good snapshot from being replaced by a damaged one. Gives the error for those who ask for a save. */
+  refuseSaves(why: string): Error {
+    this.loss = new Error(`${why} Copy out what you need, and then reboot it.`);
+    return this.loss;
   }
 
   async settled(): Promise<void> {
@@ -126,7 +132,7 @@ export class Uploader {
       try {
         return await step();
       } catch (error) {
-        if (isDiskLoss(error)) this.loss = new Error(`${error.message} Copy out what you need, and then reboot it.`);
+        if (isDiskLoss(error)) this.refuseSaves(error.message);
         if (error instanceof NotOwner || signal.aborted || isLostByStorage(error) || isDiskLoss(error)) throw error;
         log.warn('a snapshot is not in the bucket yet; retrying', { sandbox_id: this.#ownership.item.id, error });
         await sleep(backoffMs(attempt, RETRY_FIRST_MS, RETRY_MAX_MS), signal);

@@ -15,6 +15,8 @@ export interface Call extends MakeOptions {
   /** The answer may be long or large, which suits the edge better than a gateway. */
   long?: boolean;
   retries?: number;
+  /** Names the handle that makes the call. */
+  clientId?: string;
 }
 
 function segment(value: string | number | undefined): string {

@@ -15,9 +15,17 @@ const OPEN_WAIT_MS = 2 * MINUTE_MS;
 const PROBE_AFTER_MS = 30 * SECOND_MS;
 
 /** A connection of plain bytes, which each side may close half of. */
-export function openTunnel({ url, apiKey }: { url: string; apiKey: string }, signal?: AbortSignal): Promise<Socket> {
+export function openTunnel(
+  { url, apiKey, clientId }: { url: string; apiKey: string; clientId?: string },
+  signal?: AbortSignal,
+): Promise<Socket> {
   return new Promise((resolve, reject) => {
-    const headers = { 'X-Api-Key': apiKey, Connection: 'Upgrade', Upgrade: 'tcp-tunnel' };
+    const headers = {
+      'X-Api-Key': apiKey,
+      ...(clientId && { 'X-Client-Id': clientId }),
+      Connection: 'Upgrade',
+      Upgrade: 'tcp-tunnel',
+    };
     const options = { method: 'POST', headers, agent: false, timeout: OPEN_WAIT_MS };
     const request = (/^https:/i.test(url) ? https : http).request(url, options);
     request.on('error', (cause) =>

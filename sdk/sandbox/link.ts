@@ -1,5 +1,5 @@
 import { StateError, TorporError } from '../errors.ts';
-import type { Call, Route } from '../http/call.ts';
+import { type Call, type Route, randomKey } from '../http/call.ts';
 import { type Listing, listing } from '../http/listing.ts';
 import { sleep, until } from '../http/wait.ts';
 import type { Transport } from '../transport.ts';
@@ -23,6 +23,8 @@ export function commandFields(command: Command): { cmd: string; args: string[] }
 export class Link {
   readonly transport: Transport;
   info: SandboxInfo;
+  /** Tells this handle's streams from those of other clients. */
+  readonly #clientId = randomKey();
   /** Each cuts short the rest between two looks of a `waitFor`. */
   readonly #resting = new Set<() => void>();
 
@@ -33,7 +35,7 @@ export class Link {
 
   /** The call, with the sandbox's id as its first parameter. */
   about(call: Call): Call {
-    return { ...call, params: [this.info.id, ...(call.params ?? [])] };
+    return { ...call, clientId: this.#clientId, params: [this.info.id, ...(call.params ?? [])] };
   }
 
   async json<T>(route: Route, call: Call = {}): Promise<T> {

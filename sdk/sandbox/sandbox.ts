@@ -1,6 +1,7 @@
-import { StateError, unlessMissing } from '../errors.ts';
+import { StateError, TorporError, unlessMissing } from '../errors.ts';
 import { asking, making, sending } from '../http/call.ts';
 import type { Listing } from '../http/listing.ts';
+import { until } from '../http/wait.ts';
 import { loadNode } from '../load-node.ts';
 import { Checkpoints, checkpointId, saved } from '../resources/checkpoints.ts';
 import { Usages } from '../resources/usage.ts';
@@ -12,10 +13,12 @@ import { SandboxBuckets } from './buckets.ts';
 import { Execution, runToEnd } from './execution.ts';
 import { Files } from './files.ts';
 import { Link, type WaitOptions } from './link.ts';
-import { SandboxNetwork } from './network.ts';
+import { privateByDefault, SandboxNetwork } from './network.ts';
 import type { Process } from './process.ts';
 import { Processes, startProcess } from './processes.ts';
 import { Token } from './token.ts';
+
+const AWAKE: readonly SandboxStatus[] = ['creating', 'running', 'resuming'];
 
 /** A handle on a sandbox that this call made, once it has started. Nobody could find a nameless one again. */
 export async function newborn(
@@ -91,12 +94,17 @@ export class Sandbox implements AsyncDisposable {
 
   /** Changes labels, timers and previews. */
   update(options: types.UpdateOptions): Promise<SandboxInfo> {
-    return this.#link.update('PATCH /v1/sandboxes/{id}', sending(options));
+    return this.#link.update('PATCH /v1/sandboxes/{id}', sending(privateByDefault(options)));
   }
 
-  /** Saves memory and disk to the bucket, and stops the meter. */
-  async pause({ signal }: CallOptions = {}): Promise<void> {
-    const answer = await this.#link.update('POST /v1/sandboxes/{id}/pause', { signal, repeat: 'harmless' });
+  /**
+   * Saves memory and disk to the bucket, and stops the meter. With `when_idle`, a sandbox that another client is using
+   * runs on, and pauses by itself once that has finished.
+   */
+  async pause(options: { when_idle?: boolean } & CallOptions = {}): Promise<void> {
+    const { signal, when_idle } = options;
+    const call = { signal, json: when_idle ? { when_idle } : undefined, repeat: 'harmless' } as const;
+    const answer = await this.#link.update('POST /v1/sandboxes/{id}/pause', call);
     await this.#link.settle(['pausing'], signal);
     // One that somebody has woken since runs too, and may have a `reason` about something else.
     const wasWoken = answer.status !== 'pausing' || this.info.last_resumed_at !== answer.last_resumed_at;
@@ -113,10 +121,15 @@ export class Sandbox implements AsyncDisposable {
     await this.#link.started(signal);
   }
 
-  /** Grows the disk and its file system. A guest that takes over 20 s to do so finishes after this returns. */
+  /** Grows the disk and its file system. A sandbox that is not running has the space when it next is. */
   async resize(options: { disk_mib: types.DiskSizeMib } & CallOptions): Promise<void> {
     await this.#link.json('POST /v1/sandboxes/{id}/resize', sending(options));
-    await this.refresh(options);
+    const isOver = async (): Promise<true | undefined> => {
+      const { status, disk_resize } = await this.refresh(options);
+      if (disk_resize === 'failed') throw new TorporError('guest_unreachable', this.info.reason ?? '');
+      return !disk_resize || !AWAKE.includes(status) || undefined;
+    };
+    await until(`the disk of ${this.name} to grow`, isOver, options);
   }
 
   /** For good. Its checkpoints and forks stay. */
@@ -132,13 +145,13 @@ export class Sandbox implements AsyncDisposable {
 
   /** A copy with the same memory, processes and disk. This one carries on. */
   async fork({ onDispose, ...options }: types.ForkOptions = {}): Promise<Sandbox> {
-    const info = await this.#link.json<SandboxInfo>('POST /v1/sandboxes/{id}/fork', making(options));
+    const info = await this.#link.json<SandboxInfo>('POST /v1/sandboxes/{id}/fork', making(privateByDefault(options)));
     return newborn(this.#link.transport, info, { ...options, onDispose });
   }
 
   /** Up to 100 copies of one moment: all of them, or none. `await using` on the array disposes of each. */
   async forkMany(count: number, options: Omit<types.ForkOptions, 'name'> = {}): Promise<Sandbox[] & AsyncDisposable> {
-    const { onDispose = 'destroy', ...fields } = options;
+    const { onDispose = 'destroy', ...fields } = privateByDefault(options);
     const infos = await this.#link.json<SandboxInfo[]>('POST /v1/sandboxes/{id}/forks', making({ ...fields, count }));
     const links = infos.map((info) => new Link(this.#link.transport, info));
     const forks = links.map((link) => new Sandbox(link, onDispose, true));
@@ -179,7 +192,10 @@ export class Sandbox implements AsyncDisposable {
       making({ ...options, snapshot_id }),
     );
     this.#link.info = info;
-    await this.#link.started(signal);
+    await this.#link.started(signal).catch((error: unknown) => {
+      if (error instanceof StateError) error.message += ` The state from before this call is ${undo_snapshot_id}.`;
+      throw error;
+    });
     return { undo_snapshot_id };
   }
 
@@ -210,6 +226,6 @@ export class Sandbox implements AsyncDisposable {
     if (this.onDispose === 'keep') return;
     if (this.onDispose === 'destroy') return this.destroy();
     // One that has ended, or is in error, has nothing to pause.
-    if (['creating', 'running', 'resuming', 'pausing'].includes((await this.refresh()).status)) await this.pause();
+    if ([...AWAKE, 'pausing'].includes((await this.refresh()).status)) await this.pause({ when_idle: true });
   }
 }

@@ -40,6 +40,8 @@ const TRIM_EVERY_RUNS = 100;
 /** It is asked to drop the oldest copies this long after one was made, so at most once in this time. */
 const TRIM_COPIES_AFTER_MS = DAY_MS;
 export const TEXT_KEPT_CHARS = 512;
+/** A reason may name files that did not reach a bucket. */
+const REASON_KEPT_CHARS = 8192;
 const WRITES_AT_ONCE = 8;
 
 export const TRAIL_PREFIX = 'EVENTS#';
@@ -60,10 +62,11 @@ function under(sandboxId: string, prefix: string): { partition: string; range: s
 }
 
 function withShortTexts<T extends object>(event: T): T {
-  const cut = (text: string): string => `${text.slice(0, TEXT_KEPT_CHARS).replace(/\p{Surrogate}$/u, '')}…`;
+  const cut = (text: string, maxChars: number): string =>
+    text.length > maxChars ? `${text.slice(0, maxChars).replace(/\p{Surrogate}$/u, '')}…` : text;
   const fields = Object.entries(event).map(([name, value]) => [
     name,
-    typeof value === 'string' && value.length > TEXT_KEPT_CHARS ? cut(value) : value,
+    typeof value === 'string' ? cut(value, name === 'reason' ? REASON_KEPT_CHARS : TEXT_KEPT_CHARS) : value,
   ]);
   return Object.fromEntries(fields);
 }

@@ -78,6 +78,10 @@ export async function deleteCheckpoint(table: Table, id: string): Promise<void> 
   await table.delete(checkpointKey(id));
 }
 
+const NOT_SYNCED =
+  'The guest did not flush its file system in time, so its disk alone may lack its newest writes. ' +
+  'Try again while it runs, or take a full checkpoint.';
+
 /** Gives a waiting checkpoint its outcome. The sandbox holds the snapshot until this has returned. */
 export async function deliver(table: Table, { checkpoint_id, outcome }: Delivery): Promise<void> {
   let item = await getCheckpoint(table, checkpoint_id);
@@ -93,6 +97,7 @@ export async function deliver(table: Table, { checkpoint_id, outcome }: Delivery
       });
   };
   if ('reason' in outcome) return advance({ status: 'failed', reason: outcome.reason });
+  if (item?.type === 'disk' && outcome.saved.unsynced) return advance({ status: 'failed', reason: NOT_SYNCED });
   const saved = item?.type === 'disk' ? { ...outcome.saved, disk_only: true } : outcome.saved;
   await advance({ ...outcome, saved });
   if (item?.status !== 'creating') return;

@@ -42,7 +42,7 @@ export interface Mounts {
   mounts?: Mount[];
   /** What the flush before its last pause, reboot or destruction left out of a bucket. */
   flush_problem?: string;
-  /** By mount id, why the memory of its last pause may hold writes that the bucket lacks. */
+  /** By mount id, why its memory may hold writes that the bucket lacks, as of its last flush. */
   unflushed?: Record<string, string>;
 }
 

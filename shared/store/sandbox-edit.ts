@@ -7,6 +7,7 @@ import { withoutValues } from '../secrets/variables.ts';
 import { SECOND_MS } from '../units.ts';
 import { standingKeys } from './counts.ts';
 import type { Delivery, FollowUp, SandboxItem } from './sandbox-item.ts';
+import { reasonOf } from './sandbox-reason.ts';
 
 type Derived = 'pk' | 'sk' | 'id' | 'generation' | 'owner_epoch' | 'run' | 'runs' | 'follow_ups';
 
@@ -82,8 +83,8 @@ function savedOutcome({ saved, shared, disk_mib }: SandboxItem): Delivery['outco
 }
 
 export function recordMove(item: SandboxItem, from: SandboxItem['status'] | undefined, at: number): void {
-  const { status: to, reason, request_id } = item;
-  follow(item, { kind: 'audit', at, from, to, reason, request_id, ...item.ordered });
+  const { status: to, request_id } = item;
+  follow(item, { kind: 'audit', at, from, to, reason: reasonOf(item), request_id, ...item.ordered });
 }
 
 function applyMove(before: SandboxItem, after: SandboxItem, edit: SandboxEdit, now: number): void {
@@ -93,7 +94,11 @@ function applyMove(before: SandboxItem, after: SandboxItem, edit: SandboxEdit, n
   const { reason, cold, interrupted, source, rollback } = edit;
   const leaving = status === 'paused' ? after.leaving : edit.leaving;
   Object.assign(after, { reason, cold, interrupted, source, rollback, leaving, rescued: undefined });
+  after.destroy_refused = status === 'paused' ? after.destroy_refused : edit.destroy_refused;
+  after.pause_when_idle = undefined;
   if (status === 'running') after.frozen = undefined;
+  // A guest whose mounts are served again is flushed anew before it next stops.
+  if (status === 'running' && !after.agent_silent) after.unflushed = undefined;
   if (status === 'paused') {
     after.paused_at = now;
     settleCheckpoints(after, after.checkpoints_wanted, savedOutcome(after));
@@ -110,12 +115,22 @@ function applyMove(before: SandboxItem, after: SandboxItem, edit: SandboxEdit, n
   recordMove(after, before.status, now);
 }
 
+/** Reports what the last flush left in the guest's memory for a bucket, at the moment when that memory is given up. */
+function reportUnflushed(item: SandboxItem): void {
+  const dropsMemory = isDoomed(item.status) || (item.status === 'resuming' && (item.cold || item.rollback));
+  if (!item.unflushed || !dropsMemory) return;
+  const problem = `The bucket may lack the last writes, because when the guest stopped: ${Object.values(item.unflushed).join(' ')}`;
+  item.flush_problem = [item.flush_problem, problem].filter(Boolean).join(' ');
+  item.unflushed = undefined;
+}
+
 /** The item after `edit`, with all that follows from it. Every change passes through here, whoever makes it. */
 export function applyEdit(before: SandboxItem, edit: SandboxEdit, now: number = Date.now()): SandboxItem {
   const { meter, deliver, ...fields } = edit;
   const after: SandboxItem = { ...before, ...fields, updated_at: now };
   if (meter) applyMeter(after, meter);
   if (deliver) settleCheckpoints(after, deliver.to, deliver.reason ? { reason: deliver.reason } : savedOutcome(after));
+  reportUnflushed(after);
   if (after.status !== before.status) applyMove(before, after, edit, now);
 
   if (after.owner?.reservation_id !== before.owner?.reservation_id) {

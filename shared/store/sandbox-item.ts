@@ -29,6 +29,8 @@ export interface SavedState {
   disk_mib: number;
   /** Its memory is not to be restored: whatever starts from it boots. */
   disk_only?: boolean;
+  /** The guest did not confirm a flush before the freeze, so its newest writes may be in its memory alone. */
+  unsynced?: boolean;
 }
 
 /** What a checkpoint gets from its sandbox. */
@@ -93,6 +95,8 @@ export interface SandboxItem extends Generational, Inheritance, Connectivity, Mo
   checkpoint_interval_seconds: number;
   destroy_after_seconds?: number;
   destroy_after_paused_seconds?: number;
+  /** Whether a process in the guest may destroy it. */
+  self_destroy?: boolean;
   /** The sandbox whose memory it began with, and the listed checkpoint that it began from. */
   forked_from?: string;
   snapshot_id?: string;
@@ -100,6 +104,14 @@ export interface SandboxItem extends Generational, Inheritance, Connectivity, Mo
   status: Status;
   /** Why it is `error` or `failed`, or why its last pause did not happen. */
   reason?: string;
+  /** With `pausing` and `paused`: its guest asked to be destroyed, and may not be. */
+  destroy_refused?: boolean;
+  /** With `running`: its guest agent has not answered since the guest started. */
+  agent_silent?: boolean;
+  /** With `running`: why its last background checkpoint was not taken. */
+  save_problem?: string;
+  /** With `running`: a pause that is to disturb no other client. Its host sets `waiting` once it has found one. */
+  pause_when_idle?: { actor: string; request_id: string; client_id?: string; waiting?: boolean };
   /** Who gave the newest order, why, and in which request. The moves that follow from it are put down to the same. */
   ordered: Cause;
   request_id?: string;
@@ -128,6 +140,8 @@ export interface SandboxItem extends Generational, Inheritance, Connectivity, Mo
   /** Where it runs or last ran. */
   host_id?: string;
 
+  /** The key of the VM that runs it or last did. That of its host differs once the VMM has been upgraded. */
+  vm_compatibility_key?: string;
   /** Absent until its first snapshot is in the bucket. */
   saved?: SavedState;
   /** The guest has run since `saved`. Only an explicit resume from `error` may give that work up. */
@@ -141,7 +155,7 @@ export interface SandboxItem extends Generational, Inheritance, Connectivity, Mo
   /** Tells one naming of `incoming` from another, whose pin may never have been written. */
   incoming_id?: string;
   /** Until it runs again: the owner's local capture of the stopped guest, which can be uploaded even if the VMM dies. */
-  frozen?: { capture_id: number } & Pick<SavedState, 'compatibility_key' | 'taken_at' | 'disk_mib'>;
+  frozen?: { capture_id: number } & Pick<SavedState, 'compatibility_key' | 'taken_at' | 'disk_mib' | 'unsynced'>;
 
   /** The run that is open now, and how many there have been. */
   run?: Run;

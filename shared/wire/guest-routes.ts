@@ -135,3 +135,5 @@ export const TICKET_HEADER = 'x-torpor-ticket';
 export const NOT_RUNNING_HEADER = 'x-torpor-not-running';
 /** The id of the key behind a call, for the audit trail. */
 export const ACTOR_HEADER = 'x-torpor-actor';
+/** Names the client behind a call. The API passes it on. */
+export const CLIENT_HEADER = 'x-client-id';

@@ -48,6 +48,12 @@ const birthFields = {
   envs: Environment.nullish(),
   labels: Labels.nullish(),
   host_id: HostId.optional().describe('Operator keys only.'),
+  self_destroy: z
+    .boolean()
+    .optional()
+    .describe(
+      "Whether a process in it may destroy it. Default false, which pauses it instead. A fork has its source's.",
+    ),
   disks: Attachments.nullish().describe("Buckets to mount. Without it a fork has its source's."),
   ...ConnectivityFields,
 };
@@ -85,6 +91,15 @@ export const PatchSandbox = z
   .meta({ id: 'PatchSandbox' });
 export type PatchSandbox = z.infer<typeof PatchSandbox>;
 
+export const PauseSandbox = z.strictObject({
+  when_idle: z
+    .boolean()
+    .optional()
+    .describe("Leave other clients' calls, streams and tunnels alone, and pause once the last has ended."),
+});
+
+export type PauseSandbox = z.infer<typeof PauseSandbox>;
+
 export const ResumeSandbox = z.strictObject({
   host_id: HostId.optional().describe('Operator keys only.'),
   cold: z.boolean().optional().describe('Boot the disk without the memory.'),
@@ -114,9 +129,7 @@ export const SandboxView = z
     reason: z
       .string()
       .optional()
-      .describe(
-        'Why it is `error` or `failed`, why its last pause or resize did not happen, or what did not reach a bucket.',
-      ),
+      .describe('Why it is `error` or `failed`, and whatever else is amiss, such as a save that did not happen.'),
     name: z.string(),
     ip: z.string(),
     shape: z.string(),
@@ -124,6 +137,7 @@ export const SandboxView = z
     vcpu: z.int(),
     mem_mib: z.int(),
     disk_mib: z.int(),
+    disk_resize: z.enum(['pending', 'failed']).optional().describe('Set until its file system has all of `disk_mib`.'),
     region: z.string(),
     host_id: z.string().optional().describe('Where it runs or last ran.'),
     envs: z.array(z.string()).optional().describe('Names only.'),
@@ -133,6 +147,8 @@ export const SandboxView = z
     checkpoint_interval_seconds: z.int(),
     destroy_after_seconds: z.int().optional(),
     destroy_after_paused_seconds: z.int().optional(),
+    self_destroy: z.boolean().optional(),
+    pause_when_idle: z.literal(true).optional().describe('A pause waits for other clients to finish.'),
     forked_from: z.string().optional(),
     snapshot_id: z.string().optional(),
     stored_bytes: z.int().optional().describe('Of its newest snapshot, beyond the image.'),

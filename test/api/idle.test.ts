@@ -155,7 +155,7 @@ describe.concurrent('a guest', () => {
     `curl -s -o /run/answer -w %{http_code} -X POST '127.0.0.1:1029/self/${action}?reason=all+done' >/run/status`;
 
   test('pauses itself over HTTP, once, and retires itself through the FIFO', async ({ expect }) => {
-    const sandbox = await stack.create();
+    const sandbox = await stack.create({ self_destroy: true });
     await sandbox.call('POST', '/processes', { cmd: 'bash', args: ['-c', viaHttp('pause')] });
     await sandbox.reach('paused');
     expect(await sandbox.sh('until [ -s /run/status ]; do sleep 0.1; done; sleep 2; cat /run/status /run/answer')).toBe(
@@ -171,7 +171,7 @@ describe.concurrent('a guest', () => {
   });
 
   test('parks itself through the FIFO, and deletes itself over HTTP', async ({ expect }) => {
-    const sandbox = await stack.create();
+    const sandbox = await stack.create({ self_destroy: true });
     await sandbox.call('POST', '/processes', { cmd: 'bash', args: ['-c', 'echo park >/run/self'] });
     await sandbox.reach('paused');
     await sandbox.call('POST', '/processes', { cmd: 'bash', args: ['-c', `sleep 1; ${viaHttp('delete')}`] });

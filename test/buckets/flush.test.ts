@@ -26,7 +26,7 @@ const PAUSE = { openFiles: false, isEnding: () => false };
 const neverIdle = {
   async settleMounts(_ids, waitMs) {
     await vi.advanceTimersByTimeAsync(waitMs);
-    return { idle: false };
+    return { idle: false, open: [] };
   },
 };
 
@@ -45,7 +45,7 @@ test('a mount that only reads, or whose upload ends in time, is flushed', async 
 
 test('an upload that goes on, and a guest that does not answer, are named', async () => {
   const mounts = [mountUploadingFor('/reader', 0), mountUploadingFor('/slow', 60_000)];
-  expect(await unfinishedWork(neverIdle, mounts, PAUSE)).toBe('Uploads from /slow had not ended after 15 s.');
+  expect(await unfinishedWork(neverIdle, mounts, PAUSE)).toBe('The upload of /slow/x had not ended after 15 s.');
   const silent = { settleMounts: () => Promise.reject(new Error('No answer.')) };
   expect(await unfinishedWork(silent, mounts, PAUSE)).toContain('not confirm a flush of /reader, /slow');
 });
@@ -60,8 +60,9 @@ async function running({ busyFor = {}, open } = {}) {
     async settleMounts(ids, waitMs, findOpen) {
       const left = Math.max(0, ...ids.map((id) => startedAt + (busyFor[id] ?? 0) - Date.now()));
       await vi.advanceTimersByTimeAsync(Math.min(left, waitMs));
-      return { idle: left <= waitMs, open: findOpen && ids.some((id) => open?.startsWith(id)) ? open : undefined };
+      return { idle: left <= waitMs, open: findOpen && ids.some((id) => open?.startsWith(id)) ? [open] : [] };
     },
+    uploadOpenFiles: async () => {},
   };
   const buckets = new Buckets({}, { item, write: async (decide) => Object.assign(item, decide(item)) }, () => {});
   const wake = () => buckets.start(1) ?? buckets.wake(guest);

@@ -254,7 +254,7 @@ export function createosCases(shared) {
     { functions: 'selfPause selfDelete', Sandbox: 'create' },
     'lets a guest pause and delete itself',
     async () => {
-      const guest = await sdk.Sandbox.create({ shape: SHAPE }, settings);
+      const guest = await sdk.Sandbox.create({ shape: SHAPE, self_destroy: true }, settings);
       const folder = dirname(createRequire(import.meta.url).resolve('@nodeops-createos/sandbox/package.json'));
       await guest.files.upload('/work/self.mjs', readFileSync(join(folder, 'dist', 'self.js')));
       await guest.files.upload('/work/main.mjs', SELF);

@@ -12,6 +12,7 @@ import {
   CreateSandbox,
   ListSandboxes,
   PatchSandbox,
+  PauseSandbox,
   ResizeSandbox,
   ResumeSandbox,
   SandboxName,
@@ -22,13 +23,25 @@ import type { AddRoute, Caller } from '../context.ts';
 import { createSandbox } from '../sandboxes/create.ts';
 import { listSandboxes } from '../sandboxes/list.ts';
 import { ownSandbox } from '../sandboxes/lookup.ts';
-import { patchSandbox, resizeSandbox } from '../sandboxes/settings.ts';
-import { destroySandbox, pauseSandbox, rebootSandbox, resumeSandbox } from '../sandboxes/transitions.ts';
+import { isResizing, patchSandbox, resizeSandbox } from '../sandboxes/settings.ts';
+import {
+  destroySandbox,
+  isPauseUndecided,
+  pauseSandbox,
+  rebootSandbox,
+  resumeSandbox,
+} from '../sandboxes/transitions.ts';
 import { sandboxView } from '../sandboxes/view.ts';
 
 /** The answer to a lifecycle call: 200 with the outcome, or 202 with the state in between. */
 export function outcome(caller: Caller, item: SandboxItem, more?: object): Response {
   return success({ ...sandboxView(item, caller), ...more }, isInBetween(item.status) ? 202 : 200);
+}
+
+function pauseOutcome(caller: Caller, item: SandboxItem): Response {
+  if (isPauseUndecided(item)) return success(sandboxView(item, caller), 202);
+  const wasWoken = item.status === 'running' && !item.pause_when_idle;
+  return outcome(caller, item, wasWoken ? { reason: 'Another call woke it before the pause was over.' } : {});
 }
 
 export function sandboxRoutes(add: AddRoute): void {
@@ -82,8 +95,14 @@ export function sandboxRoutes(add: AddRoute): void {
   );
 
   add(
-    { ...lifecycle, path: `${SANDBOX}/pause`, summary: 'Save memory and disk to the bucket, and stop' },
-    async ({ caller, param }) => outcome(caller, await pauseSandbox(caller, await ownSandbox(caller, param('id')))),
+    {
+      ...lifecycle,
+      path: `${SANDBOX}/pause`,
+      summary: 'Save memory and disk to the bucket, and stop',
+      body: PauseSandbox,
+    },
+    async ({ caller, param, body }) =>
+      pauseOutcome(caller, await pauseSandbox(caller, await ownSandbox(caller, param('id')), body)),
   );
 
   add(
@@ -110,8 +129,7 @@ export function sandboxRoutes(add: AddRoute): void {
     },
     async ({ caller, param, body }) => {
       const item = await resizeSandbox(caller, await ownSandbox(caller, param('id')), body.disk_mib);
-      const underWay = item.status === 'running' && item.disk_grown === false;
-      return success({ id: item.id, disk_mib: item.disk_mib }, underWay ? 202 : 200);
+      return success({ id: item.id, disk_mib: item.disk_mib }, isResizing(item) ? 202 : 200);
     },
   );
 
@@ -121,11 +139,11 @@ export function sandboxRoutes(add: AddRoute): void {
       method: 'DELETE',
       path: SANDBOX,
       summary: 'Destroy a sandbox',
-      data: z.object({ id: z.string(), status: z.enum(STATUSES) }),
+      data: z.object({ id: z.string(), status: z.enum(STATUSES), reason: SandboxView.shape.reason }),
     },
     async ({ caller, param }) => {
-      const { id, status } = await destroySandbox(caller, await ownSandbox(caller, param('id')));
-      return success({ id, status }, isInBetween(status) ? 202 : 200);
+      const { id, status, flush_problem } = await destroySandbox(caller, await ownSandbox(caller, param('id')));
+      return success({ id, status, reason: flush_problem }, isInBetween(status) ? 202 : 200);
     },
   );
 }

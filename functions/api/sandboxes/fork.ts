@@ -2,7 +2,6 @@ import { TorporError } from '../../../shared/errors.ts';
 import { isStarting } from '../../../shared/lifecycle.ts';
 import { LIFECYCLE_WAIT_MS } from '../../../shared/limits.ts';
 import { deleteCheckpoint } from '../../../shared/store/checkpoints.ts';
-import { getHost } from '../../../shared/store/hosts.ts';
 import { inheritanceOf, type SandboxItem } from '../../../shared/store/sandbox-item.ts';
 import type { ForkMany } from '../../../shared/wire/sandboxes.ts';
 import { isReady } from '../../workers/inheritance.ts';
@@ -18,8 +17,9 @@ import { watch } from './lookup.ts';
 import { bornEarlier, newSandboxIds } from './retries.ts';
 import { mergeLabels, timersAfter } from './settings.ts';
 
-async function compatibilityKeyOf({ table }: Caller, source: SandboxItem): Promise<string | undefined> {
-  return source.owner ? (await getHost(table, source.owner.host_id))?.compatibility_key : keyToRestore(source.saved);
+/** The key that the fork's snapshot will have. */
+function compatibilityKeyOf(source: SandboxItem): string | undefined {
+  return source.owner ? source.vm_compatibility_key : keyToRestore(source.saved);
 }
 
 /**
@@ -39,7 +39,7 @@ export async function forkSandbox(
   const labels = mergeLabels(source.labels, request.labels ?? undefined);
   const connectivity = await connectivityOf(caller, request, source);
   const mounts = await mountsOf(caller, request.disks, source);
-  const compatibilityKey = request.start_paused ? undefined : await compatibilityKeyOf(caller, source);
+  const compatibilityKey = request.start_paused ? undefined : compatibilityKeyOf(source);
   const need = { memMib: source.mem_mib, compatibilityKey, prefer: source.host_id, only: request.host_id };
 
   const { count, name, start_paused } = request;

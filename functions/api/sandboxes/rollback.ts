@@ -1,7 +1,7 @@
 import { TorporError } from '../../../shared/errors.ts';
 import { isDoomed } from '../../../shared/lifecycle.ts';
 import { LIFECYCLE_WAIT_MS } from '../../../shared/limits.ts';
-import { deleteCheckpoint } from '../../../shared/store/checkpoints.ts';
+import { getCheckpoint } from '../../../shared/store/checkpoints.ts';
 import type { SandboxItem } from '../../../shared/store/sandbox-item.ts';
 import { changeSandbox, getSandbox } from '../../../shared/store/sandboxes.ts';
 import { Undo } from '../../../shared/undo.ts';
@@ -9,7 +9,8 @@ import { bringIn } from '../../workers/inheritance.ts';
 import { keyToRestore } from '../../workers/placement.ts';
 import type { Caller } from '../context.ts';
 import { stableId } from '../idempotency/attempt.ts';
-import { insertCheckpoint, readyCheckpoint, wanting } from './checkpoints.ts';
+import { insertCheckpoint, readyCheckpoint, wanting, withdrawCheckpoint } from './checkpoints.ts';
+import { recordRollback } from './copies.ts';
 import { sameMachine, shapeNamed } from './create.ts';
 import { wrongState } from './lookup.ts';
 import { askedEarlier } from './retries.ts';
@@ -27,7 +28,7 @@ export async function rollBack(
   const { table } = caller;
   const undoId = stableId(caller, 'snap');
   // One write both asks for the undo checkpoint and orders the rollback.
-  if (await askedEarlier(caller, undoId)) return { item: await awaitRunning(caller, seen), undoId };
+  if (await askedEarlier(caller, undoId)) return awaitRollback(caller, seen, undoId);
   const target = await readyCheckpoint(caller, checkpointId);
   const sandbox = await started(caller, seen, LIFECYCLE_WAIT_MS);
   if (isDoomed(sandbox.status)) throw wrongState(sandbox, 'roll back');
@@ -43,10 +44,11 @@ export async function rollBack(
     if (item.status === 'error' && seen.status !== 'error') throw wrongState(item, 'roll back');
     if (!pinned) throw new TorporError('not_found', 'The snapshot was deleted.');
     const { saved, shared } = pinned;
-    const { id } = await insertCheckpoint(caller, item, { id: undoId, purpose: 'user', name: 'before-rollback' });
+    await recordRollback(caller, undo, target, { sandboxId: item.id, undoId });
+    const before = await insertCheckpoint(caller, item, { id: undoId, purpose: 'user', name: 'before-rollback' });
     undo.add(async () => {
       // An order whose write threw may have landed, and then the checkpoint is the only way back.
-      if ((await getSandbox(table, item.id))?.request_id !== caller.requestId) await deleteCheckpoint(table, id);
+      if ((await getSandbox(table, item.id))?.request_id !== caller.requestId) await withdrawCheckpoint(caller, before);
     });
     return beginResume(caller, item, {
       cause: `rollback to ${target.id}`,
@@ -54,10 +56,26 @@ export async function rollBack(
         compatibilityKey: keyToRestore(saved),
         edit(newest) {
           if (!isOurs(newest)) throw new TorporError('conflict', 'Another rollback is under way.');
-          return { ...wanting(newest, id), rollback: { saved, shared }, incoming: undefined };
+          return { ...wanting(newest, undoId), rollback: { saved, shared }, incoming: undefined };
         },
       },
     });
   });
-  return { item: await awaitRunning(caller, ordered), undoId };
+  return awaitRollback(caller, ordered, undoId);
+}
+
+/** If the checkpoint does not start, the state that it replaced is the way back, so the failure names it. */
+async function awaitRollback(
+  caller: Caller,
+  ordered: SandboxItem,
+  undoId: string,
+): Promise<{ item: SandboxItem; undoId: string }> {
+  try {
+    return { item: await awaitRunning(caller, ordered), undoId };
+  } catch (error) {
+    if (!(error instanceof TorporError) || error.details.status !== 'error') throw error;
+    if ((await getCheckpoint(caller.table, undoId))?.status === 'failed') throw error;
+    const message = `${error.message} Roll back to ${undoId} for the state from before this call.`;
+    throw new TorporError(error.code, message, { ...error.details, undo_snapshot_id: undoId });
+  }
 }

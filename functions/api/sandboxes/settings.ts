@@ -1,6 +1,6 @@
 import { TorporError } from '../../../shared/errors.ts';
 import { invalid } from '../../../shared/http/input.ts';
-import { isDoomed } from '../../../shared/lifecycle.ts';
+import { isDoomed, isStarting } from '../../../shared/lifecycle.ts';
 import type { Pairs, SandboxItem } from '../../../shared/store/sandbox-item.ts';
 import { orderSandbox } from '../../../shared/store/sandboxes.ts';
 import { mapComplaint } from '../../../shared/wire/common.ts';
@@ -11,7 +11,8 @@ import { putInForce } from '../network/in-force.ts';
 import { watch, wrongState } from './lookup.ts';
 
 type Timer = 'auto_pause_after_seconds' | 'destroy_after_seconds' | 'destroy_after_paused_seconds';
-export type Timers = Pick<SandboxItem, Timer | 'auto_resume' | 'checkpoint_interval_seconds'>;
+type Switches = Pick<SandboxItem, 'auto_resume' | 'checkpoint_interval_seconds' | 'self_destroy'>;
+export type Timers = Pick<SandboxItem, Timer> & Switches;
 
 export function mergeLabels(labels: Pairs, changes: PatchSandbox['labels'] = {}): Pairs {
   const merged = [...new Map([...labels, ...Object.entries(changes)])].filter(
@@ -29,12 +30,13 @@ function updated(asked: number | null | undefined, present: number | undefined):
 
 /** The settings that say when a sandbox sleeps, wakes, is saved and ends, after a request's changes to them. */
 export function timersAfter(
-  request: Partial<Record<Timer, number | null>> & { auto_resume?: boolean; checkpoint_interval_seconds?: number },
+  request: Partial<Record<Timer, number | null>> & Partial<Switches>,
   present: Timers,
 ): Timers {
   return {
     auto_resume: request.auto_resume ?? present.auto_resume,
     checkpoint_interval_seconds: request.checkpoint_interval_seconds ?? present.checkpoint_interval_seconds,
+    self_destroy: request.self_destroy ?? present.self_destroy,
     auto_pause_after_seconds: updated(request.auto_pause_after_seconds, present.auto_pause_after_seconds),
     destroy_after_seconds: updated(request.destroy_after_seconds, present.destroy_after_seconds),
     destroy_after_paused_seconds: updated(request.destroy_after_paused_seconds, present.destroy_after_paused_seconds),
@@ -55,14 +57,19 @@ export async function patchSandbox(caller: Caller, seen: SandboxItem, patch: Pat
   return item;
 }
 
-/** A running guest has the space when this returns. Any other gets it when it next starts. */
+/** Whether a guest that runs, or is about to, has yet to grow its file system. */
+export function isResizing({ status, disk_grown }: SandboxItem): boolean {
+  return disk_grown === false && (status === 'running' || isStarting(status));
+}
+
+/** Waits for a running or starting guest to have the space. Any other gets it when it next starts. */
 export async function resizeSandbox(caller: Caller, seen: SandboxItem, diskMib: number): Promise<SandboxItem> {
   const { item } = await orderSandbox(caller, seen, (newest) => {
     if (isDoomed(newest.status)) throw wrongState(newest, 'resize');
     if (diskMib <= newest.disk_mib) throw invalid('disk_mib', `must be larger than the present ${newest.disk_mib}`);
     return { disk_mib: diskMib, disk_grown: false, disk_problem: undefined };
   });
-  const outcome = await watch(caller, item, (newest) => newest.status !== 'running' || newest.disk_grown !== false);
+  const outcome = await watch(caller, item, (newest) => !isResizing(newest));
   if (outcome.disk_problem) throw new TorporError('guest_unreachable', outcome.disk_problem);
   return outcome;
 }

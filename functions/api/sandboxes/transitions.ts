@@ -1,14 +1,16 @@
-import { TorporError } from '../../../shared/errors.ts';
-import { isDoomed, isStarting } from '../../../shared/lifecycle.ts';
+import { hasCode, TorporError } from '../../../shared/errors.ts';
+import { isDoomed, isInBetween, isStarting } from '../../../shared/lifecycle.ts';
 import { HOLD_WAIT_MS, LIFECYCLE_WAIT_MS } from '../../../shared/limits.ts';
+import { incompatible } from '../../../shared/snapshots/compatibility.ts';
 import { getHost, release } from '../../../shared/store/hosts.ts';
 import type { SandboxEdit } from '../../../shared/store/sandbox-edit.ts';
+import { hasSealedEnvs } from '../../../shared/store/sandbox-envs.ts';
 import type { SandboxItem } from '../../../shared/store/sandbox-item.ts';
 import { orderSandbox } from '../../../shared/store/sandboxes.ts';
-import type { ResumeSandbox } from '../../../shared/wire/sandboxes.ts';
+import type { PauseSandbox, ResumeSandbox } from '../../../shared/wire/sandboxes.ts';
 import { beginDestroy } from '../../workers/destruction.ts';
-import { incompatible, keyToRestore, place } from '../../workers/placement.ts';
-import { admitStart, withinQuota } from '../billing/admission.ts';
+import { keyToRestore, place } from '../../workers/placement.ts';
+import { admit } from '../billing/admission.ts';
 import type { Caller } from '../context.ts';
 import { ownSandbox, watch, wrongState } from './lookup.ts';
 
@@ -46,18 +48,39 @@ function past(status: SandboxItem['status']): (item: SandboxItem) => boolean {
   return (item) => item.status !== status && !item.follow_ups.some(({ kind }) => kind === 'release_room');
 }
 
-export async function pauseSandbox(caller: Caller, seen: SandboxItem): Promise<SandboxItem> {
+/** Waits out whatever another call has ordered since, so that a 202 always means that the time ran out. */
+function settled(caller: Caller, item: SandboxItem, deadline: number): Promise<SandboxItem> {
+  return watch(caller, item, ({ status }) => !isInBetween(status), deadline - Date.now());
+}
+
+/** Gives a sandbox that is `running` if a call woke it meanwhile, or if the pause waits for other clients. */
+export async function pauseSandbox(
+  caller: Caller,
+  seen: SandboxItem,
+  { when_idle }: PauseSandbox = {},
+): Promise<SandboxItem> {
   const deadline = Date.now() + LIFECYCLE_WAIT_MS;
   const { item } = await orderSandbox(caller, await started(caller, seen, LIFECYCLE_WAIT_MS), (newest) => {
+    if (newest.status === 'running' && when_idle) {
+      return { pause_when_idle: { actor: caller.key.id, request_id: caller.requestId, client_id: caller.clientId } };
+    }
     if (newest.status === 'running') return { status: 'pausing', ...because(caller, 'pause') };
     if (newest.status === 'pausing' || newest.status === 'paused') {
       return newest.leaving ? { leaving: undefined, ...because(caller, 'pause') } : undefined;
     }
     throw wrongState(newest, 'pause');
   });
-  const outcome = await watch(caller, item, past('pausing'), deadline - Date.now());
-  if (outcome.reason) throw new TorporError('internal', outcome.reason, { status: outcome.status });
-  return outcome;
+  const isOver = (newest: SandboxItem): boolean => past('pausing')(newest) && !isPauseUndecided(newest);
+  const outcome = await watch(caller, item, isOver, deadline - Date.now());
+  if (outcome.reason && outcome.status !== 'paused' && !outcome.pause_when_idle) {
+    throw new TorporError('internal', outcome.reason, { status: outcome.status });
+  }
+  return settled(caller, outcome, deadline);
+}
+
+/** Whether its host has yet to look for other clients. */
+export function isPauseUndecided({ pause_when_idle }: SandboxItem): boolean {
+  return pause_when_idle !== undefined && !pause_when_idle.waiting;
 }
 
 function isOrderedBy({ requestId }: Caller, before: SandboxItem, now: SandboxItem): boolean {
@@ -80,6 +103,7 @@ async function orderResume(
         sandboxId: seen.id,
         memMib: seen.mem_mib,
         compatibilityKey,
+        sealedEnvs: hasSealedEnvs(seen),
         prefer: seen.host_id,
         only: host_id,
       });
@@ -139,9 +163,9 @@ export async function beginResume(caller: Caller, seen: SandboxItem, request: Re
     const key = restart ? restart.compatibilityKey : restoresSaved ? keyToRestore(item.saved) : undefined;
     if (keepOwner && key && key !== host.compatibility_key) throw incompatible(key, `Its host ${host.id} cannot`);
 
-    await admitStart(caller);
     const order = (): Promise<SandboxItem | undefined> => orderResume(caller, item, request, keepOwner);
-    const resuming = await withinQuota(caller, [item.id], order).catch(async (error: unknown) => {
+    const resuming = await admit(caller, [item.id], order).catch(async (error: unknown) => {
+      if (hasCode(error, 'out_of_credit')) throw error;
       // The room or quota that this call lacked may have gone to another call that resumes the same sandbox.
       const now = await watch(caller, item, (newest) => newest.status !== status, RIVAL_WAIT_MS);
       if (isOrderedBy(caller, item, now)) return now;
@@ -155,9 +179,10 @@ export async function beginResume(caller: Caller, seen: SandboxItem, request: Re
 }
 
 export async function awaitRunning(caller: Caller, item: SandboxItem): Promise<SandboxItem> {
+  const deadline = Date.now() + LIFECYCLE_WAIT_MS;
   const outcome = await watch(caller, item, ({ status }) => !isStarting(status));
   if (outcome.reason && outcome !== item) throw new TorporError('internal', outcome.reason, { status: outcome.status });
-  return outcome;
+  return settled(caller, outcome, deadline);
 }
 
 export async function resumeSandbox(caller: Caller, seen: SandboxItem, request: ResumeSandbox): Promise<SandboxItem> {

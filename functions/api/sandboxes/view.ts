@@ -1,4 +1,5 @@
 import type { SandboxItem } from '../../../shared/store/sandbox-item.ts';
+import { reasonOf } from '../../../shared/store/sandbox-reason.ts';
 import { timestamp } from '../../../shared/time.ts';
 import type { SandboxView } from '../../../shared/wire/sandboxes.ts';
 import type { ApiServices } from '../context.ts';
@@ -8,7 +9,7 @@ export function sandboxView(item: SandboxItem, services: ApiServices): SandboxVi
   return {
     id: item.id,
     status: item.status,
-    reason: item.reason ?? item.flush_problem ?? item.disk_problem,
+    reason: reasonOf(item),
     name: item.name,
     ip: item.ip,
     shape: item.shape,
@@ -16,6 +17,7 @@ export function sandboxView(item: SandboxItem, services: ApiServices): SandboxVi
     vcpu: item.vcpu,
     mem_mib: item.mem_mib,
     disk_mib: item.disk_mib,
+    disk_resize: item.disk_problem ? 'failed' : item.disk_grown === false ? 'pending' : undefined,
     region: services.region,
     host_id: item.host_id,
     envs: item.envs.length > 0 ? item.envs.map(([name]) => name) : undefined,
@@ -25,6 +27,8 @@ export function sandboxView(item: SandboxItem, services: ApiServices): SandboxVi
     checkpoint_interval_seconds: item.checkpoint_interval_seconds,
     destroy_after_seconds: item.destroy_after_seconds,
     destroy_after_paused_seconds: item.destroy_after_paused_seconds,
+    self_destroy: item.self_destroy,
+    pause_when_idle: item.pause_when_idle && true,
     forked_from: item.forked_from,
     snapshot_id: item.snapshot_id,
     stored_bytes: item.saved?.stored_bytes,

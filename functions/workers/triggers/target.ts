@@ -69,5 +69,5 @@ export async function endSandbox(caller: Caller, { sandbox_id }: RunItem, ending
   const item = sandbox_id ? await getSandbox(caller.table, sandbox_id) : undefined;
   if (!item || isDoomed(item.status)) return;
   if (ending === 'destroy') await destroySandbox(caller, item);
-  else if (item.status !== 'error') await pauseSandbox(caller, item);
+  else if (item.status !== 'error') await pauseSandbox(caller, item, { when_idle: true });
 }

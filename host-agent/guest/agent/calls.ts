@@ -4,7 +4,7 @@ import { listDirectory, makeDirectory, move, remove, statEntry } from './files.t
 import { adoptIdentity } from './identity.ts';
 import { growFilesystem, reseed, setClock, sync } from './machine.ts';
 import type { ManagedProcess } from './managed-process.ts';
-import { keepMounts, mount, settleMounts, wakeMounts } from './mounts.ts';
+import { keepMounts, mount, settleMounts, uploadOpenFiles, wakeMounts } from './mounts.ts';
 import { awaitNotices, takeNotices } from './notices.ts';
 import { allProcesses, findProcess, startProcess } from './process-table.ts';
 import { connectLocally, Relay } from './relay.ts';
@@ -113,6 +113,7 @@ const handlers: Handlers = {
   keepMounts: ({ wanted }) => keepMounts(wanted),
   mount,
   settleMounts,
+  uploadOpenFiles,
 };
 
 /** The arguments are taken on trust, since they come from the host. */

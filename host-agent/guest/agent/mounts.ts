@@ -1,15 +1,6 @@
 // Buckets are mounted by s3fs, which talks to the host's proxy. Nothing is remembered here: the mount table and the
 // cgroups say what there is, so a restarted agent carries on. No call but `mount` asks s3fs anything, as it may hang.
-import {
-  constants,
-  existsSync,
-  lstatSync,
-  mkdirSync,
-  readdirSync,
-  readFileSync,
-  readlinkSync,
-  rmdirSync,
-} from 'node:fs';
+import { existsSync, mkdirSync, readdirSync, readFileSync, rmdirSync } from 'node:fs';
 import { mkdir, realpath, statfs } from 'node:fs/promises';
 import { poll } from '../../../shared/async.ts';
 import { TorporError } from '../../../shared/errors.ts';
@@ -17,9 +8,10 @@ import { MINUTE_MS } from '../../../shared/units.ts';
 import { BUCKET_PROXY_PORT, GATEWAY_ADDRESS } from '../../network/addresses.ts';
 import type { MountSpec } from '../guest.ts';
 import { RUN_DIR, TOOLS_DIR, WORK_CGROUP } from '../layout.ts';
-import type { Calls } from '../protocol.ts';
+import { type Calls, OPEN_FILES_MAX } from '../protocol.ts';
 import { launch, toolCommand } from './launch.ts';
 import { ManagedProcess } from './managed-process.ts';
+import { descriptorsOf, filesOpenForWriting, syncFiles, unlessGone } from './open-files.ts';
 import { OutputLog } from './output-log.ts';
 import { attempt } from './refusals.ts';
 import { close, inBackground, libc } from './syscalls.ts';
@@ -63,15 +55,6 @@ interface Mounted {
   path: string;
   /** Absent for the empty file system underneath. */
   connection?: string;
-}
-
-/** Files of the kernel's come and go as they are read. */
-function unlessGone<T>(read: () => T): T | undefined {
-  try {
-    return read();
-  } catch {
-    return undefined;
-  }
 }
 
 /** Lowest first. */
@@ -183,21 +166,19 @@ export function mount(spec: MountSpec): Promise<void> {
   );
 }
 
-function descriptorsOf(pid: number | string): { fd: string; link: string; target: string }[] {
-  return (unlessGone(() => readdirSync(`/proc/${pid}/fd`)) ?? []).map((fd) => {
-    const link = `/proc/${pid}/fd/${fd}`;
-    return { fd, link, target: unlessGone(() => readlinkSync(link)) ?? '' };
-  });
+function liveMounts(ids: string[]): Mounted[] {
+  return mountTable().filter(({ id, connection }) => connection && ids.includes(id));
 }
 
-function fileOpenForWriting(below: Mounted[]): string | undefined {
-  for (const pid of readdirSync('/proc').filter((name) => /^\d+$/.test(name))) {
-    for (const { link, target } of descriptorsOf(pid)) {
-      if (!below.some(({ path }) => target.startsWith(`${path}/`))) continue;
-      if ((unlessGone(() => lstatSync(link).mode) ?? 0) & constants.S_IWUSR) return target.slice(0, SHOWN_CHARS);
-    }
-  }
-  return undefined;
+let uploads: Promise<void> | undefined;
+
+/** Has s3fs upload what has been written to files that are still open. That goes on if it takes longer than `waitMs`. */
+export async function uploadOpenFiles({ ids, waitMs }: Calls['uploadOpenFiles']['args']): Promise<void> {
+  // One pass at a time, so that a store that is away takes up a single thread.
+  uploads ??= syncFiles(filesOpenForWriting(liveMounts(ids).map(({ path }) => path))).finally(() => {
+    uploads = undefined;
+  });
+  await poll(() => uploads === undefined || undefined, { timeoutMs: waitMs });
 }
 
 /** A file's last upload is part of a request of the kernel's to s3fs, so with none outstanding, none is left to make. */
@@ -206,7 +187,7 @@ export async function settleMounts({
   waitMs,
   findOpen,
 }: Calls['settleMounts']['args']): Promise<Calls['settleMounts']['result']> {
-  const entries = mountTable().filter(({ id, connection }) => connection && ids.includes(id));
+  const entries = liveMounts(ids);
   let busy = entries;
   const isIdle = (): true | undefined => {
     busy = busy.filter(({ connection }) =>
@@ -215,7 +196,9 @@ export async function settleMounts({
     return busy.length === 0 || undefined;
   };
   const idle = (await poll(isIdle, { timeoutMs: waitMs })) ?? false;
-  return { idle, open: findOpen ? fileOpenForWriting(entries) : undefined };
+  const files = findOpen ? filesOpenForWriting(entries.map(({ path }) => path)) : [];
+  const [open, ...alsoOpen] = files.slice(0, OPEN_FILES_MAX).map(({ target }) => target.slice(0, SHOWN_CHARS));
+  return { idle, open, alsoOpen };
 }
 
 /** Ends s3fs's connections from before a wake, on which it would wait for minutes. Says whether there are mounts. */

@@ -1,3 +1,4 @@
+import { constants } from 'node:os';
 import { messageOf, TorporError } from '../../../shared/errors.ts';
 import { KIB } from '../../../shared/units.ts';
 import { GATEWAY_ADDRESS, GUEST_ADDRESS } from '../../network/addresses.ts';
@@ -19,9 +20,20 @@ const CONNECTIONS_MAX = 512;
 const JOINED_BODY_MAX_BYTES = 16 * KIB;
 const [AF_INET, SOCK_STREAM, SOCKADDR_BYTES] = [2, 1, 16];
 const [SOL_SOCKET, SO_REUSEADDR, SO_LINGER, IPPROTO_TCP, TCP_NODELAY] = [1, 2, 13, 6, 1];
+const [F_SETFL, F_SETOWN, F_SETSIG, O_ASYNC] = [4, 8, 10, 0o20000];
 const NO_BYTES = Buffer.alloc(0);
 
 const accept = libc.func('int accept4(int fd, void *address, void *length, int flags)');
+
+const fcntl = libc.func('int fcntl(int fd, int command, int value)');
+
+/** Has the kernel send SIGCONT whenever the host writes to the socket, so that a stopped agent still answers. */
+function continueOnInput(fd: number): number {
+  fcntl(fd, F_SETOWN, process.pid);
+  fcntl(fd, F_SETSIG, constants.signals.SIGCONT);
+  fcntl(fd, F_SETFL, O_NONBLOCK | O_ASYNC);
+  return fd;
+}
 
 export interface Transfer {
   abandon(): Promise<void>;
@@ -87,6 +99,7 @@ export class Connection {
     if (count <= 0) return;
     this.#watch.want(0);
     connections.delete(this);
+    fcntl(this.#watch.fd, F_SETFL, O_NONBLOCK);
     new Relay(this.#watch.fd, onward);
   }
 
@@ -193,10 +206,11 @@ export function serve(dispatch: Dispatch): void {
   checked('listen', libc.func('int listen(int fd, int backlog)')(fd, CONNECTIONS_MAX));
 
   const gateway = Buffer.from(GATEWAY_ADDRESS.split('.').map(Number)).readUInt32BE(0);
-  new Watch(fd, () => {
+  new Watch(continueOnInput(fd), () => {
     const peer = accept(fd, address, Int32Array.of(SOCKADDR_BYTES), O_NONBLOCK | O_CLOEXEC);
     if (peer < 0) return;
-    if (address.readUInt32BE(4) === gateway && connections.size < CONNECTIONS_MAX) new Connection(peer, dispatch);
+    if (address.readUInt32BE(4) === gateway && connections.size < CONNECTIONS_MAX)
+      new Connection(continueOnInput(peer), dispatch);
     else close(peer);
   }).want(READABLE);
 }

@@ -1,0 +1,135 @@
+// What a host checks for itself before it runs, restores or saves a guest.
+import { randomBytes } from 'node:crypto';
+import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { afterAll, afterEach, beforeAll, expect, test } from 'vitest';
+import { Transport } from '../../sdk/transport.ts';
+import { sleep } from '../../shared/async.ts';
+import { Bucket } from '../../shared/aws/bucket.ts';
+import { getHost } from '../../shared/store/hosts.ts';
+import { MIB } from '../../shared/units.ts';
+import { startCluster } from '../support/faults/cluster.ts';
+import { fail, when } from '../support/faults/faults.ts';
+import { askKeeper, startKeeper } from '../support/keeper.ts';
+import { collect, eventually, handle, SHAPE } from '../support/stack.ts';
+
+let cluster;
+let api;
+let sandbox;
+beforeAll(async () => {
+  cluster = await startCluster({ TORPOR_LEASE_SECONDS: '12' });
+  api = new Transport({ url: cluster.edge.ready.url, apiKey: cluster.apiKey });
+});
+afterEach(() => sandbox.destroy());
+afterAll(() => cluster?.remove());
+
+async function createOnFirstHost() {
+  const fields = { shape: SHAPE, checkpoint_interval_seconds: 0, host_id: 'host-1' };
+  sandbox = handle(api, (await api.call('POST', '/v1/sandboxes', fields)).id);
+  await sandbox.reach('running');
+}
+
+test('memory is restored only by a VMM with the key that it was saved under', async () => {
+  await createOnFirstHost();
+  await sandbox.sh('echo kept >/root/file');
+  // As after an upgrade: the new agent adopts a VM that an older VMM runs.
+  const [host] = cluster.hosts;
+  await host.agent.kill();
+  const cells = join(host.dataDir, 'vms', 'cells');
+  for (const name of readdirSync(cells, { recursive: true }).filter((each) => each.endsWith('cell.json'))) {
+    const record = JSON.parse(readFileSync(join(cells, name), 'utf8'));
+    if (record.vm)
+      writeFileSync(join(cells, name), JSON.stringify({ ...record, vm: { ...record.vm, compatibilityKey: 'older' } }));
+  }
+  await host.agent.start();
+  await sandbox.sh('true');
+  await sandbox.call('POST', '/snapshots', {});
+  await expect(sandbox.call('POST', '/fork', {})).rejects.toMatchObject({ code: 'incompatible_snapshot' });
+
+  // A host's item can be older than its agent, and then placement is misled.
+  await sandbox.pause();
+  const item = await getHost(cluster.table, 'host-2');
+  const claimKey = (key) =>
+    cluster.table.update({ pk: item.pk, sk: item.sk }, 'SET #compatibility_key = :key', { values: { ':key': key } });
+  await claimKey('older');
+  await expect(sandbox.resume({ host_id: 'host-2' })).rejects.toThrow('saved under "older"');
+  await claimKey(item.compatibility_key);
+  await sandbox.resume({ cold: true });
+  expect(await sandbox.sh('cat /root/file')).toBe('kept');
+});
+
+test('a guest that has had read errors never replaces its last good snapshot, and says so', async () => {
+  await createOnFirstHost();
+  const data = randomBytes(4 * MIB);
+  await sandbox.write('/root/data', data);
+  const { last_durable_at } = await sandbox.pause();
+  const bucket = new Bucket(
+    { region: 'us-east-1', endpoint: cluster.settings.TORPOR_S3_ENDPOINT },
+    cluster.settings.TORPOR_BUCKET,
+  );
+  const marker = data.subarray(2 * MIB + 100, 2 * MIB + 132);
+  for (const { key } of await collect(bucket.list(`lineages/${sandbox.id}/packs/`))) {
+    const pack = await bucket.get(key);
+    for (let at = pack.indexOf(marker); at >= 0; at = pack.indexOf(marker)) pack[at] ^= 1;
+    await bucket.put(key, pack);
+  }
+  bucket.close();
+  await sandbox.resume({ host_id: 'host-2', cold: true });
+  expect((await sandbox.exec('cat /root/data >/dev/null')).result.stderr).toContain('Input/output error');
+
+  await sandbox.call('PATCH', '', { checkpoint_interval_seconds: 5 });
+  for (const route of ['/snapshots', '/fork'])
+    await expect(sandbox.call('POST', route, {})).rejects.toThrow('checksum');
+  await eventually(async () => (await sandbox.view()).reason?.includes('background checkpoint'));
+  await expect(sandbox.pause()).rejects.toThrow('checksum');
+  expect(await sandbox.view()).toMatchObject({ status: 'running', last_durable_at });
+
+  await sandbox.sh('rm /root/data');
+  expect((await sandbox.reboot()).reason).toBeUndefined();
+  expect((await sandbox.pause()).last_durable_at).not.toBe(last_durable_at);
+});
+
+test('a new lease does not let a host thaw a guest that was claimed while it had none', async () => {
+  await createOnFirstHost();
+  const keeper = await startKeeper(sandbox);
+  await sandbox.call('POST', '/snapshots', {});
+  const [host] = cluster.hosts;
+  const [proxy] = cluster.proxies({ client: 'host-1', service: 'dynamodb' });
+  const { lease_id } = await getHost(cluster.table, 'host-1');
+  const isFrozen = () => host.guests().every(({ frozen }) => frozen);
+
+  // The host's next read of the item is answered late, and any after it later still.
+  const gates = [0, 1].map(() => new AbortController());
+  let reads = 0;
+  const readsItem = ({ operation, body }) => operation === 'GetItem' && body.includes(`SANDBOX#${sandbox.id}`);
+  const stopHolding = proxy.add(
+    when(readsItem, async (call, forward) => {
+      const { signal } = gates[Math.min(reads++, 1)];
+      const answer = await forward(call);
+      for (; !signal.aborted; await sleep(200)) call.reassure();
+      return answer;
+    }),
+  );
+  await sandbox.call('PATCH', '', { labels: { rings: 'its host' } });
+  await eventually(() => reads > 0);
+  const heal = proxy.add(when(({ body }) => body.includes('HOST#host-1'), fail));
+  await sandbox.reach('error');
+  expect((await sandbox.resume()).host_id).toBe('host-2');
+  const readsBefore = reads;
+  heal();
+  await eventually(async () => (await getHost(cluster.table, 'host-1')).lease_id !== lease_id && reads > readsBefore);
+
+  try {
+    expect([host.guests().length, isFrozen()]).toEqual([1, true]);
+    gates[0].abort();
+    for (let look = 0; look < 60; look++) {
+      expect(isFrozen()).toBe(true);
+      await sleep(50);
+    }
+  } finally {
+    gates[1].abort();
+    stopHolding();
+  }
+  await eventually(() => host.guests().length === 0);
+  expect(await askKeeper(sandbox)).toEqual(keeper);
+});
