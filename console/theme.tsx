@@ -14,5 +14,5 @@ export function ThemeSwitch() {
     localStorage.setItem(STORED_AS, root.dataset.theme);
     setTheme(root.dataset.theme);
   };
-  return <Button icon="theme" look="quiet" onClick={turn}>{`Theme: ${theme}`}</Button>;
+  return <Button icon="theme" look="quiet" repeats onClick={turn}>{`Theme: ${theme}`}</Button>;
 }

@@ -1,7 +1,9 @@
 import { constants } from 'node:os';
 import { ApiError, type Exit, type Process, type Sandbox } from '../../sdk/index.ts';
+import { Typing } from '../../sdk/sandbox/typing.ts';
+import { messageOf } from '../../shared/errors.ts';
 import { SECOND_MS } from '../../shared/units.ts';
-import { EXIT_BY_SIGNAL, write } from '../terminal.ts';
+import { EXIT_BY_SIGNAL, printable, write } from '../terminal.ts';
 
 const [RETURN, TILDE, DOT] = [0x0d, 0x7e, 0x2e];
 /** How long last words may take to reach the sandbox. */
@@ -59,12 +61,17 @@ export async function attach(sandbox: Sandbox, terminal: Process): Promise<Exit 
   const { stdin, stdout } = process;
   const left = new AbortController();
   const escapes = new Escapes();
-  let sent: Promise<unknown> = Promise.resolve();
-  // Whatever keeps a key or a size from arriving also shows in the output.
+  const typing = new Typing((state) => {
+    if (state.is !== 'stopped' || terminal.exit) return;
+    const why = printable(messageOf(state.error));
+    process.stderr.write(`\x07\r\n[Some keys did not arrive. ${why} Press Ctrl-C to drop the line and go on.]\r\n`);
+  });
+  typing.attach(terminal);
+  // Whatever keeps a size from arriving also shows in the output.
   const ignore = (): void => {};
   const onKeys = (typed: Buffer): void => {
     const { keys, detach } = escapes.read(typed);
-    if (keys.length > 0) sent = terminal.write(keys).catch(() => stdout.write('\x07'));
+    if (keys.length > 0) typing.type(keys);
     if (detach) left.abort();
   };
   // In turn, so that the last size is the one that stays.
@@ -93,7 +100,7 @@ export async function attach(sandbox: Sandbox, terminal: Process): Promise<Exit 
   } catch (error) {
     await write(stdout, `${RESET_MODES}\r\n`);
     if (!left.signal.aborted) throw error;
-    await Promise.race([sent, new Promise((resolve) => setTimeout(resolve, HANG_UP_WAIT_MS))]);
+    await Promise.race([typing.sent, new Promise((resolve) => setTimeout(resolve, HANG_UP_WAIT_MS))]);
     return undefined;
   } finally {
     stdin.off('data', onKeys).setRawMode(false).pause();

@@ -11,9 +11,26 @@ interface ButtonProps {
   subject?: string;
   /** Unlike a disabled button, it keeps the focus. */
   off?: boolean;
+  /** Each click of a double click counts, and so does a key that is held. */
+  repeats?: boolean;
 }
 
-export function Button({ children, onClick, icon, look, subject, off }: ButtonProps) {
+/**
+ * For a button or a form. The second click of a double click, and the repeats of a held Enter, press nothing: the first
+ * may have ended its action by then, or have put another button in their way.
+ */
+export const ONE_PRESS = {
+  onClickCapture(event: MouseEvent): void {
+    if (event.detail < 2 || !(event.target as Element).closest('button')) return;
+    event.preventDefault();
+    event.stopPropagation();
+  },
+  onKeyDown(event: KeyboardEvent): void {
+    if (event.repeat && event.key === 'Enter' && !(event.target instanceof HTMLTextAreaElement)) event.preventDefault();
+  },
+};
+
+export function Button({ children, onClick, icon, look, subject, off, repeats }: ButtonProps) {
   return (
     <button
       type="button"
@@ -21,6 +38,7 @@ export function Button({ children, onClick, icon, look, subject, off }: ButtonPr
       aria-label={subject && `${children} ${subject}`}
       title={subject && children}
       aria-disabled={off}
+      {...(!repeats && ONE_PRESS)}
       onClick={() => off || onClick()}
     >
       {icon && <Icon name={icon} />}
@@ -95,10 +113,10 @@ export function Pager({ offset, size, total, onChange }: PagerProps) {
       <span class="muted">
         {offset + 1} to {Math.min(total, offset + size)} of {total.toLocaleString()}
       </span>
-      <Button off={offset === 0} onClick={() => onChange(offset - size)}>
+      <Button repeats off={offset === 0} onClick={() => onChange(offset - size)}>
         Newer
       </Button>
-      <Button off={offset + size >= total} onClick={() => onChange(offset + size)}>
+      <Button repeats off={offset + size >= total} onClick={() => onChange(offset + size)}>
         Older
       </Button>
     </div>

@@ -4,7 +4,7 @@ import { useEffect, useId, useLayoutEffect, useRef, useState } from 'preact/hook
 import { SECOND_MS } from '../../shared/units.ts';
 import { refresh } from '../live.ts';
 import { explain } from '../session.ts';
-import { Button } from './controls.tsx';
+import { Button, ONE_PRESS } from './controls.tsx';
 import { Notice } from './states.tsx';
 import { Text } from './text.tsx';
 
@@ -67,7 +67,7 @@ function Dialog({ title, verb, dangerous, content, action, onClose }: Question &
   };
   return (
     <dialog ref={dialog} aria-labelledby={heading} onClose={onClose}>
-      <form class="stack" onSubmit={submit}>
+      <form class="stack" {...ONE_PRESS} onSubmit={submit}>
         <h2 id={heading}>
           <Text>{title}</Text>
         </h2>

@@ -5,6 +5,7 @@ import { MIB, SECOND_MS } from '../../shared/units.ts';
 import { bytes, moment } from '../format.ts';
 import { useLive } from '../live.ts';
 import { Ago, Labels, Meter, Text } from '../parts/text.tsx';
+import { Previews } from './previews.tsx';
 
 /** As often as hosts take a reading. */
 const METRICS_EVERY_MS = 10 * SECOND_MS;
@@ -33,7 +34,7 @@ export function Facts({ sandbox }: { sandbox: Sandbox }) {
     'Ends by itself': after(info.destroy_after_seconds),
     'Ends if paused': after(info.destroy_after_paused_seconds),
     Egress: <Text>{info.egress?.join(', ') || 'Open'}</Text>,
-    Previews: info.ingress_url_template && <code>{info.ingress_url_template}</code>,
+    Previews: <Previews sandbox={sandbox} />,
     Variables: info.envs && <code>{info.envs.join(' ')}</code>,
     Labels: info.labels && <Labels labels={info.labels} />,
   };

@@ -1,9 +1,11 @@
+import { useState } from 'preact/hooks';
 import type { Sandbox, Torpor } from '../../sdk/index.ts';
 import { families, type Member } from '../../shared/family.ts';
 import { isDoomed, type Status } from '../../shared/lifecycle.ts';
 import { SECOND_MS } from '../../shared/units.ts';
 import { moment, visible } from '../format.ts';
 import { useLive } from '../live.ts';
+import { once } from '../once.ts';
 import { Button } from '../parts/controls.tsx';
 import { Icon } from '../parts/icon.tsx';
 import { ask, perform } from '../parts/overlays.tsx';
@@ -33,10 +35,20 @@ function CheckpointActions({ torpor, sandbox, checkpoint }: Around & { checkpoin
           <code>before-rollback</code>.
         </p>
       ),
-      action: () => sandbox.rollback(id).then(() => `Rolled ${sandbox.name} back to ${name}.`),
+      action: () =>
+        once(['rollback', sandbox.id, id], async (idempotencyKey) => {
+          await sandbox.rollback(id, { idempotencyKey });
+          return `Rolled ${sandbox.name} back to ${name}.`;
+        }),
     });
-  const start = () =>
-    perform(() => torpor.sandboxes.create({ snapshot_id: id }).then((made) => `Created ${made.name}.`));
+  const [isStarting, setIsStarting] = useState(false);
+  const create = (idempotencyKey: string): Promise<string> =>
+    torpor.sandboxes.create({ snapshot_id: id, idempotencyKey }).then((made) => `Created ${made.name}.`);
+  const start = async (): Promise<void> => {
+    setIsStarting(true);
+    await perform(() => once(['start from', id], create));
+    setIsStarting(false);
+  };
   const remove = (): void =>
     ask({
       title: `Delete ${name}?`,
@@ -51,7 +63,7 @@ function CheckpointActions({ torpor, sandbox, checkpoint }: Around & { checkpoin
       <Button icon="rollback" subject={subject} off={status !== 'ready' || isDoomed(sandbox.status)} onClick={rollBack}>
         Roll back to
       </Button>
-      <Button icon="plus" subject={subject} off={status !== 'ready'} onClick={start}>
+      <Button icon="plus" subject={subject} off={status !== 'ready' || isStarting} onClick={start}>
         Start a sandbox from
       </Button>
       <Button icon="trash" subject={subject} onClick={remove}>

@@ -2,7 +2,9 @@
 import { FitAddon } from '@xterm/addon-fit';
 import { Terminal } from '@xterm/xterm';
 import { ApiError, NotFoundError, type Process, type Sandbox } from '../../sdk/index.ts';
+import { Typing, type TypingState } from '../../sdk/sandbox/typing.ts';
 import { KIB } from '../../shared/units.ts';
+import { GUEST_WIDTHS } from './widths.ts';
 
 const SCROLLBACK_LINES = 5000;
 /** Reading waits for the screen after this much. Waiting for each piece would cost a timer for every echoed key. */
@@ -12,14 +14,20 @@ const FOCUS_REPORTS = ['\x1b[I', '\x1b[O'];
 const MOUSE_REPORT_STARTS = ['\x1b[<', '\x1b[M'];
 const THEME = { background: '#12131c', foreground: '#e4e5ee', cursor: '#a5a1ff', selectionBackground: '#4a4890' };
 
+/** By process id. Keys that are on their way when the user leaves a terminal's page still arrive, and before later ones. */
+const typings = new Map<string, Typing>();
+
+window.addEventListener('beforeunload', (event) => {
+  if ([...typings.values()].some(({ state }) => state.is === 'delayed')) event.preventDefault();
+});
+
 export interface ShellOptions {
   sandbox: Sandbox;
   element: HTMLElement;
   /** Of a shell to go back to, if it is still there. */
   processId: string | null;
   onAttached: (processId: string) => void;
-  /** After each write, with the error if it failed. */
-  onWritten: (error?: unknown) => void;
+  onTyping: (state: TypingState) => void;
   /** The key that takes the focus out, since Tab belongs to the shell. */
   leave: { key: string; action: () => void };
   signal: AbortSignal;
@@ -27,12 +35,18 @@ export interface ShellOptions {
 
 export class Shell {
   readonly screen: Terminal;
+  readonly typing: Typing;
   readonly #options: ShellOptions;
   readonly #fit = new FitAddon();
   #process: Process | undefined;
   #isAwake = true;
-  /** Old output may hold questions to the terminal, whose answers would be typed into the shell a second time. */
+  #hasEnded = false;
   #isReplaying = false;
+  /**
+   * What the screen has given out in this task. Old output may hold questions to the terminal, whose answers would be
+   * typed into the shell a second time. They are given in the task that draws that output, and a key never is.
+   */
+  #given: Uint8Array[] = [];
   #isSizeQueued = false;
   #sized: Promise<void> = Promise.resolve();
 
@@ -47,7 +61,18 @@ export class Shell {
       scrollback: SCROLLBACK_LINES,
       minimumContrastRatio: 4.5,
       theme: THEME,
+      allowProposedApi: true,
     });
+    this.screen.unicode.register(GUEST_WIDTHS);
+    this.screen.unicode.activeVersion = GUEST_WIDTHS.version;
+    this.typing = new Typing(options.onTyping);
+    this.screen.onData((text) => this.#type(text, new TextEncoder().encode(text)));
+    this.screen.onBinary((text) =>
+      this.#type(
+        text,
+        Uint8Array.from(text, (byte) => byte.charCodeAt(0)),
+      ),
+    );
     this.screen.loadAddon(this.#fit);
     this.screen.open(element);
     this.screen.attachCustomKeyEventHandler((event) => {
@@ -57,6 +82,7 @@ export class Shell {
       return false;
     });
     this.#fit.fit();
+    this.screen.focus();
     this.screen.onResize(() => this.#sendSize());
     const watcher = new ResizeObserver(() => this.#fit.fit());
     watcher.observe(element);
@@ -75,21 +101,18 @@ export class Shell {
 
   /** Runs until the shell exits. It waits out a pause, and a key that is typed meanwhile wakes the sandbox. */
   async run(): Promise<void> {
-    const { process, after, replayTo } = (await this.#earlier()) ?? (await this.#start());
-    this.#process = process;
-    this.#isReplaying = after < replayTo;
-    this.#sendSize();
-    this.screen.onData((text) => this.#type(text, text));
-    this.screen.onBinary((text) =>
-      this.#type(
-        text,
-        Uint8Array.from(text, (byte) => byte.charCodeAt(0)),
-      ),
-    );
-    this.#options.onAttached(process.id);
     try {
+      const { process, after, replayTo } = (await this.#earlier()) ?? (await this.#start());
+      this.#process = process;
+      this.#isReplaying = after < replayTo;
+      this.#sendSize();
+      this.typing.attach(process, typings.get(process.id));
+      typings.set(process.id, this.typing);
+      this.#options.onAttached(process.id);
       await this.#show(process, after, replayTo);
+      typings.delete(process.id);
     } finally {
+      this.#hasEnded = true;
       this.#process = undefined;
     }
   }
@@ -103,6 +126,7 @@ export class Shell {
           const drawn = new Promise<void>((resolve) =>
             this.screen.write(data, () => {
               undrawnBytes -= data.length;
+              if (offset <= replayTo) this.#given = [];
               if (offset >= replayTo) this.#isReplaying = false;
               resolve();
             }),
@@ -118,13 +142,14 @@ export class Shell {
     }
   }
 
-  #type(text: string, input: string | Uint8Array): void {
+  #type(text: string, keys: Uint8Array): void {
     const isMouse = MOUSE_REPORT_STARTS.some((start) => text.startsWith(start));
-    if (this.#isReplaying || FOCUS_REPORTS.includes(text) || (isMouse && !this.#isAwake)) return;
-    const { onWritten } = this.#options;
-    // A write that outlasts the shell has nothing to add to its end.
-    const report = (error?: unknown) => this.#process && onWritten(error);
-    this.#process?.write(input).then(() => report(), report);
+    // The program that asked for the mouse in old output may be long gone.
+    if (this.#hasEnded || FOCUS_REPORTS.includes(text) || (isMouse && (this.#isReplaying || !this.#isAwake))) return;
+    this.#given.push(keys);
+    queueMicrotask(() => {
+      for (const typed of this.#given.splice(0)) this.typing.type(typed);
+    });
   }
 
   async #start() {

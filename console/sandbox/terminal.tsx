@@ -1,5 +1,6 @@
 import { useEffect, useLayoutEffect, useRef, useState } from 'preact/hooks';
 import type { Sandbox } from '../../sdk/index.ts';
+import type { TypingState } from '../../sdk/sandbox/typing.ts';
 import { isDoomed } from '../../shared/lifecycle.ts';
 import { refresh } from '../live.ts';
 import { Button } from '../parts/controls.tsx';
@@ -8,6 +9,8 @@ import { explain } from '../session.ts';
 import type { Shell } from './shell.ts';
 
 const LEAVE_KEY = 'F6';
+const KEYS_DELAYED = 'Torpor does not answer. What you type is kept, and sent when it does.';
+const KEYS_LOST = 'Some keys may not have arrived, so no more are sent. Check the line, or drop it with Ctrl+C.';
 
 /** The shell outlives the page, so the tab remembers which one is its own. */
 const storedAs = ({ id }: Sandbox): string => `torpor.v1.shell.${id}`;
@@ -17,11 +20,11 @@ function Screen({ sandbox, onAgain }: { sandbox: Sandbox; onAgain: () => void })
   const readerBox = useRef<HTMLInputElement>(null);
   const [shell, setShell] = useState<Shell>();
   const [trouble, setTrouble] = useState<string>();
+  const [typing, setTyping] = useState<TypingState>({ is: 'flowing' });
   const { status, auto_resume } = sandbox.info;
 
   useEffect(() => {
     const left = new AbortController();
-    const report = (error?: unknown): void => setTrouble(error === undefined ? undefined : explain(error));
     const run = async (): Promise<void> => {
       const { Shell } = await import('./shell.ts');
       if (!element.current) return;
@@ -32,10 +35,9 @@ function Screen({ sandbox, onAgain }: { sandbox: Sandbox; onAgain: () => void })
         onAttached(id) {
           sessionStorage.setItem(storedAs(sandbox), id);
           setShell(opened);
-          opened.screen.focus();
           refresh();
         },
-        onWritten: report,
+        onTyping: setTyping,
         leave: { key: LEAVE_KEY, action: () => readerBox.current?.focus() },
         signal: left.signal,
       });
@@ -43,13 +45,17 @@ function Screen({ sandbox, onAgain }: { sandbox: Sandbox; onAgain: () => void })
       sessionStorage.removeItem(storedAs(sandbox));
       setTrouble('The shell has exited.');
     };
-    run().catch(report);
+    run().catch((error) => setTrouble(explain(error)));
     return () => left.abort();
   }, []);
   useLayoutEffect(() => {
     if (shell) shell.isAwake = status === 'running';
   }, [shell, status]);
 
+  const typeOn = (): void => {
+    shell?.typing.carryOn();
+    shell?.screen.focus();
+  };
   const asleep = `The sandbox is ${status}, and this shell with it. ${auto_resume ? 'Type to wake it.' : 'Resume it to go on.'}`;
   const state = !shell
     ? 'Connecting…'
@@ -63,11 +69,16 @@ function Screen({ sandbox, onAgain }: { sandbox: Sandbox; onAgain: () => void })
           <Button onClick={onAgain}>Open again</Button>
         </Notice>
       )}
+      {!trouble && typing.is === 'stopped' && (
+        <Notice text={`${explain(typing.error)} ${KEYS_LOST}`}>
+          <Button onClick={typeOn}>Go on typing</Button>
+        </Notice>
+      )}
       <div class="screen">
         <div ref={element} />
       </div>
       <div class="row wide muted">
-        <p role="status">{trouble ? '' : state}</p>
+        <p role="status">{trouble || typing.is === 'stopped' ? '' : typing.is === 'delayed' ? KEYS_DELAYED : state}</p>
         <p class="end">
           <kbd>{LEAVE_KEY}</kbd> leaves the terminal
         </p>

@@ -12,6 +12,8 @@ const ROWS = 50;
 const TYPES = {
   All: undefined,
   Lifecycle: 'transition',
+  Checkpoints: 'checkpoint',
+  Forks: 'fork',
   Commands: 'command',
   Transfers: 'transfer',
   Files: 'file',
@@ -31,7 +33,7 @@ function detailsOf({ cause, reason, outcome, exit_code, duration_ms, bytes: size
 
 function Row({ event, keyName }: { event: AuditEvent; keyName?: string }) {
   const { at, type, to, actor, request_id } = event;
-  const object = event.cmd ?? event.path ?? event.destination ?? '';
+  const object = event.copy_id ?? event.cmd ?? event.path ?? event.destination ?? '';
   return (
     <tr>
       <td class="muted">
@@ -83,7 +85,10 @@ export function Trail({ torpor, sandbox }: { torpor: Torpor; sandbox: Sandbox })
         {({ data }) =>
           data.length === 0 ? (
             <Empty icon="search" title="No such events">
-              <p>The trail lists changes of state, commands, file operations and refused connections as they happen.</p>
+              <p>
+                The trail lists changes of state, copies, commands, file operations and refused connections as they
+                happen.
+              </p>
             </Empty>
           ) : (
             <div class="card flush">

@@ -5,6 +5,7 @@ import { counted } from '../../shared/figures.ts';
 import { isDoomed } from '../../shared/lifecycle.ts';
 import { moment } from '../format.ts';
 import { refresh } from '../live.ts';
+import { once } from '../once.ts';
 import { Button, Field } from '../parts/controls.tsx';
 import { ask, perform } from '../parts/overlays.tsx';
 
@@ -26,9 +27,12 @@ function askToFork(sandbox: Sandbox): void {
         </label>
       </>
     ),
-    async action(field) {
-      const forks = await sandbox.forkMany(Number(field('count')), { start_paused: field('paused') !== '' });
-      return `Made ${counted(forks.length, 'fork')} of ${sandbox.name}.`;
+    action(field) {
+      const [count, start_paused] = [Number(field('count')), field('paused') !== ''];
+      return once(['fork', sandbox.id, count, start_paused], async (idempotencyKey) => {
+        const forks = await sandbox.forkMany(count, { start_paused, idempotencyKey });
+        return `Made ${counted(forks.length, 'fork')} of ${sandbox.name}.`;
+      });
     },
   });
 }
@@ -42,7 +46,11 @@ function askToCheckpoint(sandbox: Sandbox): void {
         {(links) => <input {...links} name="name" autocomplete="off" required />}
       </Field>
     ),
-    action: (field) => sandbox.checkpoint({ name: field('name') }).then(({ name }) => `Took the checkpoint ${name}.`),
+    action: (field) =>
+      once(['checkpoint', sandbox.id, field('name')], async (idempotencyKey) => {
+        const { name } = await sandbox.checkpoint({ name: field('name'), idempotencyKey });
+        return `Took the checkpoint ${name}.`;
+      }),
   });
 }
 

@@ -4,6 +4,7 @@ import { DEFAULT_SHAPE } from '../../sdk/resources/sandboxes.ts';
 import { MIB, MINUTE_MS } from '../../shared/units.ts';
 import { bytes } from '../format.ts';
 import { useLive } from '../live.ts';
+import { once } from '../once.ts';
 import { Field } from '../parts/controls.tsx';
 import { ask } from '../parts/overlays.tsx';
 import { Loaded } from '../parts/states.tsx';
@@ -86,17 +87,20 @@ export function askToCreate(torpor: Torpor): void {
         </Field>
       </>
     ),
-    async action(field) {
+    action(field) {
       const from = location.hash;
-      const sandbox = await torpor.sandboxes.create({
+      const request = {
         name: field('name') || undefined,
         shape: field('shape') || undefined,
         rootfs: field('rootfs') || undefined,
         auto_pause_after_seconds: Number(field('idle')) || undefined,
         labels: labelsIn(field('labels')),
+      };
+      return once(['create', request], async (idempotencyKey) => {
+        const sandbox = await torpor.sandboxes.create({ ...request, idempotencyKey });
+        if (location.hash === from) location.hash = sandboxLink(sandbox.id);
+        return `Created ${sandbox.name}.`;
       });
-      if (location.hash === from) location.hash = sandboxLink(sandbox.id);
-      return `Created ${sandbox.name}.`;
     },
   });
 }

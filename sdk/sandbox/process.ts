@@ -3,7 +3,15 @@ import { ApiError, RateLimitError } from '../errors.ts';
 import { cut, joined, toBase64, utf8 } from '../http/bytes.ts';
 import type { Call, Route } from '../http/call.ts';
 import { sleep, unlessAborted } from '../http/wait.ts';
-import type { CallOptions, Exit, FollowOptions, ProcessInfo, ProcessOutput, SignalName } from '../types.ts';
+import type {
+  CallOptions,
+  Exit,
+  FollowOptions,
+  MakeOptions,
+  ProcessInfo,
+  ProcessOutput,
+  SignalName,
+} from '../types.ts';
 import type { Link } from './link.ts';
 import { follow, NO_EXIT_CODE, Texts } from './output.ts';
 
@@ -45,19 +53,25 @@ export class Process implements AsyncIterable<ProcessOutput> {
     return this.output();
   }
 
-  /** Writes to its stdin or terminal, and waits while it is not reading. Writes arrive in the order of the calls. */
-  write(data: string | Uint8Array, { signal }: CallOptions = {}): Promise<void> {
+  /**
+   * Writes to its stdin or terminal, and waits while it is not reading. Writes arrive in the order of the calls. With an
+   * `idempotencyKey`, a write is tried again after a broken connection, and arrives once however often it is repeated.
+   */
+  write(data: string | Uint8Array, { signal, idempotencyKey }: MakeOptions = {}): Promise<void> {
     const bytes = typeof data === 'string' ? utf8(data) : data;
-    if (this.#batch && !signal) {
+    const mayShare = !signal && idempotencyKey === undefined;
+    if (this.#batch && mayShare) {
       this.#batch.pieces.push(bytes);
       return this.#batch.sent;
     }
     const pieces = [bytes];
     const sent = this.#inTurn(signal, async () => {
       if (this.#batch?.pieces === pieces) this.#batch = undefined;
-      for (const piece of cut(joined(pieces), INPUT_MAX_BYTES)) await this.#send(piece, signal);
+      for (const [index, piece] of [...cut(joined(pieces), INPUT_MAX_BYTES)].entries()) {
+        await this.#send(piece, { signal, idempotencyKey: idempotencyKey && `${idempotencyKey}.${index}` });
+      }
     });
-    this.#batch = signal ? undefined : { pieces, sent };
+    this.#batch = mayShare ? { pieces, sent } : undefined;
     return sent;
   }
 
@@ -106,8 +120,9 @@ export class Process implements AsyncIterable<ProcessOutput> {
     return unlessAborted(done, signal);
   }
 
-  async #send(bytes: Uint8Array, signal: AbortSignal | undefined): Promise<void> {
-    const call = { json: { data_base64: toBase64(bytes) }, signal };
+  async #send(bytes: Uint8Array, { signal, idempotencyKey }: MakeOptions): Promise<void> {
+    const keyed = idempotencyKey === undefined ? {} : ({ idempotencyKey, repeat: 'keyed' } as const);
+    const call = { json: { data_base64: toBase64(bytes) }, signal, ...keyed };
     for (;;) {
       try {
         return await this.#json('POST /v1/sandboxes/{id}/processes/{process_id}/input', call);
