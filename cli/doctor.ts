@@ -36,7 +36,10 @@ function checkRoot(): Outcome {
 function checkKvm(): Outcome {
   const problem = kvmProblem();
   if (!problem) return ['ok', 'Hardware virtualisation works.'];
-  return ['warn', `Unusable: ${problem}. Guests run under emulation, many times slower, and Firecracker cannot run.`];
+  return [
+    'warn',
+    `Unusable: ${problem}. Guests can only be emulated, which is many times slower and not a security boundary. Only \`torpor up\` on loopback does that without --vmm emulation.`,
+  ];
 }
 
 async function checkVmm(): Promise<Outcome> {

@@ -1,12 +1,13 @@
 import { createHash, type KeyObject } from 'node:crypto';
 import { totalmem } from 'node:os';
-import { z } from 'zod';
 import type { ServiceAddress } from '../shared/aws/clients.ts';
 import { integerSetting, requiredSetting, serviceAddress } from '../shared/config.ts';
+import { checkSettingsVersion } from '../shared/settings-version.ts';
 import { checkingKey } from '../shared/tickets.ts';
 import { MIB } from '../shared/units.ts';
+import { type VmmChoice, vmmChoiceSetting } from '../shared/vmm-choices.ts';
 import { HostId } from '../shared/wire/sandboxes.ts';
-import type { Vmm } from './vmm/driver.ts';
+import { refuseUnaskedEmulation } from './emulation.ts';
 
 export interface HostSettings {
   id: string;
@@ -21,7 +22,7 @@ export interface HostSettings {
   bucket: { address: ServiceAddress; name: string };
   storage: { cacheCapBytes?: number; fillBytesPerSecond?: number };
   ticketKey: KeyObject;
-  vmm?: Vmm['name'];
+  vmm?: VmmChoice;
   memoryMib: number;
   /** Whether to put the image in the bucket at the start, rather than when a pause first needs it. */
   publishEarly: boolean;
@@ -32,7 +33,15 @@ export function guestMemoryMib(): number {
   return Math.floor((totalmem() * 0.85) / MIB);
 }
 
+/** The VMM that this host is set to use. Throws if that would emulate guests without having been asked to. */
+export function hostVmmSetting(): VmmChoice | undefined {
+  const choice = vmmChoiceSetting();
+  refuseUnaskedEmulation(choice, 'A host that joins a deployment');
+  return choice;
+}
+
 export function hostSettings(): HostSettings {
+  checkSettingsVersion(process.env, 'the environment');
   const id = HostId.parse(requiredSetting('TORPOR_HOST_ID'));
   const runDir = requiredSetting('TORPOR_HOST_RUN_DIR');
   return {
@@ -49,10 +58,7 @@ export function hostSettings(): HostSettings {
       fillBytesPerSecond: integerSetting('TORPOR_HOST_FILL_MIB_PER_SECOND', 0) * MIB || undefined,
     },
     ticketKey: checkingKey(requiredSetting('TORPOR_TICKET_PUBLIC_KEY')),
-    vmm: z
-      .enum(['qemu', 'firecracker'])
-      .optional()
-      .parse(process.env.TORPOR_VMM || undefined),
+    vmm: hostVmmSetting(),
     memoryMib: integerSetting('TORPOR_HOST_MEMORY_MIB', guestMemoryMib()),
     publishEarly: integerSetting('TORPOR_HOST_PUBLISH_EARLY', 1) === 1,
   };

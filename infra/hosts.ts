@@ -8,6 +8,7 @@ import {
 import { InstanceType } from 'aws-cdk-lib/aws-ec2';
 import type { IGrantable, Role } from 'aws-cdk-lib/aws-iam';
 import { Construct } from 'constructs';
+import { SETTINGS_VERSION_FIELD } from '../shared/settings-version.ts';
 import { ACCESS } from './access.ts';
 import { excuse, wholeNumber, x86 } from './checks.ts';
 import { type Deployment, groupQueuePrefix, hostGroupName, type Settings } from './deployment.ts';
@@ -29,6 +30,7 @@ const HAS_LOCAL_NVME = /^([a-z]+\d+[a-z]*d[a-z]*|i\d+[a-z]*)\./;
 export function grantHost(who: IGrantable, deployment: Deployment, queuePrefix: string): Settings {
   allow(who, QUEUE_ACTIONS, [queuesBelow(deployment, queuePrefix)]);
   return {
+    ...SETTINGS_VERSION_FIELD,
     ...grantAccess(who, deployment, ACCESS.host),
     TORPOR_QUEUE_PREFIX: queuePrefix,
     TORPOR_DEAD_LETTER_QUEUE_ARN: deployment.queues.hostDeadLetters.queueArn,

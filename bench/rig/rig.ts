@@ -18,6 +18,7 @@ import type { SandboxItem } from '../../shared/store/sandbox-item.ts';
 import { getSandbox } from '../../shared/store/sandboxes.ts';
 import type { Undo } from '../../shared/undo.ts';
 import { MINUTE_MS } from '../../shared/units.ts';
+import { vmmChoiceSetting } from '../../shared/vmm-choices.ts';
 import { type FarBucket, startFarBucket, stopChild } from './far-bucket.ts';
 
 /** Loads are written here, and its cache is left alone. */
@@ -102,7 +103,7 @@ export async function startRig(dir: string, keep: boolean, undo: Undo): Promise<
   };
   const storage = { [HOME]: await storageOf(HOME), [AWAY]: await storageOf(AWAY) };
   for (const folder of scratch) await mkdir(folder, { recursive: true, mode: 0o700 });
-  const choice = process.env.TORPOR_VMM as Vmm['name'] | undefined;
+  const choice = vmmChoiceSetting();
   const bare = { choice, hostKey: basename(vmmRunDir), stateDir: join(dir, 'bare'), runDir: vmmRunDir };
   const vmm = await openVmm(bare);
   undo.add(async () => {

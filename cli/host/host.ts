@@ -9,6 +9,7 @@ import { getHost } from '../../shared/store/hosts.ts';
 import { checkingKey } from '../../shared/tickets.ts';
 import { requireKey, requireTable } from '../serve/serve.ts';
 import { applySettings, HOST_SETTINGS, readSettingsFile } from '../serve/settings.ts';
+import { say } from '../terminal.ts';
 import { runDirOf } from '../up/data-folder.ts';
 import { claimHostFolder } from './identity.ts';
 
@@ -32,8 +33,15 @@ export async function host(flags: { config?: string; setup: boolean }): Promise<
   process.env.TORPOR_HOST_DATA_DIR = dataDir;
   process.env.TORPOR_HOST_RUN_DIR ||= runDirOf(dataDir);
 
-  // Loaded only now, since some of its modules read settings as they load.
+  // These are loaded only now, since some of their modules read settings as they load.
+  const { kvmProblem } = await import('../../host-agent/system/cpu.ts');
+  const { emulationWarning } = await import('../../host-agent/emulation.ts');
+  const { hostVmmSetting } = await import('../../host-agent/settings.ts');
+  // The set-up can take minutes, and cannot make KVM work.
+  if (kvmProblem()) hostVmmSetting();
   if (flags.setup && process.env.TORPOR_HOST_SETUP !== '0') await (await import('../setup/setup.ts')).setUpMachine();
+  const warning = emulationWarning(hostVmmSetting());
+  if (warning) say(`Warning: ${warning}`);
   await import(pathToFileURL(programPath('host-agent')).href);
   // The agent ends the process.
   return new Promise(() => {});

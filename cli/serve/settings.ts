@@ -4,6 +4,8 @@ import { readFileSync } from 'node:fs';
 import { Option } from 'commander';
 import { ENDPOINT_SETTINGS } from '../../shared/config.ts';
 import { messageOf } from '../../shared/errors.ts';
+import { checkSettingsVersion, SETTINGS_VERSION_FIELD } from '../../shared/settings-version.ts';
+import { VMM_CHOICES } from '../../shared/vmm-choices.ts';
 import { DEFAULT_PORT } from '../defaults.ts';
 
 export interface Setting {
@@ -117,8 +119,8 @@ export const HOST_SETTINGS: Setting[] = [
   {
     variable: 'TORPOR_VMM',
     flag: '--vmm <name>',
-    description: 'firecracker or qemu (default: the best that works)',
-    complaint: unless(/^(firecracker|qemu)$/, 'must be firecracker or qemu'),
+    description: `one of ${VMM_CHOICES.join(', ')} (default: the best that works on KVM)`,
+    complaint: (value) => !VMM_CHOICES.some((name) => name === value) && `must be one of ${VMM_CHOICES.join(', ')}`,
   },
 ];
 
@@ -130,15 +132,19 @@ export function optionsOf(settings: Setting[]): Option[] {
 
 export async function readSettingsFile(path: string): Promise<Record<string, string>> {
   const { parse } = (await import('dotenv')).default;
+  let settings: Record<string, string>;
   try {
-    return parse(readFileSync(path, 'utf8').replace(/^\ufeff/, ''));
+    settings = parse(readFileSync(path, 'utf8').replace(/^\ufeff/, ''));
   } catch (cause) {
     throw new Error(`Cannot read the settings in ${path}: ${messageOf(cause)}.`, { cause });
   }
+  checkSettingsVersion(settings, path);
+  return settings;
 }
 
 /** Puts the settings in this process's environment, and refuses if one is missing or wrong. */
 export function applySettings(settings: Setting[], flags: Record<string, unknown>, file: Record<string, string>): void {
+  checkSettingsVersion(process.env, 'the environment');
   for (const [variable, value] of Object.entries(file)) process.env[variable] ||= value;
   const problems = settings.flatMap(({ variable, flag, description, required, fallback, complaint }) => {
     const option = flag ? new Option(flag) : undefined;
@@ -154,7 +160,7 @@ export function applySettings(settings: Setting[], flags: Record<string, unknown
 
 /** In the form that systemd, a shell and `readSettingsFile` all read alike. */
 export function formatSettings(values: Record<string, string | undefined>): string {
-  const lines = Object.entries(values).flatMap(([variable, value]) => {
+  const lines = Object.entries({ ...SETTINGS_VERSION_FIELD, ...values }).flatMap(([variable, value]) => {
     if (value && /['\r\n]/.test(value)) throw new Error(`${variable} must not hold a single quote or a line break.`);
     return value ? `${variable}='${value}'\n` : [];
   });

@@ -1,5 +1,6 @@
 import { type Command, InvalidArgumentError, Option } from 'commander';
 import { ENDPOINT_SETTINGS } from '../../shared/config.ts';
+import { VMM_CHOICES } from '../../shared/vmm-choices.ts';
 import { wholeNumber } from '../client/quantities.ts';
 import { withExamples } from '../commands/define.ts';
 import { DEFAULT_DATA_DIR, DEFAULT_PORT } from '../defaults.ts';
@@ -34,8 +35,8 @@ export function addUpCommand(program: Command): void {
       wholeNumber(256, 2 ** 25),
     )
     .addOption(
-      new Option('--vmm <name>', 'the VMM (default: the best that works)')
-        .choices(['firecracker', 'qemu'])
+      new Option('--vmm <name>', 'the VMM (default: the best that works, and emulation only on loopback)')
+        .choices(VMM_CHOICES)
         .env('TORPOR_VMM'),
     )
     .addOption(endpointOption('dynamodb'))

@@ -1,5 +1,6 @@
 import { chmodSync, chownSync, mkdirSync, readFileSync, rmSync } from 'node:fs';
 import { dirname, join } from 'node:path';
+import { emulationWarning } from '../../host-agent/emulation.ts';
 import { guestMemoryMib } from '../../host-agent/settings.ts';
 import type { ServiceAddress } from '../../shared/aws/clients.ts';
 import { Table } from '../../shared/aws/table.ts';
@@ -9,11 +10,13 @@ import { ensureKeyFile } from '../../shared/secrets/key-file.ts';
 import { authenticate, createAccount, createKey, OPERATOR_ACCOUNT_ID } from '../../shared/store/accounts.ts';
 import { Undo } from '../../shared/undo.ts';
 import { MINUTE_MS } from '../../shared/units.ts';
+import type { VmmChoice } from '../../shared/vmm-choices.ts';
 import { provision } from '../serve/provision.ts';
 import { EDGE_UID, edgeUserSettings } from '../serve/serve.ts';
 import { say } from '../terminal.ts';
 import type { DataFolder } from './data-folder.ts';
 import { type ServiceKind, socketPath, startEmbedded } from './embedded.ts';
+import { vmmForHosts } from './emulation.ts';
 import { edgeNetworkSettings, egressSettings, type NetworkOptions } from './network-options.ts';
 import { Program, type ProgramSpec } from './program.ts';
 
@@ -22,7 +25,7 @@ export interface StackOptions extends NetworkOptions {
   port: number;
   hosts: number;
   hostMemoryMib?: number;
-  vmm?: string;
+  vmm?: VmmChoice;
   eventBus?: string;
   triggerSources?: string;
   /** The edge's. Each host has the next. */
@@ -36,6 +39,8 @@ export interface Stack {
   apiKey: string;
   hosts: { id: string; pid: number }[];
   vmm: string;
+  /** Present if guests run under emulation. */
+  emulationWarning?: string;
   /** Pauses every sandbox and ends every process. Gives `false` if one could not be made safe. */
   stop(): Promise<boolean>;
 }
@@ -95,6 +100,7 @@ async function operatorKey(table: Table, data: DataFolder): Promise<string> {
 /** Runs the whole of Torpor on this machine. A failed start leaves nothing running. */
 export function startStack(data: DataFolder, options: StackOptions): Promise<Stack> {
   return Undo.onFailure(async (undo) => {
+    const vmm = await vmmForHosts(options);
     const { name, ticket_keys } = data.stack;
     const tableName = process.env.TORPOR_TABLE || name;
     const bucketName = process.env.TORPOR_BUCKET || name;
@@ -142,7 +148,7 @@ export function startStack(data: DataFolder, options: StackOptions): Promise<Sta
         TORPOR_HOST_MEMORY_MIB: `${options.hostMemoryMib ?? Math.floor(guestMemoryMib() / options.hosts)}`,
         TORPOR_HOST_PUBLISH_EARLY: index === 0 ? '1' : '0',
         TORPOR_TICKET_PUBLIC_KEY: ticket_keys.publicKey,
-        TORPOR_VMM: options.vmm,
+        TORPOR_VMM: vmm,
         ...(metricsPort !== undefined && { TORPOR_HOST_METRICS_PORT: `${metricsPort + index + 1}` }),
       };
       const agent = await start(id, { name: 'host-agent', label: `agent of ${id}`, env });
@@ -174,6 +180,7 @@ export function startStack(data: DataFolder, options: StackOptions): Promise<Sta
       apiKey,
       hosts: hosts.map(({ ready, pid }) => ({ id: String(ready.id), pid })),
       vmm: String(hosts[0]?.ready.vmm),
+      emulationWarning: emulationWarning(options.vmm),
       async stop() {
         await undo.run();
         return safe;

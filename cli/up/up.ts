@@ -1,12 +1,14 @@
 import { createServer } from 'node:http';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
+import { kvmProblem } from '../../host-agent/system/cpu.ts';
 import { stopSignal } from '../../shared/child.ts';
 import { listen } from '../../shared/http/server.ts';
 import { announce } from '../client/local.ts';
 import { setUpMachine } from '../setup/setup.ts';
 import { say } from '../terminal.ts';
 import { DataFolder } from './data-folder.ts';
+import { vmmForHosts } from './emulation.ts';
 import { type Stack, type StackOptions, startStack } from './stack.ts';
 
 export interface UpOptions extends StackOptions {
@@ -32,15 +34,19 @@ Its state is in ${dataDir}. Ctrl-C pauses every sandbox and stops.
 }
 
 export async function up(options: UpOptions): Promise<void> {
+  // The set-up can take minutes, and cannot make KVM work.
+  if (kvmProblem()) await vmmForHosts(options);
   const data = new DataFolder(options.dataDir);
   await freePort(options.listen, options.port);
   await setUpMachine();
 
   const stopped = stopSignal();
   const stack = await startStack(data, { ...options, port: await freePort(options.listen, options.port) });
-  const { url, apiKey, hosts } = stack;
+  const { url, apiKey, hosts, vmm, emulationWarning: warning } = stack;
   const withdraw = announce({ url, apiKey, dataDir: data.path });
-  console.log(options.json ? JSON.stringify({ url, apiKey, hosts }) : greeting(stack, data.path));
+  const ready = { url, apiKey, hosts, vmm, emulated: warning !== undefined, warning };
+  console.log(options.json ? JSON.stringify(ready) : greeting(stack, data.path));
+  if (warning) say(`Warning: ${warning}`);
 
   await stopped;
   withdraw();

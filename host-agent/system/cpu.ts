@@ -30,10 +30,14 @@ export function tscKhz(): number {
   return Math.round(Number(cpuField('bogomips')) * 500);
 }
 
+export function hasVirtualisation(): boolean {
+  return /\b(vmx|svm)\b/.test(cpuField('flags'));
+}
+
 /** Why KVM cannot run guests here, or `undefined` when it can. */
 export function kvmProblem(): string | undefined {
   // Without the flag the device may still open and make VMs, in which a stock kernel crawls and then dies.
-  if (!/\b(vmx|svm)\b/.test(cpuField('flags'))) return 'the CPU shows neither vmx nor svm';
+  if (!hasVirtualisation()) return 'the CPU shows neither vmx nor svm';
   if (!existsSync(KVM_DEVICE)) return `${KVM_DEVICE} is missing`;
   try {
     closeSync(openSync(KVM_DEVICE, 'r+'));

@@ -1,4 +1,5 @@
 import { TorporError } from '../../shared/errors.ts';
+import type { VmmChoice } from '../../shared/vmm-choices.ts';
 import { kvmProblem } from '../system/cpu.ts';
 import type { Backend } from './backend.ts';
 import { CellPool, type HostPaths } from './cell-pool.ts';
@@ -6,11 +7,11 @@ import { CellVmm } from './cell-vmm.ts';
 import type { Vmm } from './driver.ts';
 import { firecrackerBackend } from './firecracker/backend.ts';
 import { findFirecracker } from './firecracker/binaries.ts';
-import { qemuBackend } from './qemu/backend.ts';
+import { kvmAccess, qemuBackend } from './qemu/backend.ts';
 
 export interface VmmOptions extends HostPaths {
   /** @default Firecracker where KVM works and its binaries are there, and otherwise QEMU */
-  choice?: Vmm['name'];
+  choice?: VmmChoice;
 }
 
 /** Needs root. Call `adopt` next, and `close` at the end. */
@@ -19,8 +20,12 @@ export async function openVmm(options: VmmOptions): Promise<Vmm> {
 }
 
 /** Starts no VM and changes nothing. */
-export async function chooseBackend(choice?: Vmm['name']): Promise<Backend> {
-  if (choice === 'qemu') return qemuBackend();
+export async function chooseBackend(choice?: VmmChoice): Promise<Backend> {
+  if (choice === 'qemu-kvm') {
+    const { problem } = kvmAccess();
+    if (problem) throw new TorporError('unavailable', `qemu-kvm needs KVM, and here ${problem}.`);
+  }
+  if (choice && choice !== 'firecracker') return qemuBackend({ emulate: choice === 'emulation' });
   const problem = kvmProblem();
   const binaries = problem ? undefined : findFirecracker();
   if (binaries) return firecrackerBackend(binaries);
@@ -28,7 +33,7 @@ export async function chooseBackend(choice?: Vmm['name']): Promise<Backend> {
   throw new TorporError(
     'unavailable',
     problem
-      ? `Firecracker needs KVM, and here ${problem}. Use --vmm qemu.`
-      : 'Firecracker is not installed. Name its binaries in FIRECRACKER_BIN and JAILER_BIN, or use --vmm qemu.',
+      ? `Firecracker needs KVM, and here ${problem}. For code that you trust, there is --vmm emulation.`
+      : 'Firecracker is not installed. Name its binaries in FIRECRACKER_BIN and JAILER_BIN, or use --vmm qemu-kvm.',
   );
 }

@@ -57,7 +57,7 @@ export function policyCases(getCloud) {
       Hosts: [
         'dynamodb:GetItem table/table DISKS#*',
         'dynamodb:DeleteItem table/table ATTACHED#*',
-        expect.stringMatching(/^kms:Decrypt .* disk$/),
+        expect.stringMatching(/^kms:Decrypt .* disk,env,template$/),
         expect.stringMatching(/^s3:GetObject cdk-.*\.zip$/),
       ],
     });
