@@ -5,6 +5,7 @@ import { runBookkeeping } from './bookkeeping/worker.ts';
 import { runCollection } from './collection/worker.ts';
 import { runDrains } from './drain.ts';
 import { runMetering } from './metering/worker.ts';
+import { runMigration } from './migration/worker.ts';
 import { sweep } from './sweeper.ts';
 import { runTemplateBuilds } from './templates/worker.ts';
 
@@ -16,5 +17,6 @@ const services = servicesFromEnvironment();
 export const sweeper = (): Promise<unknown> => sweep(services);
 export const drainer = (): Promise<unknown> => runDrains(services);
 export const collector = (): Promise<unknown> => runCollection(services);
-export const meter = (): Promise<unknown> => Promise.all([runMetering(services), runBookkeeping(services)]);
+export const meter = (): Promise<unknown> =>
+  Promise.all([runMetering(services), runBookkeeping(services), runMigration(services)]);
 export const templateBuilder = (): Promise<unknown> => runTemplateBuilds(services);

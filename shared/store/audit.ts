@@ -12,7 +12,7 @@ import type { FollowUp, SandboxItem } from './sandbox-item.ts';
 export type Action = { at: number; actor: string; request_id?: string } & (
   | { type: 'command'; cmd: string; process_id: string; exit_code?: number; outcome: string; duration_ms?: number }
   | { type: 'transfer'; direction: 'upload' | 'download'; path: string; bytes: number; outcome: string }
-  | { type: 'file'; operation: 'move' | 'delete'; path: string }
+  | { type: 'file'; operation: 'move' | 'delete' | 'mkdir'; path: string }
   | { type: 'network'; outcome: 'refused'; destination: string; count: number }
 );
 
@@ -79,11 +79,16 @@ function markOf(sandboxId: string, sk: 'ENDED' | 'LONG', at: number): Key & { du
   return { ...trailKey(sandboxId, sk), due_pk: shardOf(sk === 'ENDED' ? ENDED_DUE : LONG_DUE, sandboxId), due_at: at };
 }
 
+/** Has the meter clear up after a sandbox when its time is over. It does nothing for one that has not ended. */
+export async function markEnded(table: Table, { id, destroyed_at }: SandboxItem): Promise<void> {
+  if (destroyed_at !== undefined) await table.put(markOf(id, 'ENDED', destroyed_at));
+}
+
 /** It is keyed by the follow-up's id, so recording it twice at most sends the same event out again. */
 export async function recordTransition(table: Table, item: SandboxItem, move: Move): Promise<void> {
   const key = trailKey(item.id, `${TRANSITION}${move.id}`);
   await table.put({ ...key, event: transitionOf(move), ...unsentFields(item, move.at) });
-  if (item.destroyed_at !== undefined) await table.put(markOf(item.id, 'ENDED', item.destroyed_at));
+  if (item.destroyed_at !== undefined) await markEnded(table, item);
   else if (item.runs > 0 && item.runs % TRIM_EVERY_RUNS === 0) await table.put(markOf(item.id, 'LONG', move.at));
 }
 
@@ -100,7 +105,7 @@ export async function recordCopies(table: Table, source: SandboxItem, copies: Co
     return table.put({ ...trailKey(source.id, `${COPY}${id}`), event: { ...copy, id } });
   });
   // A checkpoint outlives its sandbox, so the trail may have been deleted already, and its mark with it.
-  if (source.destroyed_at !== undefined) await table.put(markOf(source.id, 'ENDED', source.destroyed_at));
+  await markEnded(table, source);
   await table.put(markOf(source.id, 'LONG', Date.now() + TRIM_COPIES_AFTER_MS), {
     condition: 'attribute_not_exists(#pk)',
   });

@@ -40,9 +40,9 @@ export function expiryOf(item: SandboxItem): { at: number; cause: string } | und
     .sort((a, b) => a.at - b.at)[0];
 }
 
-/** Whether it is on a host or still owes a ledger entry, or else takes up storage, or neither. */
-function activityOf({ owner, follow_ups, saved }: SandboxItem): 'ACTIVE' | 'RESTING' | undefined {
-  return owner || follow_ups.some(({ kind }) => kind === 'bill') ? 'ACTIVE' : saved && 'RESTING';
+/** Whether it is on a host, on its way to another or still owes a ledger entry, or else takes up storage, or neither. */
+function activityOf({ owner, leaving, follow_ups, saved }: SandboxItem): 'ACTIVE' | 'RESTING' | undefined {
+  return owner || leaving || follow_ups.some(({ kind }) => kind === 'bill') ? 'ACTIVE' : saved && 'RESTING';
 }
 
 export function withIndexKeys(item: SandboxItem): SandboxItem {

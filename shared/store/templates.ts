@@ -4,6 +4,7 @@ import { shardOf } from '../aws/shards.ts';
 import type { Generational, Key, Table } from '../aws/table.ts';
 import { hasCode } from '../errors.ts';
 import { newId } from '../ids.ts';
+import type { SealedValues } from '../secrets/variables.ts';
 import type { TemplateStatus } from '../wire/templates.ts';
 import type { Inheritance, Pairs } from './sandbox-item.ts';
 
@@ -69,6 +70,8 @@ export interface RecipeItem extends Key {
   dockerfile: string;
   /** Emptied when the build ends. */
   build_args: Pairs;
+  /** With this, `build_args` has only the names. */
+  sealed_build_args?: SealedValues;
   inherited: CommandDefaults;
   defaults: CommandDefaults;
   /** One for each step: all that decides its outcome, apart from the state that it starts from. */

@@ -2,6 +2,14 @@
 import { shardOf } from '../aws/shards.ts';
 import type { Generational, Table } from '../aws/table.ts';
 import { idPattern } from '../ids.ts';
+import type { Secrets } from '../secrets/secrets.ts';
+import {
+  hasClearValues,
+  openVariables,
+  type SealedValues,
+  sealVariables,
+  type Variables,
+} from '../secrets/variables.ts';
 import { type AfterRun, type TriggerCommand, type TriggerFork, TriggerName } from '../wire/triggers.ts';
 import { accountPartition } from './accounts.ts';
 
@@ -19,6 +27,8 @@ export interface TriggerItem extends Generational {
   sandbox_id?: string;
   fork?: string;
   command: string;
+  /** With this, the `env` in `command` has only the names. */
+  sealed_env?: SealedValues;
   after: AfterRun;
   timeout_seconds: number;
   max_concurrent: number;
@@ -31,8 +41,36 @@ export interface TriggerItem extends Generational {
 
 export const triggerPartition = (accountId: string): string => `${accountPartition(accountId)}#TRIGGERS`;
 
-export const commandOf = ({ command }: TriggerItem): TriggerCommand => JSON.parse(command);
+export type StoredCommand = Pick<TriggerItem, 'command' | 'sealed_env'>;
+
+/** Only `openCommand` gives the values of its `env`. */
+export const commandOf = ({ command }: StoredCommand): TriggerCommand => JSON.parse(command);
 export const forkOf = ({ fork }: TriggerItem): TriggerFork | undefined => fork && JSON.parse(fork);
+
+function variablesOf(stored: StoredCommand): Variables {
+  return { envs: Object.entries(commandOf(stored).env ?? {}), sealed_envs: stored.sealed_env };
+}
+
+export const hasClearCommand = (stored: StoredCommand): boolean => hasClearValues(variablesOf(stored));
+
+/** Takes a command as JSON, with its values in clear. */
+export async function sealCommand(secrets: Secrets, triggerId: string, command: string): Promise<StoredCommand> {
+  const { envs, sealed_envs } = await sealVariables(
+    secrets,
+    { purpose: 'trigger', id: triggerId },
+    variablesOf({ command }),
+  );
+  if (!sealed_envs) return { command, sealed_env: undefined };
+  return {
+    command: JSON.stringify({ ...commandOf({ command }), env: Object.fromEntries(envs) }),
+    sealed_env: sealed_envs,
+  };
+}
+
+export async function openCommand(secrets: Secrets, trigger: TriggerItem): Promise<TriggerCommand> {
+  const envs = await openVariables(secrets, { purpose: 'trigger', id: trigger.id }, variablesOf(trigger));
+  return { ...commandOf(trigger), env: Object.fromEntries(envs) };
+}
 
 export function scheduledAt(trigger: TriggerItem, due_at: number | undefined): TriggerItem {
   return { ...trigger, due_at, due_pk: due_at === undefined ? undefined : shardOf(SCHEDULES_DUE, trigger.id) };
@@ -42,8 +80,8 @@ export function scheduledAt(trigger: TriggerItem, due_at: number | undefined): T
 export async function insertTrigger(table: Table, trigger: TriggerItem): Promise<TriggerItem | undefined> {
   // Generations start from the time, so that a late write to a deleted trigger cannot land on its successor.
   const item = { ...trigger, generation: trigger.created_at };
-  const condition = 'attribute_not_exists(#pk) OR #id = :id';
-  return (await table.put(item, { condition, values: { ':id': item.id } })) ? item : undefined;
+  const landed = ({ id }: TriggerItem): boolean => id === item.id;
+  return (await table.put(item, { condition: 'attribute_not_exists(#pk)', landed })) ? item : undefined;
 }
 
 /** In order of name. */

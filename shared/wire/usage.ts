@@ -132,7 +132,7 @@ export const EventView = z
     exit_code: z.int().optional(),
     duration_ms: z.number().optional(),
     direction: z.enum(['upload', 'download']).optional(),
-    operation: z.enum(['move', 'delete']).optional(),
+    operation: z.enum(['move', 'delete', 'mkdir']).optional(),
     path: z.string().optional(),
     bytes: z.int().optional(),
     destination: z.string().optional(),

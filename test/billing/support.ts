@@ -12,6 +12,7 @@ import { applyEdit } from '../../shared/store/sandbox-edit.ts';
 import { sandboxKey } from '../../shared/store/sandbox-item.ts';
 import { getSandbox, insertSandbox } from '../../shared/store/sandboxes.ts';
 import { newTicketKeys, signingKey } from '../../shared/tickets.ts';
+import { newSecrets } from '../support/secrets.ts';
 import { startService } from '../support/services.ts';
 
 /** Midnight, UTC, in the past of any machine that runs this. */
@@ -85,7 +86,13 @@ export function useWorlds() {
     await ensureTable(dynamodb.address, name);
     const table = new Table(dynamodb.address, name);
     const queues = new Queues(sqs.address);
-    const services = { table, queues, region: 'us-east-1', ticketKey: signingKey(newTicketKeys().privateKey) };
+    const services = {
+      table,
+      queues,
+      secrets: newSecrets(),
+      region: 'us-east-1',
+      ticketKey: signingKey(newTicketKeys().privateKey),
+    };
     let app;
     let queueUrl;
 

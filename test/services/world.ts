@@ -13,6 +13,7 @@ import { newTicketKeys, signingKey } from '../../shared/tickets.ts';
 import { Undo } from '../../shared/undo.ts';
 import { indexLag } from '../support/faults/index-lag.ts';
 import { startProxy } from '../support/faults/proxy.ts';
+import { newSecrets } from '../support/secrets.ts';
 import { startService } from '../support/services.ts';
 import { SHAPE } from '../support/stack.ts';
 import { scanTable } from '../templates/support.ts';
@@ -109,9 +110,10 @@ export function useApiWorlds(services = useServices('dynamodb', 'sqs')) {
     await createAccount(table, 'operator', OPERATOR_ACCOUNT_ID);
     const { secret } = await createKey(table, { account_id: OPERATOR_ACCOUNT_ID, name: 'test', operator: true });
     if (host) await startHost(undo, table, queues, host);
+    const secrets = newSecrets();
     const apiOn = (clients) => {
-      const app = createApp({ table: clients.table, queues: clients.queues, region: 'test', ticketKey });
-      return { ...clients, ...clientOf(app, secret), as: (other) => clientOf(app, other) };
+      const app = createApp({ table: clients.table, queues: clients.queues, secrets, region: 'test', ticketKey });
+      return { ...clients, secrets, ...clientOf(app, secret), as: (other) => clientOf(app, other) };
     };
     return {
       ...apiOn(direct),

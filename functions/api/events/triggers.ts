@@ -7,7 +7,9 @@ import {
   findTrigger,
   forkOf,
   insertTrigger,
+  type StoredCommand,
   scheduledAt,
+  sealCommand,
   TRIGGERS_PER_ACCOUNT_MAX,
   type TriggerItem,
   triggerPartition,
@@ -79,11 +81,16 @@ async function checkRunnable(caller: Caller, { sandbox_id, fork, command }: Patc
   }
 }
 
-function withChanges(trigger: TriggerItem, { command, fork, every_seconds, ...plain }: PatchTrigger): TriggerItem {
+type Changes = Omit<PatchTrigger, 'command'> & Partial<StoredCommand>;
+
+async function changesOf({ secrets }: Caller, id: string, { command, ...others }: PatchTrigger): Promise<Changes> {
+  return { ...others, ...(command && (await sealCommand(secrets, id, asJson('command', command)))) };
+}
+
+function withChanges(trigger: TriggerItem, { fork, every_seconds, ...plain }: Changes): TriggerItem {
   const changed: TriggerItem = {
     ...trigger,
     ...plain,
-    ...(command && { command: asJson('command', command) }),
     ...(fork && { fork: asJson('fork', fork) }),
     ...(every_seconds !== undefined && { every_seconds: every_seconds ?? undefined }),
   };
@@ -107,7 +114,7 @@ export async function createTrigger(caller: Caller, { name, ...request }: Create
     ...DEFAULTS,
     ...(request.fork ? FORK_DEFAULTS : WAKE_DEFAULTS),
   };
-  const trigger = await insertTrigger(table, withChanges(blank, request));
+  const trigger = await insertTrigger(table, withChanges(blank, await changesOf(caller, id, request)));
   if (!trigger) throw new TorporError('conflict', `You already have a trigger named "${name}".`, { name: 'is taken' });
   return trigger;
 }
@@ -116,7 +123,8 @@ export async function patchTrigger(caller: Caller, seen: TriggerItem, request: P
   if (seen.fork && request.sandbox_id !== undefined) throw invalid('sandbox_id', 'is not for a trigger that forks');
   if (!seen.fork && request.fork) throw invalid('fork', 'is not for a trigger that wakes a sandbox');
   await checkRunnable(caller, request);
-  const trigger = await changeTrigger(caller.table, seen, (newest) => withChanges(newest, request));
+  const changes = await changesOf(caller, seen.id, request);
+  const trigger = await changeTrigger(caller.table, seen, (newest) => withChanges(newest, changes));
   if (!trigger) throw noSuchTrigger();
   return trigger;
 }

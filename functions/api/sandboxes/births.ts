@@ -7,14 +7,13 @@ import { TorporError } from '../../../shared/errors.ts';
 import { ABANDONED_AFTER_MS } from '../../../shared/limits.ts';
 import type { CheckpointItem } from '../../../shared/store/checkpoints.ts';
 import type { Connectivity } from '../../../shared/store/connectivity.ts';
-import { release } from '../../../shared/store/hosts.ts';
 import { type Inheritance, type Owner, type SandboxItem, sandboxKey } from '../../../shared/store/sandbox-item.ts';
 import { getSandbox, insertSandbox, ring } from '../../../shared/store/sandboxes.ts';
 import { Undo } from '../../../shared/undo.ts';
 import { beginDestroy } from '../../workers/destruction.ts';
 import { isReady, pinFor, WRITES_AT_ONCE } from '../../workers/inheritance.ts';
-import { type Need, place } from '../../workers/placement.ts';
-import { admitStart, withinQuota } from '../billing/admission.ts';
+import { type Need, placeAll } from '../../workers/placement.ts';
+import { admit } from '../billing/admission.ts';
 import { holdDisks } from '../buckets/entries.ts';
 import type { Caller } from '../context.ts';
 import { enlist } from '../network/networks.ts';
@@ -45,9 +44,7 @@ export type Traits = Omit<Inheritance, 'lineage' | 'shape'> &
 
 /** Runs both halves, if the account may start those that are to be `running`. A failure leaves nothing behind. */
 export async function giveBirth<T>(caller: Caller, running: string[], halves: (undo: Undo) => Promise<T>): Promise<T> {
-  if (running.length > 0) await admitStart(caller);
-  const work = (): Promise<T> => Undo.onFailure(halves);
-  return running.length === 0 || caller.builder ? work() : withinQuota(caller, running, work);
+  return admit(caller, running, () => Undo.onFailure(halves));
 }
 
 export async function reserveBirths(
@@ -57,11 +54,7 @@ export async function reserveBirths(
 ): Promise<Birth[]> {
   const { table, key } = caller;
   const { ids, name, need } = batch;
-  const owners = await mapLimit(ids, WRITES_AT_ONCE, async (sandboxId) => {
-    const owner = need && (await place(table, { ...need, sandboxId, count: ids.length }));
-    if (owner) undo.add(() => release(table, owner.host_id, owner.reservation_id, need.memMib));
-    return owner;
-  });
+  const owners = need ? await placeAll(table, undo, ids, need) : [];
   return mapLimit(ids, WRITES_AT_ONCE, async (id, index) => ({
     id,
     owner: owners[index],

@@ -12,6 +12,7 @@ import {
   withCheckpointKeys,
 } from '../../../shared/store/checkpoints.ts';
 import type { SandboxEdit } from '../../../shared/store/sandbox-edit.ts';
+import { sealEnvs } from '../../../shared/store/sandbox-envs.ts';
 import { inheritanceOf, type SandboxItem } from '../../../shared/store/sandbox-item.ts';
 import { orderSandbox } from '../../../shared/store/sandboxes.ts';
 import { isReady, type ReadyCheckpoint } from '../../workers/inheritance.ts';
@@ -55,6 +56,7 @@ export async function insertCheckpoint(
   const item: CheckpointItem = {
     ...checkpointKey(id),
     ...inheritanceOf(source),
+    ...(await sealEnvs(caller.secrets, source.account_id, source)),
     ...fields,
     confinement: confinementOf(source),
     generation: 0,

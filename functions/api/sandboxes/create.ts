@@ -2,6 +2,7 @@ import { DEFAULT_IMAGE, IMAGES, SHAPES, type Shape } from '../../../shared/catal
 import { hasCode, TorporError } from '../../../shared/errors.ts';
 import { invalid } from '../../../shared/http/input.ts';
 import { type CheckpointItem, confinementFrom } from '../../../shared/store/checkpoints.ts';
+import { type Envs, hasSealedEnvs } from '../../../shared/store/sandbox-envs.ts';
 import type { SandboxItem } from '../../../shared/store/sandbox-item.ts';
 import { CHECKPOINT_INTERVAL_SECONDS, type CreateSandbox } from '../../../shared/wire/sandboxes.ts';
 import { keyToRestore } from '../../workers/placement.ts';
@@ -16,7 +17,7 @@ import { giveBirth, reserveBirths, storeBirths, type Traits } from './births.ts'
 import { readyCheckpoint } from './checkpoints.ts';
 import { watch } from './lookup.ts';
 import { bornEarlier } from './retries.ts';
-import { timersAfter } from './settings.ts';
+import { envsOf, timersAfter } from './settings.ts';
 
 /** Ignoring one of these would give the caller a sandbox that is not what was asked for. */
 function refuseMissingFeatures(request: CreateSandbox): void {
@@ -46,7 +47,7 @@ async function sourceOf(caller: Caller, { snapshot_id, rootfs }: CreateSandbox):
   throw invalid('rootfs', `is neither an image (${choices.join(', ')}) nor a ready template of yours`, { choices });
 }
 
-function traitsOf(request: CreateSandbox, from: CheckpointItem | undefined): Traits {
+function traitsOf(request: CreateSandbox, from: CheckpointItem | undefined): Omit<Traits, keyof Envs> {
   const shape = shapeNamed(request.shape ?? (request.snapshot_id && from?.shape));
   const diskMib = request.disk_mib || from?.disk_mib || shape.default_disk_mib;
   if (from && diskMib < from.disk_mib) throw invalid('disk_mib', `must be at least the ${from.disk_mib} of its source`);
@@ -61,8 +62,6 @@ function traitsOf(request: CreateSandbox, from: CheckpointItem | undefined): Tra
     cause: 'create',
     rootfs: from?.rootfs ?? DEFAULT_IMAGE,
     disk_mib: diskMib,
-    envs: Object.keys(request.envs ?? {}).length > 0 ? Object.entries(request.envs ?? {}) : (from?.envs ?? []),
-    command_defaults: from?.command_defaults,
     labels: Object.entries(request.labels ?? {}),
     ...timersAfter(request, { auto_resume: true, checkpoint_interval_seconds: CHECKPOINT_INTERVAL_SECONDS }),
     ...(request.snapshot_id && { snapshot_id: request.snapshot_id, forked_from: from?.sandbox_id }),
@@ -72,7 +71,13 @@ function traitsOf(request: CreateSandbox, from: CheckpointItem | undefined): Tra
 async function bear(caller: Caller, request: CreateSandbox, id: string, traits: Traits): Promise<SandboxItem> {
   const { shape, from, diskOnly } = traits;
   const compatibilityKey = diskOnly ? undefined : keyToRestore(from?.saved);
-  const need = { memMib: shape.mem_mib, compatibilityKey, prefer: from?.host_id, only: request.host_id };
+  const need = {
+    memMib: shape.mem_mib,
+    compatibilityKey,
+    prefer: from?.host_id,
+    only: request.host_id,
+    sealedEnvs: hasSealedEnvs(traits),
+  };
   return giveBirth(caller, [id], async (undo) => {
     const births = await reserveBirths(caller, undo, { ids: [id], name: request.name, need });
     return (await storeBirths(caller, undo, births, traits))[0] as SandboxItem;
@@ -94,6 +99,7 @@ export async function createSandbox(
   const traits = {
     ...traitsOf(request, source),
     ...(await connectivityOf(caller, request, confinement)),
+    ...(await envsOf(caller, request.envs, source)),
     mounts: await mountsOf(caller, request.disks),
     builds,
   };

@@ -2,6 +2,7 @@ import { TorporError } from '../../../shared/errors.ts';
 import { isStarting } from '../../../shared/lifecycle.ts';
 import { LIFECYCLE_WAIT_MS } from '../../../shared/limits.ts';
 import { deleteCheckpoint } from '../../../shared/store/checkpoints.ts';
+import { hasSealedEnvs } from '../../../shared/store/sandbox-envs.ts';
 import { inheritanceOf, type SandboxItem } from '../../../shared/store/sandbox-item.ts';
 import type { ForkMany } from '../../../shared/wire/sandboxes.ts';
 import { isReady } from '../../workers/inheritance.ts';
@@ -15,7 +16,7 @@ import { awaitCheckpoint, beginCheckpoint, savable } from './checkpoints.ts';
 import { shapeNamed } from './create.ts';
 import { watch } from './lookup.ts';
 import { bornEarlier, newSandboxIds } from './retries.ts';
-import { mergeLabels, timersAfter } from './settings.ts';
+import { envsOf, mergeLabels, timersAfter } from './settings.ts';
 
 /** The key that the fork's snapshot will have. */
 function compatibilityKeyOf(source: SandboxItem): string | undefined {
@@ -38,9 +39,16 @@ export async function forkSandbox(
   const source = await savable(caller, seen, 'fork');
   const labels = mergeLabels(source.labels, request.labels ?? undefined);
   const connectivity = await connectivityOf(caller, request, source);
+  const envs = await envsOf(caller, request.envs, source);
   const mounts = await mountsOf(caller, request.disks, source);
   const compatibilityKey = request.start_paused ? undefined : compatibilityKeyOf(source);
-  const need = { memMib: source.mem_mib, compatibilityKey, prefer: source.host_id, only: request.host_id };
+  const need = {
+    memMib: source.mem_mib,
+    compatibilityKey,
+    prefer: source.host_id,
+    only: request.host_id,
+    sealedEnvs: hasSealedEnvs(envs),
+  };
 
   const { count, name, start_paused } = request;
   const ids = newSandboxIds(caller, count);
@@ -56,7 +64,7 @@ export async function forkSandbox(
       ...inheritanceOf(source),
       ...connectivity,
       mounts,
-      ...(Object.keys(request.envs ?? {}).length > 0 && { envs: Object.entries(request.envs ?? {}) }),
+      ...envs,
       shape: shapeNamed(source.shape),
       from,
       disk_mib: from.disk_mib,

@@ -1,12 +1,13 @@
 import { TorporError } from '../../../shared/errors.ts';
 import { invalid } from '../../../shared/http/input.ts';
 import { isDoomed, isStarting } from '../../../shared/lifecycle.ts';
+import { type Envs, sealEnvs } from '../../../shared/store/sandbox-envs.ts';
 import type { Pairs, SandboxItem } from '../../../shared/store/sandbox-item.ts';
 import { orderSandbox } from '../../../shared/store/sandboxes.ts';
 import { mapComplaint } from '../../../shared/wire/common.ts';
-import { LABELS_MAX, type PatchSandbox } from '../../../shared/wire/sandboxes.ts';
+import { type CreateSandbox, LABELS_MAX, type PatchSandbox } from '../../../shared/wire/sandboxes.ts';
 import type { Caller } from '../context.ts';
-import { ingressAfter } from '../network/fields.ts';
+import { changesIngress, ingressAfter } from '../network/fields.ts';
 import { putInForce } from '../network/in-force.ts';
 import { watch, wrongState } from './lookup.ts';
 
@@ -21,6 +22,13 @@ export function mergeLabels(labels: Pairs, changes: PatchSandbox['labels'] = {})
   const complaint = mapComplaint(merged, LABELS_MAX);
   if (complaint) throw invalid('labels', complaint);
   return merged;
+}
+
+/** The sealed variables of a new sandbox. Any that the request gives replace all of its source's own. */
+export function envsOf(caller: Caller, asked: CreateSandbox['envs'], source: Envs = { envs: [] }): Promise<Envs> {
+  const envs = Object.entries(asked ?? {});
+  const chosen = envs.length > 0 ? { envs, command_defaults: source.command_defaults } : source;
+  return sealEnvs(caller.secrets, caller.key.account_id, chosen);
 }
 
 /** A setting after a request: absent leaves it as it was, and `null` switches it off. */
@@ -53,7 +61,7 @@ export async function patchSandbox(caller: Caller, seen: SandboxItem, patch: Pat
       ...ingressAfter(caller, patch, newest),
     };
   });
-  if (patch.ingress_enabled !== undefined || patch.ingress_token !== undefined) await putInForce(caller, item);
+  if (changesIngress(patch)) await putInForce(caller, item);
   return item;
 }
 

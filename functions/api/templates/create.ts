@@ -3,6 +3,7 @@ import { DEFAULT_IMAGE, DISK_SIZES_MIB, IMAGES } from '../../../shared/catalog.t
 import { TorporError } from '../../../shared/errors.ts';
 import { invalid } from '../../../shared/http/input.ts';
 import { ABANDONED_AFTER_MS } from '../../../shared/limits.ts';
+import { openDefaults, sealRecipe } from '../../../shared/store/recipe-envs.ts';
 import { logLine, writeLog } from '../../../shared/store/template-logs.ts';
 import { claimName } from '../../../shared/store/template-names.ts';
 import { holdStep } from '../../../shared/store/template-steps.ts';
@@ -53,7 +54,11 @@ async function baseOf(caller: Caller, { image: named, line }: Planner['from']): 
   const found = await findTemplates(caller, named);
   const template = found.find(isReady);
   if (template) {
-    const { defaults } = await recipeOf(caller, template);
+    const defaults = await openDefaults(
+      caller.secrets,
+      template.account_id,
+      (await recipeOf(caller, template)).defaults,
+    );
     return { name: template.name, image: template.image, defaults, template };
   }
   if (found[0]) refuseLine(line, `the template ${named} is not ready: its status is ${found[0].status}`);
@@ -157,7 +162,8 @@ export async function createTemplate(caller: Caller, request: CreateTemplate): P
     const digest = stepDigest(step, copied);
     return request.no_cache ? digestOf([digest, draft.id]) : digest;
   });
-  const recipe = { ...recipeKey(draft.id), dockerfile, build_args, inherited: base.defaults, defaults, digests };
+  const clear = { ...recipeKey(draft.id), dockerfile, build_args, inherited: base.defaults, defaults, digests };
+  const recipe = await sealRecipe(caller.secrets, draft.account_id, clear);
 
   const replaces = await claimName(table, draft, request.replace ?? false);
   const item = (await table.advance(withTemplateKeys({ ...draft, replaces }))) as TemplateItem;

@@ -3,10 +3,11 @@
 import { hasCode } from '../../../shared/errors.ts';
 import { newId } from '../../../shared/ids.ts';
 import { getCheckpoint } from '../../../shared/store/checkpoints.ts';
+import type { BuildInput } from '../../../shared/store/recipe-envs.ts';
 import { getSandbox } from '../../../shared/store/sandboxes.ts';
 import { logLine } from '../../../shared/store/template-logs.ts';
 import { dropUnlessCached, holdStep, offerStep } from '../../../shared/store/template-steps.ts';
-import type { RecipeItem, TemplateItem } from '../../../shared/store/templates.ts';
+import type { TemplateItem } from '../../../shared/store/templates.ts';
 import type { Caller } from '../../api/context.ts';
 import { awaitCheckpoint, beginCheckpoint } from '../../api/sandboxes/checkpoints.ts';
 import type { ArchiveSource } from '../../api/templates/context/archive.ts';
@@ -40,7 +41,7 @@ export class Build {
   readonly #effort: Effort;
   #tree: Node | undefined;
 
-  constructor(caller: Caller, lease: Lease, { dockerfile, build_args, inherited, digests }: RecipeItem) {
+  constructor(caller: Caller, lease: Lease, { dockerfile, build_args, inherited, digests }: BuildInput) {
     const planner = new Planner(dockerfile, build_args);
     this.#caller = caller;
     this.#lease = lease;

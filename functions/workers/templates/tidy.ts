@@ -20,7 +20,7 @@ async function clearBuild(caller: Caller, lease: Lease): Promise<void> {
   const { id, account_id, uploads, status, replaces } = lease.item;
   await abandonStep(caller, lease);
   await mapLimit(uploads, AT_ONCE, (upload) => removeUpload(table, uploadKey(account_id, upload), id));
-  await table.update(recipeKey(id), 'SET #build_args = :none', {
+  await table.update(recipeKey(id), 'SET #build_args = :none REMOVE #sealed_build_args', {
     condition: 'attribute_exists(#pk)',
     values: { ':none': [] },
   });

@@ -3,6 +3,7 @@ import { backoffMs } from '../../../shared/async.ts';
 import { hasCode, TorporError } from '../../../shared/errors.ts';
 import { newId } from '../../../shared/ids.ts';
 import { log } from '../../../shared/log.ts';
+import { openRecipe } from '../../../shared/store/recipe-envs.ts';
 import { logLine } from '../../../shared/store/template-logs.ts';
 import { getRecipe, isUnderway } from '../../../shared/store/templates.ts';
 import { SECOND_MS } from '../../../shared/units.ts';
@@ -24,7 +25,7 @@ function fail(lease: Lease, reason: string): Promise<void> {
 async function build(caller: Caller, lease: Lease): Promise<void> {
   const recipe = await getRecipe(lease.table, lease.item.id);
   if (!recipe) throw new BuildFailed('The request that made it did not finish.');
-  await new Build(caller, lease, recipe).run();
+  await new Build(caller, lease, await openRecipe(caller.secrets, lease.item.account_id, recipe)).run();
   const { name, created_at } = lease.item;
   const ended_at = Date.now();
   const line = logLine('info', `${name} is ready, after ${((ended_at - created_at) / SECOND_MS).toFixed(1)} s.`);

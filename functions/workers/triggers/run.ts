@@ -5,7 +5,7 @@ import { hasCode, TorporError } from '../../../shared/errors.ts';
 import { newId } from '../../../shared/ids.ts';
 import { log } from '../../../shared/log.ts';
 import { eventOf, getRun, isFork, type Outcome, RUN_LEASE_MS } from '../../../shared/store/trigger-runs.ts';
-import { commandOf, findTrigger, forkOf } from '../../../shared/store/triggers.ts';
+import { findTrigger, forkOf, openCommand } from '../../../shared/store/triggers.ts';
 import { HOUR_MS, MINUTE_MS, SECOND_MS } from '../../../shared/units.ts';
 import type { ApiServices, Caller } from '../../api/context.ts';
 import { Guest } from '../guest.ts';
@@ -38,9 +38,10 @@ async function stage(caller: Caller, hold: Hold, now: number): Promise<Outcome |
   if (event === undefined || now - created_at > START_WITHIN_MS) {
     return failed(`It could not start within ${START_WITHIN_MS / HOUR_MS} hours. ${waiting}`);
   }
+  const command = await openCommand(caller.secrets, trigger);
   const fork = forkOf(trigger);
   if (fork) await ensureFork(caller, hold, fork);
-  await stageCommand(new Guest(caller, await wake(caller, hold)), hold, commandOf(trigger), event);
+  await stageCommand(new Guest(caller, await wake(caller, hold)), hold, command, event);
   return undefined;
 }
 
