@@ -1,12 +1,20 @@
-// The embedded table: dynalite on LevelDB, with two of its faults corrected from outside.
+// The embedded table: dynalite on LevelDB, with its leaks corrected from outside.
 import { once } from 'node:events';
 import type { IncomingMessage, Server } from 'node:http';
 import { createRequire } from 'node:module';
 import { Readable } from 'node:stream';
+import { sleep } from '../../shared/async.ts';
 import { log } from '../../shared/log.ts';
+import { SECOND_MS } from '../../shared/units.ts';
 import { flushBeforeAnswering } from './flush-writes.ts';
 
 const require = createRequire(import.meta.url);
+
+/** Entries of indexes count too. */
+const DELETES_PER_COMPACTION = 1000;
+const CHECK_EVERY_MS = SECOND_MS;
+/** A compaction is followed by a rest this many times as long, so that a large table spends little time on them. */
+const REST_FACTOR = 20;
 
 interface LevelIterator extends AsyncIterable<unknown> {
   close(): Promise<void>;
@@ -18,6 +26,8 @@ interface Level {
   values(range: object): LevelIterator;
   createKeyStream(range: object): Readable;
   createValueStream(range: object): Readable;
+  compactRange(first: string, last: string): Promise<void>;
+  on(event: 'write', listener: (operations: { type: string }[]) => void): void;
 }
 
 function streamOf(iterator: LevelIterator): Readable {
@@ -30,20 +40,44 @@ function streamOf(iterator: LevelIterator): Readable {
  * dynalite's own streams end their iterators with `return`, which they do not have. An iterator that stays open keeps
  * its buffers and every file that the database had when it was made, so memory, descriptors and disk all grow.
  */
-function closeIteratorsAfterUse(): void {
+function closeIteratorsAfterUse(db: Level): void {
+  db.createKeyStream = (range) => streamOf(db.keys(range));
+  db.createValueStream = (range) => streamOf(db.values(range));
+}
+
+/** By itself LevelDB can keep deleted items until a level of its files is full, which takes 100 MiB or more. */
+async function compactAfterDeletes(db: Level): Promise<void> {
+  let deletes = 0;
+  db.on('write', (operations) => {
+    deletes += operations.filter(({ type }) => type === 'del').length;
+  });
+  for (;;) {
+    await sleep(CHECK_EVERY_MS);
+    if (deletes < DELETES_PER_COMPACTION) continue;
+    deletes = 0;
+    const startedAt = performance.now();
+    // Each of dynalite's keys starts with a lower-case letter.
+    await db.compactRange('a', '{').catch((error: unknown) => log.warn('could not compact the table', { error }));
+    await sleep((performance.now() - startedAt) * REST_FACTOR);
+  }
+}
+
+/** dynalite does not hand out its database, so this catches it as it is made. */
+function onDatabaseMade(listener: (db: Level) => void): void {
   const stores: { create(options: object): { db: Level } } = require('dynalite/db');
   const { create } = stores;
   stores.create = (options) => {
     const store = create(options);
-    const { db } = store;
-    db.createKeyStream = (range) => streamOf(db.keys(range));
-    db.createValueStream = (range) => streamOf(db.values(range));
+    listener(store.db);
     return store;
   };
 }
 
 export async function serveTable(dataDir: string, socket: string): Promise<void> {
-  closeIteratorsAfterUse();
+  onDatabaseMade((db) => {
+    closeIteratorsAfterUse(db);
+    void compactAfterDeletes(db);
+  });
   const dynalite: (options: object) => Server = require('dynalite');
   const server = dynalite({ path: dataDir, createTableMs: 0, deleteTableMs: 0, updateTableMs: 0 });
   // Clients close idle connections. A server that did would race their next request.

@@ -104,8 +104,27 @@ test('the memory of the table does not grow with the number of queries', async (
     return Number(/RssAnon:\s+(\d+)/.exec(fs.readFileSync(`/proc/${program.pid}/status`, 'utf8'))[1]) * KIB;
   };
   const warm = await residentAfter(500);
-  // Open iterators would hold some 200 MiB.
+  // Open iterators would hold some 300 MiB.
   expect((await residentAfter(1500)) - warm).toBeLessThan(64 * MIB);
+});
+
+test('the table gives back the room of deleted items', async () => {
+  const service = await start('dynamodb');
+  await ensureTable(service.address, 'growth');
+  const client = new dynamo.DynamoDBClient(clientConfig(service.address));
+  const keyOf = (index) => ({ pk: { S: `item-${index}` }, sk: { S: 'X' } });
+  const writeAll = (requestOf) =>
+    mapLimit(upTo(40), 4, (batch) => {
+      const growth = upTo(25).map((index) => requestOf(keyOf(batch * 25 + index)));
+      return client.send(new dynamo.BatchWriteItemCommand({ RequestItems: { growth } }));
+    });
+  await client.send(new dynamo.PutItemCommand({ TableName: 'growth', Item: keyOf('kept') }));
+  await writeAll((key) => ({ PutRequest: { Item: { ...key, data: { B: randomBytes(8 * KIB) } } } }));
+  await writeAll((Key) => ({ DeleteRequest: { Key } }));
+  await expectToShrinkBelow(service, MIB);
+  await service.kill();
+  await start('dynamodb', service.dir);
+  expect((await client.send(new dynamo.ScanCommand({ TableName: 'growth' }))).Items).toEqual([keyOf('kept')]);
 });
 
 test('the table outlives a client that dies in the middle of a request', async () => {
