@@ -15,6 +15,7 @@ import { type Rig, startRig } from './rig/rig.ts';
 import { crowd, forks } from './rows/crowds.ts';
 import { disk, exec, pause } from './rows/running.ts';
 import { scale } from './rows/scale.ts';
+import { soak } from './rows/soak.ts';
 import { create, resume, unrecorded } from './rows/starts.ts';
 import { sync } from './rows/sync.ts';
 import type { Figures } from './samples.ts';
@@ -25,7 +26,8 @@ const DEFAULT_RUNS = 10;
 const MAX_RUNS = 1000;
 /** Usage comes last, because its ten thousand runs keep the meter busy. */
 const GROUPS = { create, resume, unrecorded, pause, exec, disk, crowd, forks, sync };
-const ROWS = [...Object.keys(GROUPS), 'usage', 'scale'];
+const WITHOUT_VMS = ['scale', 'soak'];
+const ROWS = [...Object.keys(GROUPS), 'usage', ...WITHOUT_VMS];
 
 interface Options {
   rows: string[];
@@ -60,6 +62,7 @@ async function measure(rig: Rig | undefined, { rows, runs, json, chart }: Option
   // Saving first shows a bad path at once, and saving after each group keeps what a failed run had measured.
   save();
   if (rows.includes('scale')) Object.assign(figures, await scale(runs, undo));
+  if (rows.includes('soak')) Object.assign(figures, await soak(undo));
   for (const [name, group] of Object.entries(GROUPS).filter(([row]) => rows.includes(row))) {
     const startedAt = performance.now();
     Object.assign(figures, await group(rig as Rig, runs));
@@ -94,7 +97,7 @@ runCommand(async () => {
     .parse()
     .opts<Options>();
   if (options.chart && !options.rows.includes('resume')) throw new Error('--chart needs the resume rows.');
-  const needsVms = options.rows.some((row) => row !== 'scale');
+  const needsVms = options.rows.some((row) => !WITHOUT_VMS.includes(row));
   if (needsVms) await becomeRoot().then(() => setUpMachine());
   const undo = new Undo();
   const interrupted = stopSignal().then(() => Promise.reject(new Error('The benchmark was interrupted.')));

@@ -29,6 +29,9 @@ const RATIOS: Record<string, { of: Source; to: Source; target: Target }> = {
   ),
 };
 
+/** Over the soak's last 40,000 calls. Heaps and LevelDB's files rise and fall by about this much on their own. */
+const SOAK_GROWTH_MAX = { memory_mib: 16, descriptors: 8, disk_mib: 8 };
+
 const LIMITS: [Source, number][] = [
   [['pause_2gib', 'uploaded_mib'], 32],
   [['idle_pause', 'uploaded_mib'], 8],
@@ -38,6 +41,9 @@ const LIMITS: [Source, number][] = [
   [['sync_rescan', 'content_bytes'], 0],
   [['sync_edit_local', 'ms'], 1000],
   [['sync_edit_remote', 'ms'], 1000],
+  ...['dynamodb', 'sqs', 's3', 'api'].flatMap((part) =>
+    Object.entries(SOAK_GROWTH_MAX).map(([name, max]): [Source, number] => [[`soak_${part}_growth`, name], max]),
+  ),
 ];
 
 /** The ratios of medians whose trials have run. They stay exact, since rounding could turn a miss into a pass. */

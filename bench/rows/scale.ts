@@ -4,7 +4,6 @@ import assert from 'node:assert';
 import { mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { encodeTime } from 'ulid';
 import { say } from '../../cli/terminal.ts';
 import { socketPath, startEmbedded } from '../../cli/up/embedded.ts';
 import { createApp } from '../../functions/api/app.ts';
@@ -22,9 +21,10 @@ import { setLogLevel } from '../../shared/log.ts';
 import { createAccount, createKey } from '../../shared/store/accounts.ts';
 import { acquireLease, getHost, release } from '../../shared/store/hosts.ts';
 import { withIndexKeys } from '../../shared/store/sandbox-edit.ts';
-import { type SandboxItem, sandboxKey } from '../../shared/store/sandbox-item.ts';
+import type { SandboxItem } from '../../shared/store/sandbox-item.ts';
 import { Undo } from '../../shared/undo.ts';
-import { DAY_MS, MINUTE_MS } from '../../shared/units.ts';
+import { DAY_MS } from '../../shared/units.ts';
+import { MEM_MIB, pausedSandbox } from '../rig/paused-sandbox.ts';
 import { type Figures, interleave, type Sample, timeMs } from '../samples.ts';
 
 const SIZES = { tenth: { sandboxes: 1000, hosts: 20 }, full: { sandboxes: 10_000, hosts: 200 } };
@@ -33,7 +33,6 @@ const OVERDUE = 10;
 const CALLS_PER_SAMPLE = 20;
 /** Sandboxes paused between two passes of the bookkeeper. */
 const WAVE = 250;
-const MEM_MIB = 256;
 const WRITES_AT_ONCE = 16;
 
 type Size = (typeof SIZES)['full'];
@@ -45,22 +44,6 @@ async function startService(kind: 'dynamodb' | 'sqs', undo: Undo): Promise<Servi
   const program = await startEmbedded(kind, { dataDir: dir, runDir: dir, logDir: dir });
   undo.add(() => program.stop());
   return { region: 'us-east-1', endpoint: `unix:${socketPath(dir, kind)}` };
-}
-
-/** As a pause leaves it. One was made each minute, until two days ago. */
-function pausedSandbox(account_id: string, index: number): SandboxItem {
-  const at = Date.now() - 2 * DAY_MS - index * MINUTE_MS;
-  const id = `sb-${encodeTime(at).toLowerCase()}${newId().slice(10)}`;
-  const sizes = { stored_bytes: 1, uploaded_bytes: 1, disk_mib: 10_240 };
-  return {
-    ...{ ...sandboxKey(id), id, account_id, name: `box-${index}`, ip: '100.64.0.1', created_by: 'key', generation: 0 },
-    ...{ rootfs: 'devbox:1', shape: 's-1vcpu-256mb', vcpu: 1, mem_mib: MEM_MIB, disk_mib: sizes.disk_mib, lineage: id },
-    ...{ envs: [], labels: [['team', 'a']], shared: [], held: [], checkpoints_wanted: [], follow_ups: [] },
-    ...{ status: 'paused', auto_resume: true, owner_epoch: 2, runs: 1, created_at: at, updated_at: at, paused_at: at },
-    checkpoint_interval_seconds: 60,
-    ordered: { actor: 'key', cause: 'pause' },
-    saved: { ref: `${id}/${newId()}`, compatibility_key: 'any', taken_at: at, ...sizes },
-  } as SandboxItem;
 }
 
 async function addHosts(table: Table, count: number, queue_url: string): Promise<void> {
