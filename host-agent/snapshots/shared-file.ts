@@ -22,11 +22,13 @@ export interface Sharer {
 export class SharedFile implements ServedFile {
   readonly bytes: number;
   readonly entry: Entry;
-  readonly opensForWriting: boolean;
   /** One for each volume that uses it. */
   readonly readers = new Map<ImageReader, Sharer>();
   /** The pages of reads that have failed. */
   readonly #failed = new PageSet();
+  readonly #isMemory: boolean;
+  /** The processes that have opened the file as root, and not yet as the user that they then become. */
+  readonly #launching = new Set<number>();
   /** The working set, once it has been pushed into the page cache. */
   #pushed: PageSet | undefined;
   #isPushing = false;
@@ -34,8 +36,7 @@ export class SharedFile implements ServedFile {
 
   constructor(fileSystem: FuseFileSystem, label: string, bytes: number) {
     this.bytes = bytes;
-    // QEMU 7.2 opens guest memory for writing even though it maps it privately.
-    this.opensForWriting = label === 'memory';
+    this.#isMemory = label === 'memory';
     this.entry = fileSystem.add(label, this);
   }
 
@@ -50,6 +51,18 @@ export class SharedFile implements ServedFile {
       this.#reportFailure(pagesOf([offset, offset + into.length]), source, messageOf(error));
       throw error;
     }
+  }
+
+  /**
+   * QEMU before 8.2 cannot start without opening guest memory for writing. Its process opens the file as root, gives
+   * root up, and opens it again. Only that second open may be for writing, and the driver has it closed before the
+   * process sees anything that a guest has made. No later open is granted, since a VMM cannot become root again.
+   */
+  grantsWriteAccess({ pid, uid }: { pid: number; uid: number }): boolean {
+    if (!this.#isMemory || pid === 0) return false;
+    if (uid !== 0) return this.#launching.delete(pid);
+    this.#launching.add(pid);
+    return false;
   }
 
   onOpen(): void {

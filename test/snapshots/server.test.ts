@@ -1,7 +1,7 @@
 // The storage server as a host agent sees it: a process of its own, with a real FUSE mount.
 import { execFileSync, spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { chmodSync, mkdtempSync, readFileSync, rmSync } from 'node:fs';
+import { mkdtempSync, readFileSync, rmSync } from 'node:fs';
 import { open, readFile, stat, truncate } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { basename, join } from 'node:path';
@@ -45,12 +45,12 @@ const boot = (storage) => storage.attach({ volume: 'v', from: world.root, diskBy
 const restore = (storage, from, volume = 'v') => storage.attach({ volume, from, diskBytes: DISK_BYTES });
 const mounts = () => readFileSync('/proc/self/mounts', 'utf8');
 
-async function using(path, work) {
-  const file = await open(path, 'r+');
+async function using(path, work, flags = 'r') {
+  const file = await open(path, flags);
   return work(file).finally(() => file.close());
 }
 
-const writeAt = (path, offset, data) => using(path, (file) => file.write(data, 0, data.length, offset));
+const writeAt = (path, offset, data) => using(path, (file) => file.write(data, 0, data.length, offset), 'r+');
 const readAt = (path, offset, bytes) =>
   using(path, async (file) => (await file.read(Buffer.alloc(bytes), 0, bytes, offset)).buffer);
 
@@ -70,8 +70,7 @@ async function makeSnapshot(storage, ref) {
 }
 
 test('the files behave as a VMM needs them to', async () => {
-  const options = newOptions();
-  const storage = await start(options);
+  const storage = await start();
   const { diskPath, kernelPath, restore: nothing } = await boot(storage);
   expect(nothing).toBeUndefined();
   expect(await readFile(kernelPath)).toEqual(world.kernel);
@@ -95,10 +94,9 @@ test('the files behave as a VMM needs them to', async () => {
   await truncate(diskPath, 2 * DISK_BYTES);
   await writeAt(diskPath, DISK_BYTES, Buffer.from('grown'));
 
-  chmodSync(options.runDir, 0o711);
   const asNobody = { uid: 65_534, gid: 65_534, cwd: '/', encoding: 'utf8' };
-  const dd = [`if=${diskPath}`, 'bs=5', 'count=1', `skip=${DISK_BYTES}`, 'iflag=skip_bytes', 'status=none'];
-  expect(execFileSync('dd', dd, asNobody)).toBe('grown');
+  const dd = ['if=/proc/self/fd/0', 'bs=5', 'count=1', `skip=${DISK_BYTES}`, 'iflag=skip_bytes', 'status=none'];
+  expect(await using(diskPath, async ({ fd }) => execFileSync('dd', dd, { ...asNobody, stdio: [fd] }))).toBe('grown');
 
   await storage.detach('v');
   await storage.detach('v');

@@ -1,16 +1,21 @@
 // What one VMM can and cannot do to others through the files that they share. Small programs stand in for VMMs.
+import { spawn } from 'node:child_process';
 import { randomUUID } from 'node:crypto';
-import { mkdtempSync, readFileSync, rmSync } from 'node:fs';
+import { once } from 'node:events';
+import { chmodSync, mkdtempSync, readFileSync, rmSync } from 'node:fs';
+import { readFile, stat } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { openStorage } from '../../host-agent/snapshots/client.ts';
 import { run } from '../../host-agent/system/run.ts';
+import { quote } from '../../host-agent/system/shell.ts';
 import { fetchManifest } from '../../shared/snapshots/fetch-manifest.ts';
 import { packKey } from '../../shared/snapshots/keys.ts';
 import { MIB, PAGE_BYTES } from '../../shared/units.ts';
 import { eventually } from '../support/stack.ts';
-import { letters, pause, useWorld } from './support.ts';
+import { writeAttemptsAs } from '../vmm/write-attempts.ts';
+import { letters, pause, sha256, useWorld } from './support.ts';
 
 const world = useWorld();
 const memory = letters('memory', MIB);
@@ -34,7 +39,7 @@ async function threeClones(prepare = async (_ref) => {}) {
     const { restore, ...files } = await storage.attach({ volume, from: ref, diskBytes: DISK_BYTES });
     return { ...files, ...restore };
   };
-  return { storage, dir, a: await attach('a'), b: await attach('b'), c: await attach('c') };
+  return { storage, dir, runDir, a: await attach('a'), b: await attach('b'), c: await attach('c') };
 }
 
 describe('a read that fails', () => {
@@ -93,5 +98,54 @@ describe('a read that fails', () => {
     expect((await storage.stats('a')).problem).toMatch(/does not decompress/);
     expect((await storage.stats('b')).problem).toBeUndefined();
     expect((await storage.stats('c')).problem).toBeUndefined();
+  });
+});
+
+describe('a VMM', () => {
+  const NOBODY = ['setpriv', '--reuid=65534', '--regid=65534', '--clear-groups'];
+
+  /** Starts as QEMU does: root opens the files, and the same process carries on as another user. */
+  async function launch(files, script) {
+    const paths = [
+      files.diskPath,
+      files.toolsPath,
+      files.memoryPath,
+      files.statePath,
+      files.kernelPath,
+      files.initrdPath,
+    ];
+    const opens = paths.map((path, index) => `${index + 4}<${quote(path)}`).join(' ');
+    const asNobody = quote(...NOBODY, 'bash', '-c', `${script}; echo "$said"; read`);
+    const vmm = spawn('sh', ['-c', `exec ${asNobody} ${opens}`], { cwd: '/', stdio: ['pipe', 'pipe', 'ignore'] });
+    onTestFinished(() => void vmm.kill());
+    return { pid: vmm.pid, said: String(await once(vmm.stdout, 'data')).trim() };
+  }
+
+  const tryOpen = (fd) =>
+    `if exec 20<>/proc/self/fd/${fd}; then said+=' opened'; else said+=' refused'; fi; exec 20>&-`;
+
+  test.each([
+    ['for writing, as QEMU 7.2 does', tryOpen(6), 'opened refused'],
+    ['read-only, as QEMU 8.2 does', ': </proc/self/fd/6', 'refused'],
+  ])('that has opened and closed its memory %s, can change no shared file', async (_how, firstOpen, said) => {
+    const { a, b } = await threeClones();
+    const vmm = await launch(a, `${firstOpen}; ${tryOpen(6)}`);
+    expect(vmm.said).toBe(said);
+    expect(await writeAttemptsAs(vmm.pid)).toEqual({ tools: [], memory: [], state: [], kernel: [], initrd: [] });
+    expect(b.memoryPath).toBe(a.memoryPath);
+    expect(sha256(await readFile(b.memoryPath))).toBe(sha256(memory));
+  });
+
+  test('may open its own disk for writing, and no other file but its memory even once', async () => {
+    const { a } = await threeClones();
+    const { said } = await launch(a, [4, 5, 7, 8, 9].map(tryOpen).join('; '));
+    expect(said).toBe('opened refused refused refused refused');
+  });
+
+  test("cannot open another's disk, even when the folder above the mount is open to all", async () => {
+    const { runDir, a, b } = await threeClones();
+    chmodSync(runDir, 0o755);
+    await stat(b.diskPath);
+    expect((await launch(a, `said=$(: 2>&1 <${quote(b.diskPath)})`)).said).toContain('Permission denied');
   });
 });

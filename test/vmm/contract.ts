@@ -1,15 +1,20 @@
 // What every driver must do. The tests follow one family of VMs in order, because a boot is slow under emulation.
 import { existsSync, readdirSync, readFileSync, readlinkSync, writeFileSync } from 'node:fs';
+import { connect } from 'node:net';
 import { join } from 'node:path';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from 'vitest';
 import { run } from '../../host-agent/system/run.ts';
+import { SOCKET_NAME } from '../../host-agent/vmm/control-socket.ts';
 import type { Vmm } from '../../host-agent/vmm/driver.ts';
+import { inherited } from '../../host-agent/vmm/qemu/command.ts';
+import { Qmp } from '../../host-agent/vmm/qemu/qmp.ts';
 import { sleep } from '../../shared/async.ts';
 import { log } from '../../shared/log.ts';
 import type { SnapshotRef } from '../../shared/snapshots/ref.ts';
 import { GIB, MIB } from '../../shared/units.ts';
 import { belongings, cgroupValue, holdersOf, statusOf } from './host.ts';
 import { type Box, DISK_BYTES, LONG_MS, openRig, type Rig } from './rig.ts';
+import { writeAttemptsAs } from './write-attempts.ts';
 
 /** Remembers every word it is given, in memory only, and answers with them all. */
 const REMEMBERER = { cmd: 'sh', args: ['-c', 'while read word; do all="$all $word"; echo $all; done'] };
@@ -171,6 +176,27 @@ export function describeDriver(name: Vmm['name']) {
       }
       await clones[1].destroy();
       box = clones[0];
+    });
+
+    test('leaves a VMM no way to change a file that clones share', async () => {
+      const sibling = await rig.restore(paused);
+      const memoryOf = ({ vm }) =>
+        /^\S+ rw-p \S+ (\S+ \d+) .*memory$/m.exec(readFileSync(`/proc/${vm.pid}/maps`, 'utf8'))[1];
+      expect(memoryOf(sibling)).toBe(memoryOf(box));
+      const outcomes = await writeAttemptsAs(sibling.vm.pid);
+      expect(Object.keys(outcomes)).toEqual(expect.arrayContaining(['memory', 'tools']));
+      expect(Object.entries(outcomes).filter(([, worked]) => worked.length > 0)).toEqual([]);
+      expect(await tell(sibling, 'sibling')).toMatch(/ adopted sibling$/);
+      await sibling.destroy();
+    });
+
+    test.runIf(name === 'qemu')('refuses QEMU itself a second open of its memory for writing', async () => {
+      // QEMU takes one connection at a time, and an adopted VM has none yet.
+      [box.vm] = await rig.reopen();
+      const qmp = await Qmp.negotiate(connect(`/proc/${box.vm.pid}/cwd/${SOCKET_NAME}`));
+      onTestFinished(() => qmp.close());
+      const file = { driver: 'file', 'node-name': 'ram', filename: inherited('memory'), locking: 'off' };
+      await expect(qmp.execute('blockdev-add', file)).rejects.toThrow('Read-only file system');
     });
 
     test('shows the guest a grown disk', async () => {

@@ -48,7 +48,7 @@ export class FuseChannel {
     await mkdir(path, { recursive: true });
     try {
       const fd = openSync('/dev/fuse', 'r+');
-      const options = `fd=${fd},rootmode=40000,user_id=0,group_id=0,allow_other`;
+      const options = `fd=${fd},rootmode=40000,user_id=0,group_id=0,allow_other,default_permissions`;
       checked('mount', mount('torpor', path, 'fuse.torpor', NO_SUID_DEV_ATIME, options));
       return new FuseChannel(path, fd);
     } catch (cause) {

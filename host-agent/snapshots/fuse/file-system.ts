@@ -27,8 +27,11 @@ export interface ServedFile {
   read(offset: number, into: Buffer, source: ReadSource): Promise<void>;
   /** Without it the file never changes, and the kernel caches it. With it, every read and write comes here. */
   readonly writer?: { write(offset: number, data: Buffer): Promise<void>; flush(): Promise<void> };
-  /** Lets a file without a `writer` be opened for writing. Writes still fail. */
-  readonly opensForWriting?: boolean;
+  /**
+   * Is asked once for each open of a file without a `writer`, and only this can let it be opened for writing. Whoever
+   * has it open like that can change its cached pages for all readers, through a shared mapping.
+   */
+  grantsWriteAccess?(opener: { pid: number; uid: number }): boolean;
   onOpen?(pid: number): void;
   /** The kernel has dropped the file and its cached pages. */
   onForget?(): void;
@@ -48,7 +51,10 @@ interface Pending {
   watch?: NodeJS.Timeout;
 }
 
-/** One flat folder of files. It cannot be listed, and a name is never used twice. */
+/**
+ * One flat folder of files. It cannot be listed, and a name is never used twice. Only root may enter it, so a VMM has
+ * just the files that root has opened or mounted for it.
+ */
 export class FuseFileSystem {
   /** Settles when the mount is gone. */
   readonly ended: Promise<void>;
@@ -148,10 +154,11 @@ export class FuseFileSystem {
         return this.#answer(request, NOTHING);
       case fuse.OP.open: {
         const wantsToWrite = (body.readUInt32LE() & (fileModes.O_WRONLY | fileModes.O_RDWR)) !== 0;
-        if (wantsToWrite && !file.writer && !file.opensForWriting) return this.#answer(request, EROFS);
+        const pid = processOf(request.pid);
+        const mayWrite = file.writer !== undefined || file.grantsWriteAccess?.({ pid, uid: request.uid });
+        if (wantsToWrite && !mayWrite) return this.#answer(request, EROFS);
         const { directIo, keepCache, noFlush } = fuse.OPEN_FLAG;
         // The handle names the opener, since a page fault can also be served by one of the kernel's own threads.
-        const pid = processOf(request.pid);
         this.#answer(request, fuse.openReply(noFlush | (file.writer ? directIo : keepCache), pid));
         return file.onOpen?.(pid);
       }
@@ -181,7 +188,7 @@ export class FuseFileSystem {
       }
       case fuse.OP.getattr:
         if (nodeId !== fuse.ROOT_ID) return ESTALE;
-        return fuse.attributesReply({ nodeId, mode: fileModes.S_IFDIR | 0o755, bytes: 0, isFixed: true });
+        return fuse.attributesReply({ nodeId, mode: fileModes.S_IFDIR | 0o700, bytes: 0, isFixed: true });
       case fuse.OP.statfs:
         return fuse.statfsReply();
       case fuse.OP.opendir:

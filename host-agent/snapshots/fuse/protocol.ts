@@ -50,8 +50,9 @@ export interface Request {
   op: number;
   unique: bigint;
   nodeId: number;
-  /** The thread that asked. */
+  /** The thread that asked, and its user. */
   pid: number;
+  uid: number;
   body: Buffer;
 }
 
@@ -72,6 +73,7 @@ export function parseRequest(bytes: Buffer): Request {
     op: bytes.readUInt32LE(4),
     unique: bytes.readBigUInt64LE(8),
     nodeId: u64At(bytes, 16),
+    uid: bytes.readUInt32LE(24),
     pid: bytes.readUInt32LE(32),
     body: bytes.subarray(REQUEST_HEADER_BYTES),
   };

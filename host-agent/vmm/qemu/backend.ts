@@ -20,6 +20,7 @@ import {
   SAVED_STATE_FILE,
   TRANSLATION_CACHE_MIB,
 } from './command.ts';
+import { dropWriteAccess } from './memory-access.ts';
 import { QemuMonitor } from './monitor.ts';
 import type { Qmp } from './qmp.ts';
 
@@ -34,10 +35,10 @@ export async function qemuBackend({ emulate = false } = {}): Promise<Backend> {
   const access = kvmAccess();
   const kvm = emulate ? undefined : access.kvm;
   const problem = access.problem ?? 'that was asked for';
-  const setup = { binary, kvm };
+  const isAtLeast82 = Number(major) * 100 + Number(minor) >= 802;
+  const setup = { binary, kvm, hasRomOption: isAtLeast82 };
   // `file:` arrived in 8.2, and reading a file through `fd:` has been deprecated since.
-  const hasFileUri = Number(major) * 100 + Number(minor) >= 802;
-  const stateUri = hasFileUri ? `file:${inherited('state')}` : `fd:${FILE_FDS.state}`;
+  const stateUri = isAtLeast82 ? `file:${inherited('state')}` : `fd:${FILE_FDS.state}`;
 
   return {
     name: 'qemu',
@@ -49,7 +50,11 @@ export async function qemuBackend({ emulate = false } = {}): Promise<Backend> {
       await createOwnedFile(join(cell.dir, BLANK_MEMORY_FILE), cell.uid, spec.memMib * MIB);
       return launch(cell, spec, bootScript(setup, cell, spec), (qmp) => qmp.execute('cont'));
     },
-    restore: (cell, spec) => launch(cell, spec, restoreScript(setup, cell, spec), (qmp) => loadState(qmp, stateUri)),
+    restore: (cell, spec) =>
+      launch(cell, spec, restoreScript(setup, cell, spec), async (qmp) => {
+        await dropWriteAccess(cell.pid, qmp);
+        await loadState(qmp, stateUri);
+      }),
   };
 }
 

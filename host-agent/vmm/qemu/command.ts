@@ -36,6 +36,8 @@ export interface QemuSetup {
   binary: string;
   /** Absent under emulation. `groups` are those that QEMU's user needs to open the device. */
   kvm?: { groups: number[] };
+  /** Whether it can make writable RAM of a file that it opens read-only. The guest sees no difference. */
+  hasRomOption: boolean;
 }
 
 type Files = Partial<Record<keyof typeof FILE_FDS, string>>;
@@ -70,6 +72,7 @@ function script(setup: QemuSetup, cell: Cell, spec: VmSpec, extraFiles: Files, o
 }
 
 function machine(setup: QemuSetup, spec: VmSpec): string[] {
+  const memory = `mem-path=${inherited('memory')},share=off${setup.hasRomOption ? ',readonly=on,rom=off' : ''}`;
   const drive = (name: 'disk' | 'tools', options: string): string[][] => [
     ['-blockdev', `driver=file,node-name=${name},filename=${inherited(name)},locking=off,${options}`],
     ['-device', `virtio-blk-device,drive=${name},write-cache=on,werror=report,discard=off,write-zeroes=off`],
@@ -80,7 +83,7 @@ function machine(setup: QemuSetup, spec: VmSpec): string[] {
     ['-machine', 'microvm,acpi=on,rtc=on,memory-backend=ram,mem-merge=off,dump-guest-core=off,suppress-vmdesc=on'],
     ['-accel', setup.kvm ? 'kvm' : EMULATOR],
     ['-cpu', setup.kvm ? 'host,-vmx,-svm' : EMULATED_CPU, '-smp', String(spec.vcpu), '-m', `${spec.memMib}M`],
-    ['-object', `memory-backend-file,id=ram,size=${spec.memMib}M,mem-path=${inherited('memory')},share=off`],
+    ['-object', `memory-backend-file,id=ram,size=${spec.memMib}M,${memory}`],
     ['-global', 'migration.send-configuration=off', '-global', 'virtio-mmio.force-legacy=off'],
     ['-qmp', `unix:${SOCKET_NAME},server=on,wait=off`, '-serial', 'stdio'],
     ...drive(DISK_NODE, 'read-only=off'),
