@@ -2,6 +2,7 @@ import { sleep } from '../../shared/async.ts';
 import { isErrno, messageOf } from '../../shared/errors.ts';
 import { PAGE_BYTES } from '../../shared/units.ts';
 import { Layer, type ReadAt, readThrough } from './layer.ts';
+import type { LossMarks } from './loss-marks.ts';
 import { pagesOf } from './page-set.ts';
 import { allEnded, InFlight, Serial } from './serial.ts';
 
@@ -14,6 +15,9 @@ export interface DiskOptions {
   beneath: ReadAt;
   /** Layers that are already there, oldest first. None of them is written again. */
   layers: Layer[];
+  marks: LossMarks;
+  /** Set when an earlier server lost writes. Nobody knows which pages they were, so none can be read or written. */
+  earlierLoss?: Error;
   /** The number of the layer that takes new writes. */
   nextLayer: number;
   /** Settles once the volume could be found again after a power cut. */
@@ -38,7 +42,7 @@ export class Disk {
     this.#options = options;
     this.bytes = options.bytes;
     this.#sealed = options.layers;
-    this.#top = new Layer(options.dir, options.nextLayer);
+    this.#top = new Layer(options.dir, options.nextLayer, options.marks);
   }
 
   get isWaitingForRoom(): boolean {
@@ -55,14 +59,14 @@ export class Disk {
   }
 
   async read(offset: number, into: Buffer): Promise<void> {
-    this.#checkOpen();
+    this.#checkUsable();
     const reading = readThrough([...this.#sealed, this.#top], this.#options.beneath, offset, into);
     return this.#reads.track(reading).catch((error: unknown) => this.#fail(error));
   }
 
   write(offset: number, data: Buffer): Promise<void> {
     return this.#writes.run(async () => {
-      this.#checkOpen();
+      this.#checkUsable();
       const end = offset + data.length;
       if (end > this.bytes) {
         throw Object.assign(new Error(`The disk ends at byte ${this.bytes}.`), { code: 'ENOSPC' });
@@ -92,7 +96,7 @@ export class Disk {
     return this.#writes.run(() => {
       const closed = this.#top;
       this.#sealed = [...this.#sealed, closed];
-      this.#top = new Layer(this.#options.dir, closed.number + 1);
+      this.#top = new Layer(this.#options.dir, closed.number + 1, this.#options.marks);
       return closed.number;
     });
   }
@@ -142,6 +146,11 @@ export class Disk {
   #fail(error: unknown): never {
     this.firstError ??= messageOf(error);
     throw error;
+  }
+
+  #checkUsable(): void {
+    this.#checkOpen();
+    if (this.#options.earlierLoss) throw this.#options.earlierLoss;
   }
 
   #checkOpen(): void {

@@ -4,6 +4,7 @@ import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { PAGE_BYTES } from '../../shared/units.ts';
 import { LocalFile, namesIn, removeFile, syncPath, unlessAbsent } from './local-file.ts';
+import type { LossMarks } from './loss-marks.ts';
 import { BLOCK_BYTES, BLOCK_PAGES, PageSet, pagesOf } from './page-set.ts';
 import { allEnded, Serial } from './serial.ts';
 
@@ -54,17 +55,18 @@ export class Layer implements Overlay {
   #namesAreDurable = false;
   #isClosed = false;
 
-  constructor(dir: string, number: number) {
+  constructor(dir: string, number: number, marks: LossMarks) {
+    const options = { writable: true, onLoss: () => marks.add(number) };
     this.number = number;
     this.#dir = dir;
-    this.file = new LocalFile(join(dir, `layer-${number}.data`), { writable: true });
-    this.#map = new LocalFile(join(dir, `layer-${number}.map`), { writable: true });
+    this.file = new LocalFile(join(dir, `layer-${number}.data`), options);
+    this.#map = new LocalFile(join(dir, `layer-${number}.map`), options);
   }
 
   /** The layers in a folder, oldest first. */
-  static async loadAll(dir: string): Promise<Layer[]> {
+  static async loadAll(dir: string, marks: LossMarks): Promise<Layer[]> {
     const numbers = (await namesIn(dir)).flatMap((name) => LAYER_FILE.exec(name)?.[1] ?? []).map(Number);
-    const layers = numbers.sort((a, b) => a - b).map((number) => new Layer(dir, number));
+    const layers = numbers.sort((a, b) => a - b).map((number) => new Layer(dir, number, marks));
     for (const layer of layers) {
       const map = (await unlessAbsent(readFile(layer.#map.path))) ?? Buffer.alloc(0);
       for (let at = 0; at < map.length; at += BLOCK_BYTES) {

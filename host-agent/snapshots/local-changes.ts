@@ -4,21 +4,33 @@ import { dirname } from 'node:path';
 import { TorporError } from '../../shared/errors.ts';
 import { log } from '../../shared/log.ts';
 import type { SnapshotRef } from '../../shared/snapshots/ref.ts';
+import { Undo } from '../../shared/undo.ts';
 import type { ByteRange } from '../../shared/units.ts';
 import { capturePaths, checkSaved, removeCaptureFiles, SealedCapture } from './captures.ts';
 import { Disk } from './disk.ts';
 import { Layer, type ReadAt } from './layer.ts';
-import { syncPath } from './local-file.ts';
+import { diskLoss, syncPath } from './local-file.ts';
+import { LossMarks } from './loss-marks.ts';
 import { InFlight, Serial } from './serial.ts';
 import type { Capture } from './storage.ts';
 import { type Cold, type VolumeRecord, writeRecord } from './volume-record.ts';
 
-/** Removes what a crash left half-done in a volume's folder, and gives the layers that count. */
-export async function recoverLayers(dir: string, record: VolumeRecord): Promise<Layer[]> {
+export interface Recovered {
+  /** Those that count, oldest first. */
+  layers: Layer[];
+  marks: LossMarks;
+}
+
+/** Removes what a crash left half-done in a volume's folder, and gives the rest. */
+export async function recoverLayers(dir: string, spareDir: string, record: VolumeRecord): Promise<Recovered> {
   await removeCaptureFiles(dir, (id) => !record.captures.some((capture) => capture.id === id));
-  const layers = await Layer.loadAll(dir);
-  for (const layer of layers) if (layer.number <= record.committedLayer) await layer.remove();
-  return layers.filter((layer) => layer.number > record.committedLayer);
+  const marks = await LossMarks.load(dir, spareDir);
+  return Undo.onFailure(async (undo) => {
+    undo.add(() => marks.close());
+    const layers = await Layer.loadAll(dir, marks);
+    for (const layer of layers) if (layer.number <= record.committedLayer) await layer.remove();
+    return { layers: layers.filter((layer) => layer.number > record.committedLayer), marks };
+  });
 }
 
 /** What a volume has that the bucket does not, in a folder that another server can take over. */
@@ -26,6 +38,8 @@ export class LocalChanges {
   readonly disk: Disk;
   readonly #dir: string;
   readonly #record: Omit<VolumeRecord, 'captures'>;
+  readonly #marks: LossMarks;
+  readonly #earlierLoss: Error | undefined;
   readonly #saves = new Serial();
   readonly #syncs = new Serial();
   readonly #removals = new InFlight();
@@ -36,17 +50,34 @@ export class LocalChanges {
   #isRecorded = false;
   #isClosed = false;
 
-  constructor(dir: string, { captures, ...record }: VolumeRecord, layers: Layer[], beneath: ReadAt) {
+  constructor(dir: string, { captures, ...record }: VolumeRecord, { layers, marks }: Recovered, beneath: ReadAt) {
     this.#dir = dir;
     this.#record = record;
+    this.#marks = marks;
+    this.#earlierLoss = this.loss;
     this.#captures = captures.map((capture) => new SealedCapture(dir, capture));
     for (const capture of this.#captures) capture.isDurable = true;
     const nextLayer = Math.max(this.#lastSealedLayer, layers.at(-1)?.number ?? 0) + 1;
-    this.disk = new Disk({ dir, bytes: record.diskBytes, layers, nextLayer, beneath, recorded: () => this.recorded() });
+    this.disk = new Disk({
+      dir,
+      bytes: record.diskBytes,
+      layers,
+      nextLayer,
+      beneath,
+      marks,
+      earlierLoss: this.#earlierLoss,
+      recorded: () => this.recorded(),
+    });
   }
 
   get cold(): Cold | undefined {
     return this.#record.cold;
+  }
+
+  /** Set while the disk depends on a layer that the host's disk failed to store, under this server or an earlier one. */
+  get loss(): Error | undefined {
+    const isLost = this.#marks.hasAnyAfter(this.#record.committedLayer);
+    return isLost ? diskLoss('some of what this guest wrote to its own disk is gone') : undefined;
   }
 
   /** Sealed and not committed, oldest first. */
@@ -63,6 +94,11 @@ export class LocalChanges {
     if (!this.#isRecorded || this.#superseded.length > 0) await this.save();
   }
 
+  /** Adds to the shared lineages that the volume cites. It is durable after `save`. */
+  cite(lineages: string[]): void {
+    this.#record.sharedLineages = [...new Set([...(this.#record.sharedLineages ?? []), ...lineages])];
+  }
+
   async growDisk(bytes: number): Promise<void> {
     this.#record.diskBytes = Math.max(this.#record.diskBytes, bytes);
     await this.save();
@@ -71,6 +107,8 @@ export class LocalChanges {
 
   /** An earlier capture that was never sealed is given up. */
   async beginCapture(): Promise<Capture> {
+    // Captures from before the loss are whole, since they were synced with their layers before they were recorded.
+    if (this.#earlierLoss) throw this.#earlierLoss;
     const abandoned = this.#begunId;
     const id = this.#record.nextCaptureId++;
     this.#begunId = id;
@@ -137,7 +175,7 @@ export class LocalChanges {
     await this.#syncs.run(() => {});
     await this.#saves.run(() => this.#removals.settled());
     const files = [...this.#captures, ...this.#superseded.flatMap((files) => [...files.layers, ...files.captures])];
-    await Promise.all(files.map((file) => file.close()));
+    await Promise.all([...files, this.#marks].map((file) => file.close()));
   }
 
   get #lastSealedLayer(): number {

@@ -10,6 +10,17 @@ export function isDiskLoss(error: unknown): error is TorporError {
   return hasCode(error, 'internal') && error.details.disk_loss === true;
 }
 
+export function diskLoss(what: string, cause?: unknown): TorporError {
+  return new TorporError('internal', `The host's disk lost data: ${what}.`, { disk_loss: true }, { cause });
+}
+
+export interface LocalFileOptions {
+  writable?: boolean;
+  beforeCreate?(): Promise<unknown>;
+  /** Is told that a write-back has failed, before any caller is. */
+  onLoss?(): void;
+}
+
 /**
  * A file that is opened when it is first used, and again after `close`. It never makes the event loop wait for a disk.
  *
@@ -20,6 +31,7 @@ export class LocalFile {
   readonly path: string;
   readonly #writable: boolean;
   readonly #beforeCreate: (() => Promise<unknown>) | undefined;
+  readonly #onLoss: (() => void) | undefined;
   /** Of the file that was opened first. */
   #identity: string | undefined;
   #opening: Promise<FileHandle> | undefined;
@@ -27,10 +39,11 @@ export class LocalFile {
   #hasUnsyncedWrites = false;
   #loss: Error | undefined;
 
-  constructor(path: string, options: { writable?: boolean; beforeCreate?: () => Promise<unknown> } = {}) {
+  constructor(path: string, options: LocalFileOptions = {}) {
     this.path = path;
     this.#writable = options.writable ?? false;
     this.#beforeCreate = options.beforeCreate;
+    this.#onLoss = options.onLoss;
   }
 
   get hasUnsyncedWrites(): boolean {
@@ -88,8 +101,8 @@ export class LocalFile {
   }
 
   #lose(cause: unknown): void {
-    const message = `The host's disk lost data: ${messageOf(cause)}.`;
-    this.#loss ??= new TorporError('internal', message, { disk_loss: true }, { cause });
+    this.#loss ??= diskLoss(messageOf(cause), cause);
+    this.#onLoss?.();
     // Whoever opens the file next must not find bytes that only memory has.
     if (this.#handle) dropCleanPages(this.#handle.fd);
   }

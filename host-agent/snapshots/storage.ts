@@ -68,7 +68,10 @@ export interface VolumeStats {
 export interface Storage {
   /** Returns as soon as the files can be opened. Their bytes arrive when they are read, or sooner. */
   attach(request: AttachRequest): Promise<VolumeFiles>;
-  /** Keeps the disk as it is now, uncommitted writes included, and drops the memory. No VMM may have it open. */
+  /**
+   * Keeps the disk as it is now, uncommitted writes included, and drops the memory. No VMM may have it open. It fails
+   * with a disk loss if the host's disk failed to store some of those writes, even under an earlier server.
+   */
   makeCold(volume: string, cold: { memoryBytes: number; assets: Assets }): Promise<VolumeFiles>;
   growDisk(volume: string, diskBytes: number): Promise<void>;
   beginCapture(volume: string): Promise<Capture>;

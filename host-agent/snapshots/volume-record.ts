@@ -29,6 +29,13 @@ export interface VolumeRecord {
   /** The sealed captures whose files are durable, oldest first. */
   captures: CaptureRecord[];
   nextCaptureId: number;
+  /** The bases and assets that the volume reads. Without this field, it may read any. */
+  sharedLineages?: string[];
+}
+
+/** Has a folder for each volume of the storage server that works in `storageDir`. */
+export function volumesFolder(storageDir: string): string {
+  return join(storageDir, 'volumes');
 }
 
 export function writeRecord(dir: string, record: VolumeRecord): Promise<void> {

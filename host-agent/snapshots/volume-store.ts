@@ -10,33 +10,38 @@ import { namesIn } from './local-file.ts';
 import { Serial } from './serial.ts';
 import type { AttachRequest, Storage } from './storage.ts';
 import { Volume } from './volume.ts';
-import { RECORD_FILE, readRecord, type VolumeRecord } from './volume-record.ts';
+import { RECORD_FILE, readRecord, type VolumeRecord, volumesFolder } from './volume-record.ts';
 
 const VOLUME_NAME = /^[A-Za-z0-9][A-Za-z0-9-]{0,127}$/;
 
 export interface VolumeStoreOptions extends CacheSettings {
   dir: string;
+  /** Should be in memory. It takes the news that the disk under `dir` has lost data. */
+  runDir: string;
   bucket: Bucket;
 }
 
 /** A host's volumes and cache, used through function calls. The storage server adds FUSE and a socket to this. */
 export class VolumeStore {
   readonly #volumesDir: string;
+  readonly #sparesDir: string;
   readonly #cache: HostCache;
   readonly #open = new Map<string, Volume>();
   /** Left by an earlier server. They are opened on first use, since that may need the bucket. */
   readonly #leftOver = new Map<string, VolumeRecord>();
   readonly #turns = new Map<string, { serial: Serial; users: number }>();
 
-  private constructor(volumesDir: string, cache: HostCache) {
+  private constructor(volumesDir: string, sparesDir: string, cache: HostCache) {
+    this.#sparesDir = sparesDir;
     this.#volumesDir = volumesDir;
     this.#cache = cache;
   }
 
-  static async open({ dir, bucket, ...settings }: VolumeStoreOptions): Promise<VolumeStore> {
-    const volumesDir = join(dir, 'volumes');
+  static async open({ dir, runDir, bucket, ...settings }: VolumeStoreOptions): Promise<VolumeStore> {
+    const volumesDir = volumesFolder(dir);
     await mkdir(volumesDir, { recursive: true, mode: 0o700 });
-    const store = new VolumeStore(volumesDir, await openHostCache(join(dir, 'cache'), bucket, settings));
+    const cache = await openHostCache(join(dir, 'cache'), bucket, settings);
+    const store = new VolumeStore(volumesDir, join(runDir, 'losses'), cache);
     for (const name of (await namesIn(volumesDir)).filter((entry) => VOLUME_NAME.test(entry))) {
       const record = await readRecord(join(volumesDir, name));
       if (record) store.#leftOver.set(name, record);
@@ -51,11 +56,12 @@ export class VolumeStore {
       if (this.#open.has(name) || this.#leftOver.has(name)) {
         throw new TorporError('conflict', `Volume ${name} is attached already.`);
       }
-      const dir = join(this.#volumesDir, name);
       const record = { committed: from, committedLayer: 0, diskBytes, cold, captures: [], nextCaptureId: 1 };
-      await mkdir(dir, { mode: 0o700 });
+      // The run folder can outlast a data folder that had a volume of this name.
+      await rm(join(this.#sparesDir, name), { recursive: true, force: true });
+      await mkdir(join(this.#volumesDir, name), { mode: 0o700 });
       try {
-        const volume = await Volume.open({ dir, record, cache: this.#cache, demand: new Demand() });
+        const volume = await this.#openVolume(name, record);
         this.#open.set(name, volume);
         volume.wake();
         return volume;
@@ -119,18 +125,23 @@ export class VolumeStore {
   async #reopen(name: string): Promise<Volume> {
     const record = this.#leftOver.get(name);
     if (!record) throw new TorporError('not_found', `There is no volume ${name} on this host.`);
-    const dir = join(this.#volumesDir, name);
-    const volume = await Volume.open({ dir, record, cache: this.#cache, demand: new Demand() });
+    const volume = await this.#openVolume(name, record);
     volume.isOrphaned = true;
     this.#leftOver.delete(name);
     this.#open.set(name, volume);
     return volume;
   }
 
+  #openVolume(name: string, record: VolumeRecord): Promise<Volume> {
+    const folders = { dir: join(this.#volumesDir, name), spareDir: join(this.#sparesDir, name) };
+    return Volume.open({ ...folders, record, cache: this.#cache, demand: new Demand() });
+  }
+
   /** The record goes first, so that a crash cannot leave a volume with some of its layers. */
   async #removeFolder(name: string): Promise<void> {
     await rm(join(this.#volumesDir, name, RECORD_FILE), { force: true });
     await rm(join(this.#volumesDir, name), { recursive: true, force: true });
+    await rm(join(this.#sparesDir, name), { recursive: true, force: true });
   }
 
   /** Opening and detaching take turns for each name. */

@@ -2,6 +2,7 @@ import { setImmediate as nextTurn } from 'node:timers/promises';
 import { sleep } from '../../shared/async.ts';
 import { TorporError } from '../../shared/errors.ts';
 import { log } from '../../shared/log.ts';
+import { isSharedLineage } from '../../shared/snapshots/keys.ts';
 import { MAX_IMAGE_BYTES } from '../../shared/snapshots/manifest-layout.ts';
 import { lineageOf, type SnapshotRef } from '../../shared/snapshots/ref.ts';
 import { Undo } from '../../shared/undo.ts';
@@ -13,8 +14,8 @@ import { guessDisk, guessMemory } from './guesses.ts';
 import { type GuestFiles, openGuestFiles, readerOf } from './guest-files.ts';
 import type { HostCache } from './host-cache.ts';
 import type { ImageReader } from './image-reader.ts';
-import { type Layer, type Overlay, type ReadAt, readThrough } from './layer.ts';
-import { LocalChanges, recoverLayers } from './local-changes.ts';
+import { type Overlay, type ReadAt, readThrough } from './layer.ts';
+import { LocalChanges, type Recovered, recoverLayers } from './local-changes.ts';
 import type { HeldManifest } from './manifest-cache.ts';
 import { PageSet, pagesOf } from './page-set.ts';
 import { Serial } from './serial.ts';
@@ -57,6 +58,8 @@ function changesIn(
 
 interface VolumeParts {
   dir: string;
+  /** Outlasts this server, and is not on the disk that `dir` is on. It is made when it is needed. */
+  spareDir: string;
   record: VolumeRecord;
   cache: HostCache;
   demand: Demand;
@@ -81,7 +84,7 @@ export class Volume {
   #recordReadsUntil = 0;
   #isFilled = false;
 
-  private constructor(parts: VolumeParts, committed: HeldManifest, files: GuestFiles, layers: Layer[]) {
+  private constructor(parts: VolumeParts, committed: HeldManifest, files: GuestFiles, recovered: Recovered) {
     this.files = files;
     this.#cache = parts.cache;
     this.#demand = parts.demand;
@@ -89,22 +92,23 @@ export class Volume {
     this.#committedDisk = readerOf(committed.manifest, 'disk', parts.cache, parts.demand);
     checkSize('The disk', parts.record.diskBytes, this.#committedDisk.image.bytes);
     this.#hot = this.#inheritWorkingSets();
-    this.#changes = new LocalChanges(parts.dir, parts.record, layers, (offset, into) => {
+    this.#changes = new LocalChanges(parts.dir, parts.record, recovered, (offset, into) => {
       if (performance.now() < this.#recordReadsUntil) this.#hot.disk.record(pagesOf([offset, offset + into.length]));
       return this.#committedDisk.read(offset, into);
     });
+    this.#citeSharedLineages();
   }
 
   /** Opens a new volume, or one that an earlier server left in the folder. */
   static open(parts: VolumeParts): Promise<Volume> {
-    const { dir, record, cache, demand } = parts;
+    const { dir, spareDir, record, cache, demand } = parts;
     return Undo.onFailure(async (undo) => {
       if (record.cold) checkSize('Memory', record.cold.memoryBytes, PAGE_BYTES);
       const committed = await cache.manifests.open(record.committed, demand);
       undo.add(committed.release);
       const files = await openGuestFiles(record.cold?.assets ?? record.committed, cache, demand);
       undo.add(files.release);
-      return new Volume(parts, committed, files, await recoverLayers(dir, record));
+      return new Volume(parts, committed, files, await recoverLayers(dir, spareDir, record));
     });
   }
 
@@ -133,10 +137,12 @@ export class Volume {
   makeCold(cold: Cold): Promise<void> {
     return this.#step(async () => {
       checkSize('Memory', cold.memoryBytes, PAGE_BYTES);
+      if (this.#changes.loss) throw this.#changes.loss;
       const files = await openGuestFiles(cold.assets, this.#cache, this.#demand);
       await this.files.release();
       this.files = files;
       this.#changes.makeCold(cold);
+      this.#citeSharedLineages();
       this.#forgetStaleUploads();
       this.#hot = this.#inheritWorkingSets();
       this.isOrphaned = false;
@@ -204,7 +210,7 @@ export class Volume {
   stats(): VolumeStats {
     const { fetchedBytes, requests, misses } = this.#demand;
     const ioError = this.disk.firstError ?? this.sharedFileError;
-    const lasting = ioError ?? (this.isOrphaned ? ORPHANED_PROBLEM : undefined);
+    const lasting = ioError ?? this.#changes.loss?.message ?? (this.isOrphaned ? ORPHANED_PROBLEM : undefined);
     const problem = this.disk.isWaitingForRoom ? NO_ROOM_PROBLEM : (lasting ?? this.#demand.problem);
     const images = this.#isFilled ? [] : [this.#committedDisk, ...Object.values(this.files.restore ?? {})];
     const missingBytes = images.reduce((sum, image) => sum + image.missingBytes(), 0);
@@ -229,6 +235,13 @@ export class Volume {
 
   get #memoryBytes(): number {
     return this.#changes.cold?.memoryBytes ?? this.#committed.manifest.images.memory?.bytes ?? 0;
+  }
+
+  /** Keeps seeds from being deleted. Later snapshots of the volume cite no shared lineage beyond these. */
+  #citeSharedLineages(): void {
+    const { ref, packs, assets } = this.#committed.manifest;
+    const refs = [ref, ...packs, ...Object.values(assets ?? {}), ...Object.values(this.files.assets)];
+    this.#changes.cite(refs.map(lineageOf).filter(isSharedLineage));
   }
 
   #step<T>(work: () => Promise<T>): Promise<T> {

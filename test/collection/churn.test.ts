@@ -26,7 +26,13 @@ function scratch() {
 
 async function newHost() {
   const dir = scratch();
-  const storage = await VolumeStore.open({ dir, bucket: world.bucket, seedDirs: [], fillBytesPerSecond: 0 });
+  const storage = await VolumeStore.open({
+    dir,
+    runDir: dir,
+    bucket: world.bucket,
+    seedDirs: [],
+    fillBytesPerSecond: 0,
+  });
   onTestFinished(() => storage.close());
   const cached = (lineage) =>
     readdirSync(join(dir, 'cache/v1'), { recursive: true }).filter((name) => name.startsWith(lineage));

@@ -105,7 +105,8 @@ export function useWorld() {
     async host(options = {}) {
       const bucket = new WatchedBucket(world.s3.address, world.bucket.name);
       const dir = options.dir ?? join(world.dir, randomUUID());
-      const store = await VolumeStore.open({ seedDirs: [], fillBytesPerSecond: 0, ...options, dir, bucket });
+      const runDir = join(world.dir, randomUUID());
+      const store = await VolumeStore.open({ seedDirs: [], fillBytesPerSecond: 0, runDir, ...options, dir, bucket });
       const host = {
         store,
         bucket,
