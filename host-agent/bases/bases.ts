@@ -10,11 +10,12 @@ import { cached } from '../image/cache.ts';
 import { sha256Hex } from '../image/hash.ts';
 import type { Size } from '../sandbox/machine.ts';
 import { exportSnapshot, publishSeed } from '../snapshots/seed.ts';
+import { holdSeed } from '../snapshots/seed-retention.ts';
 import type { Storage } from '../snapshots/storage.ts';
-import { cacheFolder } from '../system/machine-cache.ts';
 import type { Vmm } from '../vmm/driver.ts';
 import { BASE_RECIPE_VERSION, buildBase } from './build.ts';
 import { type SeededImage, seedFolder } from './image.ts';
+import { basesFolder } from './retention.ts';
 
 interface BasesHost {
   id: string;
@@ -23,9 +24,6 @@ interface BasesHost {
   vmm: Vmm;
   storage: Storage;
 }
-
-/** One for each shape and VMM, and as many again from before an upgrade. */
-const BASES_KEPT = 32;
 
 /** Keeps a result by key, and forgets a failure so that the next caller tries again. */
 function remember<T>(results: Map<string, Promise<T>>, key: string, work: () => Promise<T>): Promise<T> {
@@ -42,6 +40,7 @@ export class Bases {
   readonly #bases = new Map<string, Promise<SnapshotRef>>();
   readonly #held = new Set<SnapshotRef>();
   #listing: Promise<unknown> = Promise.resolve();
+  readonly #seedHolds = new Map<string, Promise<unknown>>();
   readonly #published = new Map<string, Promise<unknown>>();
 
   constructor(host: BasesHost, image: SeededImage) {
@@ -83,8 +82,10 @@ export class Bases {
         await exportSnapshot({ seedDir: seedFolder(), bucket, ref });
         await writeFile(join(scratch, 'ref'), ref);
       };
-      const stage = { name: 'base', recipe, files: ['ref'], keep: BASES_KEPT, build };
-      const { dir } = await cached(join(cacheFolder(), 'bases'), stage, () => {});
+      await remember(this.#seedHolds, lineage, () => holdSeed(seedFolder(), lineage));
+      // An entry is deleted with its seed, and not by count.
+      const stage = { name: 'base', recipe, files: ['ref'], keep: Number.POSITIVE_INFINITY, build };
+      const { dir } = await cached(basesFolder(), stage, () => {});
       const ref = (await readFile(join(dir, 'ref'), 'utf8')) as SnapshotRef;
       await this.hold([ref]);
       await Promise.all(this.imageRefs.map((cited) => pin(table, cited, lineageOf(ref))));

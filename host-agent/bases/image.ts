@@ -1,7 +1,8 @@
 import { join } from 'node:path';
 import type { Assets, SnapshotRef } from '../../shared/snapshots/ref.ts';
 import { buildImageFiles } from '../image/build.ts';
-import { importFile } from '../snapshots/seed.ts';
+import { assetLineage, importFile } from '../snapshots/seed.ts';
+import { holdSeed } from '../snapshots/seed-retention.ts';
 import { cacheFolder } from '../system/machine-cache.ts';
 
 export interface SeededImage {
@@ -14,11 +15,14 @@ export function seedFolder(): string {
   return join(cacheFolder(), 'seeds');
 }
 
-/** The image as snapshots in the seed folder. The first call on a machine builds it. */
+/** The image as snapshots in the seed folder, where they stay while this process lives. The first call on a machine builds it. */
 export async function seedImage(progress?: (sentence: string) => void): Promise<SeededImage> {
   const files = await buildImageFiles({ progress });
-  const seed = (name: keyof typeof files.sha256): Promise<SnapshotRef> =>
-    importFile({ seedDir: seedFolder(), path: files[`${name}Path`], sha256: files.sha256[name] });
+  const seed = async (name: keyof typeof files.sha256): Promise<SnapshotRef> => {
+    const [seedDir, sha256] = [seedFolder(), files.sha256[name]];
+    await holdSeed(seedDir, assetLineage(sha256));
+    return importFile({ seedDir, path: files[`${name}Path`], sha256 });
+  };
   const [root, kernel, initrd, tools] = await Promise.all([
     seed('root'),
     seed('kernel'),

@@ -19,7 +19,7 @@ export interface Stage<File extends string> {
   /** Everything that the result depends on. */
   recipe: unknown;
   files: readonly File[];
-  /** How many entries of this stage stay, most recently used first. */
+  /** How many entries of this stage stay, most recently used first. With `Infinity`, the caller removes them. */
   keep: number;
   /** Leaves `files` in the empty folder `scratch`. */
   build(scratch: string): Promise<void>;
@@ -63,8 +63,8 @@ async function create<File extends string>(cacheDir: string, dir: string, stage:
   const result = join(scratch, 'result');
   await removeTree(scratch);
   try {
-    await mkdir(work, { recursive: true });
-    await mkdir(result);
+    await mkdir(work, { recursive: true, mode: 0o755 });
+    await mkdir(result, { mode: 0o755 });
     await stage.build(work);
     const sha256 = {} as Record<File, string>;
     for (const file of stage.files) {
@@ -95,6 +95,7 @@ async function publish(path: string, mode: number): Promise<void> {
 }
 
 async function prune(cacheDir: string, stageName: string, keep: number): Promise<void> {
+  if (keep === Number.POSITIVE_INFINITY) return;
   const dirs = (await readdir(cacheDir)).filter((name) => name.startsWith(`${stageName}-`));
   const entries = await Promise.all(
     dirs.map(async (name) => ({ name, usedAt: (await stat(join(cacheDir, name))).mtimeMs })),
@@ -110,7 +111,8 @@ function removeTree(path: string): Promise<void> {
 
 /** The kernel releases the lock when its holder dies. */
 async function withLock<T>(cacheDir: string, onWait: () => void, work: () => Promise<T>): Promise<T> {
-  await mkdir(cacheDir, { recursive: true });
+  // Whatever the umask, no VMM's user may replace an entry.
+  await mkdir(cacheDir, { recursive: true, mode: 0o755 });
   const file = await open(join(cacheDir, 'lock'), 'a', 0o600);
   const locked = (): true | undefined => tryLock(file.fd) || undefined;
   try {

@@ -1,7 +1,7 @@
 // A seed folder holds shared snapshots for every host on a machine. A manifest appears there only after its packs are
-// durable, and each file by a rename, so readers need no lock.
+// durable, and each file by a rename, so readers need no lock. `seed-retention.ts` says how long a seed stays.
 import { createHash } from 'node:crypto';
-import { mkdir, mkdtemp, readFile, rename, rm, stat, writeFile } from 'node:fs/promises';
+import { mkdir, readFile, rename, rm, stat, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { mapLimit } from '../../shared/async.ts';
 import type { Bucket } from '../../shared/aws/bucket.ts';
@@ -14,20 +14,18 @@ import { moveFrames } from '../../shared/snapshots/manifest-encoder.ts';
 import { PackWriter, storedBytesOf } from '../../shared/snapshots/packs.ts';
 import { lineageOf, type SnapshotRef } from '../../shared/snapshots/ref.ts';
 import { Undo } from '../../shared/undo.ts';
-import { DAY_MS, PAGE_BYTES } from '../../shared/units.ts';
+import { PAGE_BYTES } from '../../shared/units.ts';
 import { dataRanges } from '../system/sparse-file.ts';
 import { layoutRoot, type Shelf, shelfPath, shelvedPath } from './cache-layout.ts';
 import { LocalFile, namesIn, replaceFile, syncPath, unlessAbsent } from './local-file.ts';
 import { PageSet, pagesOf } from './page-set.ts';
+import { makeScratch, SEED_FOLDERS } from './seed-retention.ts';
 import { padded, writeSnapshot } from './snapshot-writer.ts';
 
 const SHELVES: Shelf[] = ['packs', 'raw', 'manifests'];
 const PACKS_AT_ONCE = 4;
 const ID_CHARS = 16;
 const DRAFT_ID = 'draft';
-const SCRATCH_PREFIX = 'importing-';
-/** An import this old was cut off by a crash. */
-const SCRATCH_KEPT_MS = 1 * DAY_MS;
 
 export interface SeededSnapshot {
   seedDir: string;
@@ -35,11 +33,15 @@ export interface SeededSnapshot {
   ref: SnapshotRef;
 }
 
+export function assetLineage(sha256: string): string {
+  return `asset-${sha256}`;
+}
+
 /** Stores a sparse file as an asset, unless the folder has it. `sha256` names its content and is taken on trust. */
 export async function importFile(request: { seedDir: string; path: string; sha256: string }): Promise<SnapshotRef> {
   const { seedDir, path, sha256 } = request;
   if (!/^[0-9a-f]{64}$/.test(sha256)) throw new TorporError('invalid_request', `${sha256} is not a SHA-256 in hex.`);
-  const lineage = `asset-${sha256}`;
+  const lineage = assetLineage(sha256);
   const find = async (): Promise<SnapshotRef | undefined> => {
     const id = (await namesIn(shelfPath(seedDir, lineage, 'manifests'))).filter(isName).sort()[0];
     return id === undefined ? undefined : `${lineage}/${id}`;
@@ -114,16 +116,7 @@ function framesIn(manifest: Manifest, pack: PackRef): Frame[] {
 }
 
 async function makeShelves(dir: string, lineage: string): Promise<void> {
-  for (const shelf of SHELVES) await mkdir(shelfPath(dir, lineage, shelf), { recursive: true });
-}
-
-async function makeScratch(seedDir: string): Promise<string> {
-  await mkdir(layoutRoot(seedDir), { recursive: true });
-  for (const name of (await namesIn(seedDir)).filter((entry) => entry.startsWith(SCRATCH_PREFIX))) {
-    const madeAt = (await unlessAbsent(stat(join(seedDir, name))))?.mtimeMs ?? Date.now();
-    if (Date.now() - madeAt > SCRATCH_KEPT_MS) await rm(join(seedDir, name), { recursive: true, force: true });
-  }
-  return mkdtemp(join(seedDir, SCRATCH_PREFIX));
+  for (const shelf of SHELVES) await mkdir(shelfPath(dir, lineage, shelf), SEED_FOLDERS);
 }
 
 /** A file's size, and its pages that are not in a hole. */
@@ -146,7 +139,9 @@ async function writeDraft(dir: string, ref: SnapshotRef, path: string): Promise<
       rawFiles.set(frame.pack, file);
       return file.write(frame.rawPage * PAGE_BYTES, raw);
     };
-    const packs = new PackWriter(ref, (pack, bytes) => writeFile(shelvedPath(dir, 'packs', pack), bytes));
+    const packs = new PackWriter(ref, (pack, bytes) =>
+      writeFile(shelvedPath(dir, 'packs', pack), bytes, { mode: 0o644 }),
+    );
     const { bytes, pages } = await dataOf(path);
     const read = padded((offset, into) => source.read(offset, into), bytes);
     return await writeSnapshot({ ref, images: [{ name: 'disk', bytes, pages, read, workingSet: [] }], packs, keep });

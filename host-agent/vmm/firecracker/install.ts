@@ -50,7 +50,7 @@ export async function installRelease(release: Release, dir: string): Promise<voi
     const message = `${release.url} has the checksum ${sha256} instead of ${release.sha256}, so it was not installed.`;
     throw new TorporError('unavailable', message);
   }
-  await mkdir(dir, { recursive: true });
+  await mkdir(dir, { recursive: true, mode: 0o755 });
   const scratch = await mkdtemp(join(dir, 'unpacking-'));
   const member = (name: string): string => `release-${BUILD}/${name}-${BUILD}`;
   const names = ['jailer', 'firecracker'];
