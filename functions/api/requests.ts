@@ -11,6 +11,7 @@ import { observations } from '../../shared/metrics-events.ts';
 import { type RequestScope, requestScope } from '../../shared/request.ts';
 import { SECOND_MS } from '../../shared/units.ts';
 import type { ApiEnv } from './context.ts';
+import { fitErrorToClient } from './text-errors.ts';
 
 /** It reaches nobody: it stands for a client that left, which is no fault to log. */
 const CLIENT_GONE = 499;
@@ -33,6 +34,7 @@ export const eachRequest: MiddlewareHandler<ApiEnv> = (c, next) => {
   return requestScope.run({ fields, writes: 0 }, async () => {
     const startedAt = performance.now();
     await next();
+    await fitErrorToClient(c);
     c.res.headers.set('X-Request-Id', fields.request_id);
     c.res.headers.set('X-Content-Type-Options', 'nosniff');
     report(c, performance.now() - startedAt);

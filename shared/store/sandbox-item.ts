@@ -95,6 +95,7 @@ export interface SandboxItem extends Generational, Inheritance, Connectivity, Mo
   checkpoint_interval_seconds: number;
   destroy_after_seconds?: number;
   destroy_after_paused_seconds?: number;
+  sigterm_before_expiry?: boolean;
   /** Whether a process in the guest may destroy it. */
   self_destroy?: boolean;
   /** The sandbox whose memory it began with, and the listed checkpoint that it began from. */

@@ -23,11 +23,8 @@ export const HostId = z.string().regex(/^[A-Za-z0-9][A-Za-z0-9-]{0,47}$/, 'must 
 export const FORKS_MAX = 100;
 export const CHECKPOINT_INTERVAL_SECONDS = 60;
 
-const LimitSeconds = z
-  .int()
-  .min(1)
-  .max(10 * 365 * 86400)
-  .nullish();
+const LIMIT_MAX_SECONDS = 10 * 365 * 86400;
+const LimitSeconds = z.int().min(1).max(LIMIT_MAX_SECONDS).nullish();
 const timerFields = {
   auto_resume: z.boolean().optional().describe('Whether an exec, file or process call wakes it. Default true.'),
   auto_pause_after_seconds: z.int().min(5).max(86400).nullish().describe('Pause after being idle this long.'),
@@ -39,12 +36,22 @@ const timerFields = {
     .optional()
     .describe(`Save it this often while it runs and changes. Default ${CHECKPOINT_INTERVAL_SECONDS}; 0 is off.`),
   destroy_after_seconds: LimitSeconds.describe('Destroy this long after it was created.'),
+  sigterm_before_expiry: z
+    .boolean()
+    .optional()
+    .describe('Send SIGTERM to its commands and processes a minute before `destroy_after_seconds` is up.'),
   destroy_after_paused_seconds: LimitSeconds.describe('Destroy after being paused this long.'),
 };
 
 /** What a create and a fork both take. */
 const birthFields = {
   ...timerFields,
+  timeout_minutes: z
+    .int()
+    .min(1)
+    .max(LIMIT_MAX_SECONDS / 60)
+    .nullish()
+    .describe('`destroy_after_seconds` in minutes, as CreateOS has it.'),
   envs: Environment.nullish(),
   labels: Labels.nullish(),
   host_id: HostId.optional().describe('Operator keys only.'),
@@ -66,7 +73,7 @@ export const CreateSandbox = z
     name: SandboxName.optional(),
     disk_mib: z.literal([0, ...DISK_SIZES_MIB], diskError).optional(),
     ...birthFields,
-    region: z.string().max(32).optional().describe('Accepted and ignored: a deployment is one region.'),
+    region: z.string().max(32).optional().describe("Must be the deployment's region, or its first part, such as `eu`."),
     node_selector: z.record(z.string(), z.string()).nullish(),
     snapshot_id: z.string().max(128).optional().describe('Start from this checkpoint.'),
     cold: z.boolean().optional().describe("Boot the checkpoint's disk without its memory."),
@@ -147,6 +154,8 @@ export const SandboxView = z
     checkpoint_interval_seconds: z.int(),
     destroy_after_seconds: z.int().optional(),
     destroy_after_paused_seconds: z.int().optional(),
+    sigterm_before_expiry: z.boolean().optional(),
+    expires_at: Time.optional().describe('When one of those two limits destroys it, as things stand.'),
     self_destroy: z.boolean().optional(),
     pause_when_idle: z.literal(true).optional().describe('A pause waits for other clients to finish.'),
     forked_from: z.string().optional(),

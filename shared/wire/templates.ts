@@ -29,7 +29,7 @@ export const CreateTemplate = z
   .strictObject({
     name: TemplateName,
     dockerfile: text(DOCKERFILE_MAX_BYTES),
-    base: z.string().max(128).optional().describe('Accepted and ignored: `FROM` names the base.'),
+    base: z.string().max(128).optional().describe('If given, it must name the image or template in `FROM`.'),
     build_args: Environment.nullish(),
     context: z
       .union([UploadId, z.array(UploadId).min(1).max(CONTEXT_PARTS_MAX)], 'must be an upload id or a list of them')

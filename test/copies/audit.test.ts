@@ -60,3 +60,15 @@ test('a trail keeps its newest copies, and one that a late copy reopens is delet
   await runMetering(world, Date.now() + 31 * DAY_MS);
   expect(await trailItems()).toEqual([]);
 });
+
+test("a rollback enters its undo checkpoint, and a rollback to another sandbox's checkpoint is a copy of that one", async () => {
+  const world = await newWorld();
+  const source = await world.create();
+  const fork = await world.order(source, 'fork');
+  const { id: snapshot_id } = await world.order(fork, 'snapshots');
+  const { undo_snapshot_id } = await world.order(source, 'rollback', { snapshot_id });
+
+  expect((await copiesOf(world, source)).at(-1)).toMatchObject({ type: 'checkpoint', copy_id: undo_snapshot_id });
+  const copy = { type: 'fork', cause: 'rollback', copy_id: source.id, snapshot_id };
+  expect(await copiesOf(world, fork)).toMatchObject([{ type: 'checkpoint' }, copy]);
+});

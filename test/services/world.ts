@@ -29,7 +29,7 @@ function nextStep(item) {
   return ['creating', 'resuming'].includes(item.status) ? { status: 'running' } : undefined;
 }
 
-async function startHost(undo, table, queues, facts) {
+async function startHost(undo, table, queues, facts, answering) {
   const queue_url = await queues.ensure(newId('host'));
   const host = { id: 'host-1', url: 'http://127.0.0.1:1', compatibility_key: 'any', total_mib: 2 ** 20, rootfses: [] };
   await acquireLease(table, { ...host, queue_url, ...facts }, 'lease');
@@ -38,7 +38,7 @@ async function startHost(undo, table, queues, facts) {
   const steps = [];
   const answer = async (id) => {
     let item = await getSandbox(table, id);
-    while (item?.owner && nextStep(item)) item = await changeSandbox(table, item, nextStep);
+    while (answering && item?.owner && nextStep(item)) item = await changeSandbox(table, item, nextStep);
   };
   const serving = (async () => {
     while (!stopped.signal.aborted) {
@@ -86,7 +86,7 @@ export function useServices(...kinds) {
 
 /** Each `world()` is an empty table, and ends with its test. */
 export function useApiWorlds(services = useServices('dynamodb', 'sqs')) {
-  return async function world({ lagging = false, host = {} } = {}) {
+  return async function world({ lagging = false, host = {}, answering = true, region = 'test' } = {}) {
     const { dynamodb, sqs } = services;
     const undo = new Undo();
     onTestFinished(() => undo.run());
@@ -109,10 +109,10 @@ export function useApiWorlds(services = useServices('dynamodb', 'sqs')) {
     const { table, queues } = direct;
     await createAccount(table, 'operator', OPERATOR_ACCOUNT_ID);
     const { secret } = await createKey(table, { account_id: OPERATOR_ACCOUNT_ID, name: 'test', operator: true });
-    if (host) await startHost(undo, table, queues, host);
+    if (host) await startHost(undo, table, queues, host, answering);
     const secrets = newSecrets();
     const apiOn = (clients) => {
-      const app = createApp({ table: clients.table, queues: clients.queues, secrets, region: 'test', ticketKey });
+      const app = createApp({ table: clients.table, queues: clients.queues, secrets, region, ticketKey });
       return { ...clients, secrets, ...clientOf(app, secret), as: (other) => clientOf(app, other) };
     };
     return {

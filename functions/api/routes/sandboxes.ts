@@ -48,8 +48,16 @@ export function sandboxRoutes(add: AddRoute): void {
   const lifecycle = { method: 'POST', data: SandboxView, mayAccept: true } as const;
 
   add(
-    { ...lifecycle, path: '/v1/sandboxes', summary: 'Create a sandbox', body: CreateSandbox, once: 'resumable' },
-    async ({ caller, body }) => outcome(caller, await createSandbox(caller, body)),
+    {
+      method: 'POST',
+      path: '/v1/sandboxes',
+      summary: 'Create a sandbox',
+      body: CreateSandbox,
+      data: SandboxView,
+      once: 'resumable',
+    },
+    // A slow start is a 200 too, with `creating`. Some clients take a 202 for a failure, and would leave it running.
+    async ({ caller, body }) => sandboxView(await createSandbox(caller, body), caller),
   );
 
   add(

@@ -5,6 +5,7 @@ import { type CheckpointItem, confinementFrom } from '../../../shared/store/chec
 import { type Envs, hasSealedEnvs } from '../../../shared/store/sandbox-envs.ts';
 import type { SandboxItem } from '../../../shared/store/sandbox-item.ts';
 import { CHECKPOINT_INTERVAL_SECONDS, type CreateSandbox } from '../../../shared/wire/sandboxes.ts';
+import { beginDestroy } from '../../workers/destruction.ts';
 import { keyToRestore } from '../../workers/placement.ts';
 import { requireOperator } from '../auth.ts';
 import { mountsOf } from '../buckets/attachments.ts';
@@ -16,19 +17,23 @@ import { resolveTemplate } from '../templates/resolve.ts';
 import { giveBirth, reserveBirths, storeBirths, type Traits } from './births.ts';
 import { readyCheckpoint } from './checkpoints.ts';
 import { watch } from './lookup.ts';
-import { bornEarlier } from './retries.ts';
+import { bornEarlier, UNDONE } from './retries.ts';
 import { envsOf, timersAfter } from './settings.ts';
 
 /** Ignoring one of these would give the caller a sandbox that is not what was asked for. */
-function refuseMissingFeatures(request: CreateSandbox): void {
+function refuseMissingFeatures({ region }: Caller, request: CreateSandbox): void {
   if (Object.keys(request.node_selector ?? {}).length > 0) throw notImplemented('node selectors');
+  // CreateOS names its regions by their part of the world.
+  if (request.region && ![region, region.split('-')[0]].includes(request.region)) {
+    throw invalid('region', `must be ${region}, the only region of this deployment, or be left out`);
+  }
 }
 
 export function shapeNamed(id: string | undefined): Shape {
   const shape = SHAPES.find((known) => known.id === id);
   if (shape) return shape;
-  const choices = SHAPES.map((known) => known.id);
-  throw invalid('shape', `${id ? 'is unknown' : 'is required'}: choose one of ${choices.join(', ')}`, { choices });
+  const choices = SHAPES.map((known) => known.id).join(', ');
+  throw invalid('shape', `${id ? 'is unknown' : 'is required'}: choose one of ${choices}`, { choices });
 }
 
 /** Whether memory saved with one shape fits a guest of the other. */
@@ -40,15 +45,16 @@ export function sameMachine(a: Shape, b: Shape): boolean {
 async function sourceOf(caller: Caller, { snapshot_id, rootfs }: CreateSandbox): Promise<CheckpointItem | undefined> {
   if (snapshot_id && rootfs) throw invalid('snapshot_id', 'cannot be given together with rootfs');
   if (snapshot_id) return readyCheckpoint(caller, snapshot_id);
-  const choices = IMAGES.map(({ name }) => name);
-  if (!rootfs || choices.includes(rootfs)) return undefined;
+  const images = IMAGES.map(({ name }) => name);
+  if (!rootfs || images.includes(rootfs)) return undefined;
   const template = await resolveTemplate(caller, rootfs);
   if (template) return template;
-  throw invalid('rootfs', `is neither an image (${choices.join(', ')}) nor a ready template of yours`, { choices });
+  const choices = images.join(', ');
+  throw invalid('rootfs', `is neither an image (${choices}) nor a ready template of yours`, { choices });
 }
 
 function traitsOf(request: CreateSandbox, from: CheckpointItem | undefined): Omit<Traits, keyof Envs> {
-  const shape = shapeNamed(request.shape ?? (request.snapshot_id && from?.shape));
+  const shape = shapeNamed(request.shape || (request.snapshot_id && from?.shape));
   const diskMib = request.disk_mib || from?.disk_mib || shape.default_disk_mib;
   if (from && diskMib < from.disk_mib) throw invalid('disk_mib', `must be at least the ${from.disk_mib} of its source`);
   const fits = !from || sameMachine(shape, shapeNamed(from.shape));
@@ -104,7 +110,7 @@ export async function createSandbox(
     builds,
   };
   if (request.host_id) requireOperator(caller, 'Choosing a host');
-  refuseMissingFeatures(request);
+  refuseMissingFeatures(caller, request);
 
   const item = await bear(caller, request, id, traits).catch((error: unknown) => {
     // A template's memory only saves a boot.
@@ -116,6 +122,11 @@ export async function createSandbox(
 
 async function awaitBirth(caller: Caller, item: SandboxItem): Promise<SandboxItem> {
   const outcome = await watch(caller, item, ({ status }) => status !== 'creating');
+  // A caller that is told of a failure will not destroy it, and it would start after all if its host came back.
+  if (outcome.status === 'error') {
+    const ordered = { actor: caller.key.id, cause: `${UNDONE}create` };
+    await beginDestroy(caller, outcome, ({ runs }) => (runs === 0 ? { ordered } : undefined));
+  }
   if (outcome.status === 'failed' || outcome.status === 'error') {
     throw new TorporError('internal', `The sandbox did not start. ${outcome.reason}`, { id: item.id });
   }

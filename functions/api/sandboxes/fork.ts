@@ -40,6 +40,7 @@ export async function forkSandbox(
   const labels = mergeLabels(source.labels, request.labels ?? undefined);
   const connectivity = await connectivityOf(caller, request, source);
   const envs = await envsOf(caller, request.envs, source);
+  const timers = timersAfter(request, source);
   const mounts = await mountsOf(caller, request.disks, source);
   const compatibilityKey = request.start_paused ? undefined : compatibilityKeyOf(source);
   const need = {
@@ -71,7 +72,7 @@ export async function forkSandbox(
       cause: 'fork',
       forked_from: source.id,
       labels,
-      ...timersAfter(request, source),
+      ...timers,
     });
     // Otherwise the sweeper moves the children on and removes the checkpoint.
     if (isReady(from)) await deleteCheckpoint(caller.table, from.id);

@@ -4,6 +4,7 @@ import { isDoomed, isStarting } from '../../../shared/lifecycle.ts';
 import { type Envs, sealEnvs } from '../../../shared/store/sandbox-envs.ts';
 import type { Pairs, SandboxItem } from '../../../shared/store/sandbox-item.ts';
 import { orderSandbox } from '../../../shared/store/sandboxes.ts';
+import { MINUTE_MS, SECOND_MS } from '../../../shared/units.ts';
 import { mapComplaint } from '../../../shared/wire/common.ts';
 import { type CreateSandbox, LABELS_MAX, type PatchSandbox } from '../../../shared/wire/sandboxes.ts';
 import type { Caller } from '../context.ts';
@@ -12,7 +13,11 @@ import { putInForce } from '../network/in-force.ts';
 import { watch, wrongState } from './lookup.ts';
 
 type Timer = 'auto_pause_after_seconds' | 'destroy_after_seconds' | 'destroy_after_paused_seconds';
-type Switches = Pick<SandboxItem, 'auto_resume' | 'checkpoint_interval_seconds' | 'self_destroy'>;
+type Switches = Pick<
+  SandboxItem,
+  'auto_resume' | 'checkpoint_interval_seconds' | 'self_destroy' | 'sigterm_before_expiry'
+>;
+type TimerRequest = Partial<Record<Timer | 'timeout_minutes', number | null>> & Partial<Switches>;
 export type Timers = Pick<SandboxItem, Timer> & Switches;
 
 export function mergeLabels(labels: Pairs, changes: PatchSandbox['labels'] = {}): Pairs {
@@ -36,17 +41,25 @@ function updated(asked: number | null | undefined, present: number | undefined):
   return asked === undefined ? present : (asked ?? undefined);
 }
 
+function lifetimeAsked({ timeout_minutes, destroy_after_seconds }: TimerRequest): number | null | undefined {
+  if (!timeout_minutes) return destroy_after_seconds;
+  if (destroy_after_seconds) throw invalid('timeout_minutes', 'cannot be given together with destroy_after_seconds');
+  return (timeout_minutes * MINUTE_MS) / SECOND_MS;
+}
+
 /** The settings that say when a sandbox sleeps, wakes, is saved and ends, after a request's changes to them. */
-export function timersAfter(
-  request: Partial<Record<Timer, number | null>> & Partial<Switches>,
-  present: Timers,
-): Timers {
+export function timersAfter(request: TimerRequest, present: Timers): Timers {
+  const destroy_after_seconds = updated(lifetimeAsked(request), present.destroy_after_seconds);
+  if (request.sigterm_before_expiry && !destroy_after_seconds) {
+    throw invalid('sigterm_before_expiry', 'needs a lifetime limit: give timeout_minutes or destroy_after_seconds');
+  }
   return {
     auto_resume: request.auto_resume ?? present.auto_resume,
     checkpoint_interval_seconds: request.checkpoint_interval_seconds ?? present.checkpoint_interval_seconds,
     self_destroy: request.self_destroy ?? present.self_destroy,
     auto_pause_after_seconds: updated(request.auto_pause_after_seconds, present.auto_pause_after_seconds),
-    destroy_after_seconds: updated(request.destroy_after_seconds, present.destroy_after_seconds),
+    destroy_after_seconds,
+    sigterm_before_expiry: request.sigterm_before_expiry ?? present.sigterm_before_expiry,
     destroy_after_paused_seconds: updated(request.destroy_after_paused_seconds, present.destroy_after_paused_seconds),
   };
 }

@@ -1,3 +1,4 @@
+import { expiryOf } from '../../../shared/store/sandbox-edit.ts';
 import type { SandboxItem } from '../../../shared/store/sandbox-item.ts';
 import { reasonOf } from '../../../shared/store/sandbox-reason.ts';
 import { timestamp } from '../../../shared/time.ts';
@@ -29,6 +30,8 @@ export function sandboxView(item: SandboxItem, services: ApiServices): SandboxVi
     destroy_after_paused_seconds: item.destroy_after_paused_seconds,
     self_destroy: item.self_destroy,
     pause_when_idle: item.pause_when_idle && true,
+    sigterm_before_expiry: item.sigterm_before_expiry,
+    expires_at: timestamp(expiryOf(item)?.at),
     forked_from: item.forked_from,
     snapshot_id: item.snapshot_id,
     stored_bytes: item.saved?.stored_bytes,

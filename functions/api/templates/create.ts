@@ -65,6 +65,11 @@ async function baseOf(caller: Caller, { image: named, line }: Planner['from']): 
   return refuseLine(line, `${named} is neither an image (${images.join(', ')}) nor a template of yours`);
 }
 
+function checkNamedBase({ base: named }: CreateTemplate, base: Base): void {
+  if (!named || [base.name, base.template?.id].includes(IMAGE_ALIASES.get(named) ?? named)) return;
+  throw invalid('base', `must be ${base.name}, which the Dockerfile's FROM names, or be left out`);
+}
+
 async function uploadsOf(
   { table, key }: Caller,
   { context }: CreateTemplate,
@@ -147,6 +152,7 @@ export async function createTemplate(caller: Caller, request: CreateTemplate): P
   const planner = new Planner(dockerfile, build_args);
   const { effort, from } = planner;
   const base = await baseOf(caller, from);
+  checkNamedBase(request, base);
   const { steps, defaults, unusedArgs } = planner.plan(base.defaults);
   const draft = { ...newItem(caller, request, base), steps_total: steps.length };
   await checkLimits(caller);
