@@ -8,6 +8,8 @@ export interface MigrationItem extends Generational {
   position?: { account_id: string; list: number; after?: string };
   /** Whether that pass has met an item in an old form. */
   found_old?: boolean;
+  /** The last pass had to leave items for hosts that are not upgraded. The next begins as soon as they are. */
+  awaits_hosts?: boolean;
   /** When a pass first ended without meeting one. */
   clean_at?: number;
   finished_at?: number;

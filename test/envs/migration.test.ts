@@ -91,9 +91,9 @@ test('it waits for hosts that cannot open values, and comes back to what failed'
 
   await world.table.update(host, 'SET #opens_envs = :yes', { values: { ':yes': true } });
   vi.spyOn(world.secrets, 'seal').mockRejectedValueOnce(new Error('KMS is away.'));
-  await runMigration(world, start + HOUR_MS);
+  await runMigration(world, start);
   expect(await leaks(world)).toEqual(['CHECKPOINT']);
-  await runMigration(world, start + 2 * HOUR_MS);
+  await runMigration(world, start + HOUR_MS);
   expect(await leaks(world)).toEqual([]);
 });
 

@@ -65,12 +65,14 @@ export async function runMigration(
   turnMs: number = TURN_MS,
 ): Promise<void> {
   const seen = (await getMigration(table)) ?? { ...MIGRATION_KEY, generation: 0, next_at: now };
-  if (seen.finished_at !== undefined || seen.next_at > now) return;
-  const held = await table.advance({ ...seen, next_at: now + TURN_HELD_MS });
+  const isEarly = seen.next_at > now;
+  if (seen.finished_at !== undefined || (isEarly && !seen.awaits_hosts)) return;
+  const hostsOpenEnvs = (await listHosts(table)).every(({ status, opens_envs }) => opens_envs || status === 'dead');
+  if (isEarly && !hostsOpenEnvs) return;
+  const held = await table.advance({ ...seen, awaits_hosts: undefined, next_at: now + TURN_HELD_MS });
   if (!held) return;
 
   const deadline = performance.now() + turnMs;
-  const hostsOpenEnvs = (await listHosts(table)).every(({ status, opens_envs }) => opens_envs || status === 'dead');
   let position = held.position ?? (await nextAccount(table));
   let found_old = held.found_old ?? false;
   while (position) {
@@ -79,6 +81,8 @@ export async function runMigration(
     found_old ||= foundOld;
     if (performance.now() >= deadline) break;
   }
-  if (position) await table.advance({ ...held, position, found_old, next_at: now });
-  else await table.advance({ ...held, position, found_old: undefined, ...afterPass(held, found_old, now) });
+  const progress = position
+    ? { found_old, next_at: now }
+    : { found_old: undefined, awaits_hosts: found_old && !hostsOpenEnvs, ...afterPass(held, found_old, now) };
+  await table.advance({ ...held, position, ...progress });
 }
