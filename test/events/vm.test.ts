@@ -6,6 +6,7 @@ import { afterAll, beforeAll, expect, test } from 'vitest';
 import { attendRun } from '../../functions/workers/triggers/run.ts';
 import { deadLetterName, Queues } from '../../shared/aws/queues.ts';
 import { Table } from '../../shared/aws/table.ts';
+import { keyFileSecrets } from '../../shared/secrets/key-file.ts';
 import { OPERATOR_ACCOUNT_ID } from '../../shared/store/accounts.ts';
 import { getRun, RUN_LEASE_MS, recordArrival } from '../../shared/store/trigger-runs.ts';
 import { findTrigger } from '../../shared/store/triggers.ts';
@@ -55,6 +56,7 @@ beforeAll(async () => {
     table: new Table(stack.address('dynamodb'), stack.name),
     queues: new Queues(stack.address('sqs')),
     eventQueues: (await idleQueues(stack.address('sqs'))).eventQueues,
+    secrets: keyFileSecrets(join(stack.dataDir, 'secrets.key')),
     ticketKey: signingKey(ticket_keys.privateKey),
   };
 });
