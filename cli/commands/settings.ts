@@ -15,6 +15,7 @@ export interface SettingFlags extends JsonFlag {
   idle?: number;
   destroyAfter?: number;
   destroyAfterPaused?: number;
+  sigtermBeforeExpiry?: boolean;
   checkpointEvery?: number;
   wake?: boolean;
   previews?: boolean;
@@ -62,6 +63,8 @@ export function withSettings(command: Command): Command {
     .option('-l, --label <key=value>', 'set a label', pairs)
     .option('--idle <duration>', 'pause it after this long with nothing to do, or `off`', timerSeconds)
     .option('--destroy-after <duration>', 'destroy it this long after it was made, or `off`', timerSeconds)
+    .option('--sigterm-before-expiry', 'send its processes SIGTERM a minute before that')
+    .option('--no-sigterm-before-expiry', 'do not, as is the default')
     .option('--destroy-after-paused <duration>', 'destroy it once paused this long, or `off`', timerSeconds)
     .option('--checkpoint-every <duration>', 'save it in the background this often, or `off`', timerSeconds)
     .option('--wake', 'let a command wake it from a pause, as is the default')
@@ -98,6 +101,7 @@ export function settingFields(flags: SettingFlags): UpdateOptions & Pick<ForkOpt
     auto_pause_after_seconds: timer(flags.idle),
     destroy_after_seconds: timer(flags.destroyAfter),
     destroy_after_paused_seconds: timer(flags.destroyAfterPaused),
+    sigterm_before_expiry: flags.sigtermBeforeExpiry,
     checkpoint_interval_seconds: flags.checkpointEvery,
     auto_resume: flags.wake,
     ingress_enabled: flags.previews,
