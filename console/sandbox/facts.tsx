@@ -33,6 +33,7 @@ export function Facts({ sandbox }: { sandbox: Sandbox }) {
     'Wakes on a call': info.auto_resume ? 'Yes' : 'No',
     'Ends by itself': after(info.destroy_after_seconds),
     'Ends if paused': after(info.destroy_after_paused_seconds),
+    'May destroy itself': info.self_destroy && 'Yes',
     Egress: <Text>{info.egress?.join(', ') || 'Open'}</Text>,
     Previews: <Previews sandbox={sandbox} />,
     Variables: info.envs && <code>{info.envs.join(' ')}</code>,

@@ -74,7 +74,7 @@ export function Previews({ sandbox }: { sandbox: Sandbox }) {
             onInput={({ currentTarget }) => setPort(currentTarget.value.trim())}
           />
           {hasPort && (
-            <a href={sandbox.network.previewUrl(Number(port))} target="_blank" rel="noreferrer">
+            <a class="button" href={sandbox.network.previewUrl(Number(port))} target="_blank" rel="noreferrer">
               Open this port
             </a>
           )}

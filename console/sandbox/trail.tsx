@@ -21,14 +21,18 @@ const TYPES = {
 } as const;
 type Kind = keyof typeof TYPES;
 
-function detailsOf({ cause, reason, outcome, exit_code, duration_ms, bytes: size, count }: AuditEvent): string {
-  const ending = exit_code === undefined ? outcome : `exit code ${exit_code}`;
+function detailsOf(event: AuditEvent): string {
+  const { type, cause, snapshot_id, reason, outcome, exit_code = -1, duration_ms, bytes: size, count } = event;
+  // A command that was killed has no exit code of its own, and its outcome names the cause.
+  const ending = [outcome !== 'exited' && outcome, exit_code >= 0 && `exit code ${exit_code}`];
   const amounts = [
     duration_ms && duration(duration_ms),
     size !== undefined && bytes(size),
     count && counted(count, 'time'),
   ];
-  return [cause, reason, ending, ...amounts].filter(Boolean).join(', ');
+  return [cause !== type && cause, snapshot_id && `from ${snapshot_id}`, reason, ...ending, ...amounts]
+    .filter(Boolean)
+    .join(', ');
 }
 
 function Row({ event, keyName }: { event: AuditEvent; keyName?: string }) {

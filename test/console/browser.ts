@@ -12,7 +12,7 @@ const WAIT_MAX_MS = scaled(3 * MINUTE_MS);
 const OFFLINE = [
   ...['--disable-gpu', '--disable-quic', '--no-first-run', '--disable-sync'],
   ...['--disable-background-networking', '--disable-component-update', '--no-proxy-server'],
-  '--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1',
+  '--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE *.localhost',
 ];
 /** Chromium's note on an answer that was no success, which several cases ask for. */
 const EXPECTED_NOTE = /^Failed to load resource/;

@@ -1,6 +1,7 @@
 import { afterAll, beforeAll, describe } from 'vitest';
 import { startStack } from '../support/stack.ts';
 import { previewCases } from './preview-cases.ts';
+import { revocationCases } from './revocation-cases.ts';
 import { createBySdk, startDevServer } from './support.ts';
 import { tokenCases } from './token-cases.ts';
 import { tunnelCases } from './tunnel-cases.ts';
@@ -21,3 +22,4 @@ afterAll(async () => {
 describe('previews', () => previewCases(rig));
 describe('tunnels, shells and SSH keys', () => tunnelCases(rig));
 describe('sandbox tokens', () => tokenCases(rig));
+describe('taking access away', () => revocationCases(rig));

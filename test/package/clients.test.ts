@@ -3,6 +3,7 @@ import { afterAll, beforeAll, describe } from 'vitest';
 import { Undo } from '../../shared/undo.ts';
 import { startStore } from '../buckets/support.ts';
 import { consoleCases } from '../console/cases.ts';
+import { consoleInputCases } from '../console/input-cases.ts';
 import { createosCases } from '../createos/cases.ts';
 import { exampleCases } from '../examples/cases.ts';
 import { mcpCases } from '../mcp/cases.ts';
@@ -19,6 +20,7 @@ beforeAll(async () => {
 afterAll(() => undo.run());
 
 describe('the console', { tags: 'long' }, () => consoleCases(shared));
+describe("the console's keys and clicks", { tags: 'long' }, () => consoleInputCases(shared));
 describe('the MCP server', () => mcpCases(shared));
 describe('the CreateOS SDK', { tags: 'long' }, () => createosCases(shared));
 describe('the examples', { tags: 'long' }, () => exampleCases(shared));
