@@ -10,9 +10,12 @@ const STOP_SIGNALS = ['SIGINT', 'SIGTERM'] as const;
 type Open = (sandbox: string, command: Command) => Promise<{ sync(options: SyncOptions): Promise<SyncReport> }>;
 type Flags = Omit<SyncOptions, 'local' | 'remote'> & { json?: boolean; quiet?: boolean };
 
+const collect = (one: string, all: string[] = []): string[] => [...all, one];
+
 async function run(open: Open, command: Command): Promise<void> {
   const [name, local, remote] = command.args as [string, string, string];
-  const { json, quiet, mode, once, dryRun, exclude, gitignore, includeGit, reset, stateDir } = command.opts<Flags>();
+  const { json, quiet, mode, once, dryRun, exclude, gitignore, includeGit, release, reset, stateDir } =
+    command.opts<Flags>();
   const sandbox = await open(name, command);
   const isSingle = once || dryRun;
   let isWatching = false;
@@ -29,7 +32,7 @@ async function run(open: Open, command: Command): Promise<void> {
   const interrupt = (): void => stop.abort(new Error('The sync was interrupted. The next one carries on from here.'));
   for (const signal of STOP_SIGNALS) process.once(signal, interrupt);
   try {
-    const choices = { mode, once, dryRun, exclude, gitignore, includeGit, reset, stateDir };
+    const choices = { mode, once, dryRun, exclude, gitignore, includeGit, release, reset, stateDir };
     const report = await sandbox.sync({ local, remote, ...choices, signal: stop.signal, onEvent });
     if (json) console.log(printable(JSON.stringify({ type: 'report', ...report })));
     else say(summaryOf(report, dryRun === true));
@@ -46,17 +49,17 @@ export function addSyncCommand(program: Command, open: Open): Command {
     .description('Keep a local folder and one in a sandbox the same, until interrupted.')
     .argument('<sandbox>', 'its id or name')
     .argument('<local>', 'a folder on this machine')
-    .argument('<remote>', 'an absolute path in the sandbox')
-    .option('--once', 'exit when the folders agree: with 2 if something was skipped, or else 3 after a conflict')
+    .argument('<remote>', "a path in the sandbox; a relative one starts from its commands' folder")
+    .option(
+      '--once',
+      'exit when the folders agree: with 2 if something was skipped or held back, or else 3 after a conflict',
+    )
     .addOption(new Option('--mode <mode>', 'which way changes go').choices(SYNC_MODES).default('two-way'))
     .option('--dry-run', 'list what --once would do, and change nothing')
-    .option(
-      '--exclude <pattern>',
-      'leave out what matches, as in .gitignore; repeatable',
-      (one, all: string[] = []) => [...all, one],
-    )
+    .option('--exclude <pattern>', 'leave out what matches, as in .gitignore; repeatable', collect)
     .option('--no-gitignore', 'carry what .gitignore files leave out')
     .option('--include-git', 'carry .git too')
+    .option('--release <path>', 'let through, once, a path that was held back; repeatable', collect)
     .option('--reset', 'forget the last agreed state and merge the folders, deleting nothing')
     .option('--state-dir <dir>', 'where the agreed state is kept (default: ~/.local/state/torpor/sync)')
     .option('-q, --quiet', 'do not list changes')

@@ -2,6 +2,11 @@ import type { SyncEvent, SyncReport } from '../../sdk/sync/types.ts';
 import { counted } from '../../shared/figures.ts';
 import { printable } from '../terminal.ts';
 
+/** The user may paste it into a shell, and the sandbox may have chosen it. */
+function asWord(path: string): string {
+  return /^[\w./][\w./-]*$/.test(path) ? path : `'./${path.replaceAll("'", "'\\''")}'`;
+}
+
 /** Names come from the sandbox, and must not be able to drive the terminal. */
 export function lineFor(event: Exclude<SyncEvent, { type: 'connected' }>): string {
   switch (event.type) {
@@ -14,6 +19,11 @@ export function lineFor(event: Exclude<SyncEvent, { type: 'connected' }>): strin
         `Conflict: both sides changed ${event.path}. The ${event.side} version is kept as ${event.keptAs}`,
       );
     case 'problem':
+      if (event.heldBack) {
+        return printable(
+          `Held back ${event.path}: ${event.reason}. To allow it, sync with --release ${asWord(event.path)}`,
+        );
+      }
       return printable(`Skipped ${event.path} on the ${event.side} side: ${event.reason}.`);
     case 'waiting':
       return printable(`${event.reason} Waiting.`);
@@ -23,11 +33,13 @@ export function lineFor(event: Exclude<SyncEvent, { type: 'connected' }>): strin
 }
 
 export function summaryOf({ changes, conflicts, problems }: SyncReport, isDryRun: boolean): string {
+  const held = problems.filter(({ heldBack }) => heldBack).length;
   const counts = [
     counted(changes.remote, 'remote change'),
     counted(changes.local, 'local change'),
     counted(conflicts.length, 'conflict'),
-    `${problems.length} skipped`,
+    `${problems.length - held} skipped`,
+    ...(held > 0 ? [`${held} held back`] : []),
   ];
   return `${isDryRun ? 'Nothing was changed. A sync would have: ' : ''}${counts.join(', ')}.`;
 }

@@ -3,17 +3,17 @@
 // 2. Its intents are recorded, so that a write whose answer is lost is not later taken for someone's edit.
 // 3. The sandbox takes a new mark: after its own writes, but before any local one. Either way, a sandbox with an older
 //    mark may lack what the batch made agreed.
-// 4. What was written is flushed, if it is local, and recorded as agreed.
+// 4. What was written is flushed, and only then recorded as agreed.
 import { statfs } from 'node:fs/promises';
 import { MIB } from '../../shared/units.ts';
 import { batches } from './batches.ts';
-import { agreedOn } from './compare.ts';
-import { flushFileSystem, flushPath } from './folder/flush.ts';
+import { agreedOn, sameBytes } from './compare.ts';
 import type { Folder } from './folder/folder.ts';
-import { IGNORE_FILE } from './ignore-rules.ts';
+import { sealRepository } from './folder/repositories.ts';
+import { gitFolderOf, IGNORE_FILE } from './ignore-rules.ts';
 import { childOf, nameOf, parentOf } from './paths.ts';
-import type { Op } from './plan.ts';
-import { type Content, type Failure, isFailure, type Outcome, type Step, TEMP_PREFIX } from './protocol.ts';
+import type { Op, PlannedTime, Put } from './plan.ts';
+import { type Content, type Failure, isFailure, type Outcome, type Step, TEMP_PREFIX, type Time } from './protocol.ts';
 import type { RemoteFolder } from './remote.ts';
 import type { Reporter } from './reporter.ts';
 import { otherThan, SIDES, type Side } from './side.ts';
@@ -23,8 +23,6 @@ import type { SyncSide } from './types.ts';
 
 /** The most that a broken connection makes it send again, short of one larger file. */
 const BATCH_BYTES = 64 * MIB;
-/** For more paths than this, one flush of the whole file system is quicker. */
-const FLUSHES_MAX = 64;
 /** What a sync leaves free on the local disk. */
 const FREE_BYTES_MIN = 64 * MIB;
 
@@ -37,7 +35,7 @@ export interface Context {
   onFailure(op: Op, side: SyncSide, failure: Failure): void;
 }
 
-/** An op in a batch. `steps` are those on which it depends, the one that gives its stamp last. */
+/** An op in a batch. `steps` are those on which it depends, in order. */
 interface Job {
   op: Op;
   staged?: Staged;
@@ -65,46 +63,56 @@ function jobsOf(ops: Op[], target: Side, id: string): Job[] {
   });
 }
 
-/** Renamed files join their staged folders before those go into place. */
+/** Files that get new times are in order in `jobs`. Two that had the same time get the same again. */
+function ranker(): (time: PlannedTime) => Time {
+  let [rank, lastMs] = [0, Number.NaN];
+  return ({ modifiedMs, isKept }) => {
+    if (isKept) return { modifiedMs };
+    if (modifiedMs !== lastMs) rank++;
+    lastMs = modifiedMs;
+    return { rank };
+  };
+}
+
+/** Renamed files join their staged folders, and files get their times, before anything goes into place. */
 function stepsOf(jobs: Job[]): Step[] {
-  const takes: Step[] = [];
-  const others: Step[] = [];
   const puts = new Map<Staged, Step>();
+  const timeOf = ranker();
   for (const { op, staged, steps } of jobs) {
     const { path } = op;
-    if (op.do !== 'put') {
-      steps.push(
-        op.do === 'remove' ? { do: op.do, path, old: op.old } : { do: op.do, path, old: op.old, exec: op.exec },
-      );
-      others.push(...steps);
-      continue;
-    }
+    if (op.do === 'remove') steps.push({ do: op.do, path, old: op.old });
+    if (op.do === 'chmod') steps.push({ do: op.do, path, old: op.old, mode: op.mode });
+    if (op.do === 'touch') steps.push({ do: op.do, path, old: { ...op.old }, time: timeOf(op.time) });
+    if (op.do !== 'put') continue;
     const { at, inside, failure } = staged as Staged;
     const outer = inside && puts.get(inside);
     if (failure || (inside && !outer)) continue;
-    const exec = op.entry.kind === 'file' && op.entry.exec;
-    const put: Step = outer ?? { do: 'put', path, old: op.old, at, exec, keepAs: op.keepAs };
+    const put: Step = outer ?? { do: 'put', path, old: op.old, at, keepAs: op.keepAs };
     puts.set(staged as Staged, put);
-    if (op.from) steps.push({ do: 'take', ...op.from, at });
-    takes.push(...steps);
+    if (op.from) steps.push({ do: 'take', ...op.from, at, mode: op.mode });
+    if (op.time && (op.from || !op.time.isKept)) steps.push({ do: 'date', path, at, time: timeOf(op.time) });
     steps.push(put);
-    if (!outer) others.push(put);
   }
-  return [...takes, ...others];
+  const all = [...new Set(jobs.flatMap(({ steps }) => steps))];
+  const phaseOf = (step: Step): number => (step.do === 'take' ? 0 : step.do === 'date' || step.do === 'touch' ? 1 : 2);
+  return all.sort((one, other) => phaseOf(one) - phaseOf(other));
 }
 
-/** What the path holds once the op is done, but for its stamp. */
-function resultOf({ op, staged }: Job): Content | undefined {
-  if (op.do === 'remove') return undefined;
-  if (op.do === 'chmod') return { ...op.old, exec: op.exec };
-  return op.entry.kind === 'file' ? { ...op.entry, hash: staged?.hash ?? op.entry.hash } : op.entry;
+/** What the two sides hold once a put is done. `stamp` is that of the written file, if it is known. */
+function heldAfter({ side, entry, mode }: Put, hash: string | undefined, stamp: string): Record<SyncSide, Content> {
+  const source = entry.kind === 'file' ? { ...entry, hash: hash ?? entry.hash } : entry;
+  const target =
+    source.kind === 'link' ? source : source.kind === 'file' ? { ...source, mode, stamp } : { ...source, mode };
+  return side === 'local' ? { local: target, remote: source } : { local: source, remote: target };
 }
 
-function intentsOf(job: Job): Intent[] {
-  const { op } = job;
+/** A new time needs no intent, since giving one twice does no harm. */
+function intentsOf({ op, staged }: Job, state: State): Intent[] {
   const { side, path } = op;
+  if (op.do === 'touch') return [];
   if (op.do !== 'put') return [{ side, path, agreed: op.do === 'chmod' ? op.agreed : null }];
-  const intent = { side, path, agreed: agreedOn(resultOf(job) as Content, {}), keptAs: op.keepAs };
+  const agreed = agreedOn(heldAfter(op, staged?.hash, ''), state.agreed.get(path));
+  const intent = { side, path, agreed, keptAs: op.keepAs };
   return op.from ? [intent, { side, path: op.from.path, agreed: null }] : [intent];
 }
 
@@ -120,12 +128,16 @@ async function refuseWhatDoesNotFit(jobs: Job[], folder: Folder): Promise<void> 
   }
 }
 
-async function flush(jobs: Job[], { root }: Folder): Promise<void> {
-  const paths = new Set(jobs.flatMap(({ op }) => [parentOf(op.path), op.path]));
+/** Before the sandbox's files enter a local `.git`, what its index is trusted for is fixed. */
+async function sealGitFolders(jobs: Job[], { root }: Folder): Promise<void> {
+  const puts = jobs.flatMap(({ staged }) => (staged && gitFolderOf(staged.op.path) ? [staged] : []));
+  const made = new Map(puts.map((staged) => [staged.op.path, staged]));
   root.forgetChecks();
-  // A path may be a link or be gone, and some file systems cannot flush. None of that undoes a write.
-  if (paths.size > FLUSHES_MAX) await flushFileSystem(root.path).catch(() => {});
-  else await Promise.allSettled([...paths].map(async (path) => flushPath(root.reach(path))));
+  for (const folder of new Set(puts.map(({ op }) => gitFolderOf(op.path) as string))) {
+    const staged = made.get(folder);
+    if (!staged) await sealRepository(root.reach(folder), 'present');
+    else if (staged.op.entry.kind === 'folder') await sealRepository(root.reach(staged.at), 'nothing');
+  }
 }
 
 /** Brings the engine's picture of both sides up to date with a job, and gives what is now agreed. */
@@ -134,6 +146,7 @@ function conclude(job: Job, outcomes: Map<Step, Outcome>, context: Context): [st
   const [target, source] = [context.sides[op.side], context.sides[otherThan(op.side)]];
   const agreed: [string, Agreed | null][] = [];
   const results = steps.map((step) => outcomes.get(step));
+  const base = context.state.agreed.get(op.path);
   if (op.do === 'put' && op.from) {
     if (typeof results[0] !== 'string') target.stale.add(op.from.path);
     else {
@@ -149,20 +162,34 @@ function conclude(job: Job, outcomes: Map<Step, Outcome>, context: Context): [st
     return agreed;
   }
 
-  const result = resultOf(job);
-  if (result?.kind === 'file')
-    result.stamp = ((staged?.inside ? (staged.stamp ?? results[0]) : results.at(-1)) ?? '') as string;
-  if (op.do === 'put' && op.keepAs) {
+  const stamp = ((staged?.inside ? (results.at(-2) ?? staged.stamp) : results.at(-1)) ?? '') as string;
+  if (op.do !== 'touch' || op.agreed) context.reporter.done(op);
+  if (nameOf(op.path) === IGNORE_FILE && (op.old || op.side === 'local')) target.stale.add(op.path);
+  if (op.do === 'remove') {
+    target.set(op.path, undefined);
+    return [[op.path, null]];
+  }
+  if (op.do === 'chmod') {
+    target.set(op.path, op.old.kind === 'file' ? { ...op.old, mode: op.mode, stamp } : { ...op.old, mode: op.mode });
+    return [[op.path, op.agreed]];
+  }
+  if (op.do === 'touch') {
+    // A put to the other side may be about to read this same entry.
+    op.old.stamp = stamp;
+    const record = op.agreed ?? base;
+    if (record?.kind !== 'file' || !sameBytes(op.old, record)) return [];
+    return [[op.path, { ...record, [op.side]: stamp, copy: op.time.isKept ? op.side : undefined }]];
+  }
+  if (op.keepAs) {
     if (op.old?.kind === 'folder') target.forget(new Set([op.path]));
     target.stale.add(op.keepAs);
   }
-  if (op.do === 'put' && op.entry.kind === 'file') op.entry.hash ??= staged?.hash;
-  if (op.old && nameOf(op.path) === IGNORE_FILE) target.stale.add(op.path);
-  target.set(op.path, result);
-  const held = { [target.name]: result, [source.name]: source.entries.get(op.path) };
-  const version = op.do === 'chmod' ? op.agreed : result;
-  context.reporter.done(op);
-  return [...agreed, [op.path, version ? agreedOn(version, held) : null]];
+  if (op.entry.kind === 'file') op.entry.hash ??= staged?.hash;
+  const held = heldAfter(op, staged?.hash, stamp);
+  target.set(op.path, held[op.side]);
+  const record = agreedOn(held, base);
+  if (record.kind === 'file' && op.time?.isKept) record.copy = op.side;
+  return [...agreed, [op.path, record]];
 }
 
 async function applyTo(side: SyncSide, ops: Op[], context: Context): Promise<void> {
@@ -177,16 +204,16 @@ async function applyTo(side: SyncSide, ops: Op[], context: Context): Promise<voi
 
     const steps = stepsOf(jobs);
     const ready = jobs.filter((job) => job.steps.length > 0);
-    const [intents, mark] = [ready.flatMap(intentsOf), context.nextMark()];
+    const [intents, mark] = [ready.flatMap((job) => intentsOf(job, state)), context.nextMark()];
     let outcomes: Outcome[];
     if (side === 'remote') {
       await state.record({ intents });
       outcomes = await remote.commit(steps, mark);
     } else {
       await remote.mark(mark);
+      await sealGitFolders(ready, local);
       await state.record({ intents, mark });
       outcomes = await local.commit(steps);
-      await flush(ready, local);
     }
     const byStep = new Map(steps.map((step, index) => [step, outcomes[index] as Outcome]));
     await state.record({ mark, intents: [], agreed: jobs.flatMap((job) => conclude(job, byStep, context)) });

@@ -1,5 +1,6 @@
 // Comparing the two sides with what they last agreed on.
-import { type Content, type Entry, type FileEntry, isContent } from './protocol.ts';
+import { hasMode, isExecutable } from './permissions.ts';
+import { type Content, type Entry, type FileEntry, isContent, modifiedMsOf } from './protocol.ts';
 import { otherThan, SIDES, type Sides } from './side.ts';
 import type { Agreed, Intent } from './state.ts';
 import type { SyncSide } from './types.ts';
@@ -10,21 +11,43 @@ export function sameBytes(one: Version, other: Version): boolean {
   return one?.kind === 'file' && other?.kind === 'file' && one.hash !== undefined && one.hash === other.hash;
 }
 
-/** A file without a hash is like no other. */
+/** Whether the contents are the same, whatever the permissions. A file without a hash is like no other. */
 export function same(one: Version, other: Version): boolean {
   if (!one || !other) return !one && !other;
-  if (one.kind === 'file' && other.kind === 'file') return sameBytes(one, other) && one.exec === other.exec;
   if (one.kind === 'link' && other.kind === 'link') return one.target === other.target;
-  return one.kind === 'folder' && other.kind === 'folder';
+  return sameBytes(one, other) || (one.kind === 'folder' && other.kind === 'folder');
 }
 
-/** The record for a version, with the stamp of each side that holds it. */
-export function agreedOn(version: Content | Agreed, held: Partial<Record<SyncSide, Entry>>): Agreed {
-  if (version.kind !== 'file') return version;
-  const [local, remote] = SIDES.map(
-    (side) => (same(version, held[side]) && (held[side] as FileEntry).stamp) || undefined,
-  );
-  return { kind: 'file', size: version.size, exec: version.exec, hash: version.hash as string, local, remote };
+/** Whether a side's entry has the agreed contents, and also the agreed permissions as far as those are known. */
+export function isAsAgreed(side: SyncSide, entry: Entry | undefined, base: Agreed | null | undefined): boolean {
+  if (!same(entry, base)) return false;
+  if (!hasMode(entry) || !base || base.kind === 'link') return true;
+  if (base.modes) return base.modes[side] === entry.mode;
+  return base.kind === 'folder' || base.exec === isExecutable(entry.mode);
+}
+
+/** When the path's first known version was written. It is infinitely late for a path that has none. */
+export function firstMsOf(base: Agreed | undefined, held: (FileEntry | undefined)[] = []): number {
+  const known = base?.kind === 'file' ? base : undefined;
+  const stamps = known ? [known.local, known.remote] : held.map((entry) => entry?.stamp);
+  return known?.firstMs ?? Math.min(...stamps.map(modifiedMsOf).filter(Number.isFinite));
+}
+
+/** The record for contents that both sides hold. `base` is the record that it replaces. */
+export function agreedOn({ local, remote }: Record<SyncSide, Content>, base: Agreed | undefined): Agreed {
+  if (local.kind === 'link') return local;
+  const modes = { local: local.mode, remote: hasMode(remote) ? remote.mode : local.mode };
+  if (local.kind !== 'file' || remote.kind !== 'file') return { kind: 'folder', modes };
+  const firstMs = firstMsOf(base, [local, remote]);
+  return {
+    kind: 'file',
+    size: local.size,
+    hash: local.hash as string,
+    local: local.stamp || undefined,
+    remote: remote.stamp || undefined,
+    modes,
+    firstMs: Number.isFinite(firstMs) ? firstMs : undefined,
+  };
 }
 
 /** Every path at which something is not as agreed, each after its parent. */
@@ -36,7 +59,8 @@ export function unsettledPaths(sides: Sides, agreed: Map<string, Agreed>): strin
     for (const [path, base] of agreed) {
       const entry = entries.get(path);
       const hasStamp = base.kind !== 'file' || base[side] === ((entry as FileEntry | undefined)?.stamp || undefined);
-      if (!hasStamp || !same(entry, base)) paths.add(path);
+      const hasModes = base.kind === 'link' || base.modes !== undefined;
+      if (!hasStamp || !hasModes || !isAsAgreed(side, entry, base)) paths.add(path);
     }
   }
   return [...paths].sort();

@@ -1,18 +1,19 @@
 // A sync from start to end: it connects, settles the folders, waits for a change, and outlasts broken connections.
-import { mkdirSync } from 'node:fs';
 import type { Duplex } from 'node:stream';
 import { backoffMs, sleep } from '../../shared/async.ts';
 import { SECOND_MS } from '../../shared/units.ts';
+import { makeFolders } from './folder/flush.ts';
 import { Folder } from './folder/folder.ts';
+import { HiddenPaths } from './hidden-paths.ts';
 import { type Job, jobOf } from './options.ts';
-import { writes } from './plan.ts';
 import { type Greeting, type PeerSettings, TEMP_PREFIX } from './protocol.ts';
 import { Reconciler, rolledBack } from './reconciler.ts';
 import { RemoteFolder, Unreachable } from './remote.ts';
 import { Reporter } from './reporter.ts';
 import { otherThan, SIDES, Side, vanished } from './side.ts';
 import { State } from './state.ts';
-import { SyncError, type SyncOptions, type SyncReport, type SyncSide } from './types.ts';
+import { SyncError, type SyncOptions, type SyncReport, type SyncSide, writes } from './types.ts';
+import { sealOldRepositories } from './upgrade.ts';
 
 /** An editor's save is several events. */
 const GATHER_MS = 25;
@@ -57,6 +58,7 @@ class Engine {
   readonly #reporter: Reporter;
   readonly #bell = new Bell();
   readonly #local: Side<Folder>;
+  readonly #hidden: HiddenPaths;
   #remote: RemoteFolder | undefined;
   /** There is a local change that the sandbox may not have, which is the only reason to wake it. */
   #owes = true;
@@ -68,6 +70,7 @@ class Engine {
     this.#job = job;
     this.#state = state;
     this.#reporter = reporter;
+    this.#hidden = new HiddenPaths(job);
     const folder = new Folder(job.local, {
       filter: job.filter,
       foldsNames: true,
@@ -150,7 +153,7 @@ class Engine {
   }
 
   async #connectAndSync(): Promise<void> {
-    const { filter, mode, watch, dryRun, signal } = this.#job;
+    const { filter, watch, signal } = this.#job;
     const [state, reporter] = [this.#state, this.#reporter];
     const { stream, token } = await this.#connect();
     const remote = new RemoteFolder(stream, this.#bell.ring);
@@ -168,9 +171,17 @@ class Engine {
 
       const sides = { local: this.#local, remote: new Side('remote', remote, filter) };
       for (const side of absent) sides[side].stale.clear();
-      const onLocalChange = this.#onLocalChange;
-      const settings = { sides, state, reporter, signal, mode, watch, dryRun, greeting, absent, onLocalChange };
-      const reconciler = new Reconciler(settings);
+      const [hidden, onLocalChange] = [this.#hidden, this.#onLocalChange];
+      const reconciler = new Reconciler({
+        ...this.#job,
+        sides,
+        state,
+        hidden,
+        reporter,
+        greeting,
+        absent,
+        onLocalChange,
+      });
       for (;;) {
         const isSettled = await reconciler.settle();
         if (!watch) return;
@@ -194,7 +205,7 @@ class Engine {
     const absent = SIDES.filter((side) => !exists[side]);
     for (const side of absent) this.#mayCreate(side, exists[otherThan(side)] && writes(mode, side));
     if (dryRun) return absent;
-    if (!exists.local) mkdirSync(local, { recursive: true });
+    if (!exists.local) await makeFolders(local);
     if (!exists.remote) await remote.create();
     return [];
   }
@@ -206,6 +217,7 @@ export async function syncOver(channel: Channel, options: SyncOptions): Promise<
   const state = await State.open(job.stateDir, pair, { readOnly: job.dryRun, reset: options.reset });
   const reporter = new Reporter(options.onEvent);
   try {
+    if (!job.dryRun) await sealOldRepositories(job);
     await new Engine(channel, job, state, reporter).run();
   } catch (error) {
     // Being stopped is how a sync that watches ends.

@@ -10,11 +10,13 @@ import { SYNC_MODES, SyncError, type SyncMode, type SyncOptions } from './types.
 /** They travel in one argument, as JSON. */
 const EXCLUDE_BYTES_MAX = 64 * KIB;
 
+const RELEASES_MAX = 10_000;
+
 const Flag = z.boolean().optional();
 const PathText = z.string('must be a path').min(1, 'must not be empty').refine(isText, 'must be a path');
 const Options = z.strictObject({
   local: PathText,
-  remote: PathText.refine((path) => path.startsWith('/'), 'must be an absolute path')
+  remote: PathText.refine((path) => path.startsWith('/'), 'must be an absolute path, or a relative one without "~"')
     .refine((path) => !path.split('/').includes('..'), 'must not contain ".."')
     .refine((path) => posix.resolve(path) !== '/', 'must not be "/"'),
   mode: z.enum(SYNC_MODES, `must be one of ${SYNC_MODES.join(', ')}`).default('two-way'),
@@ -26,6 +28,15 @@ const Options = z.strictObject({
     .default([]),
   gitignore: z.boolean().default(true),
   includeGit: z.boolean().default(false),
+  release: z
+    .array(
+      PathText.transform((path) => posix.normalize(path).replace(/\/$/, '')).refine(
+        isPath,
+        'must be a path inside the folder, as it was reported',
+      ),
+    )
+    .max(RELEASES_MAX, `may have ${RELEASES_MAX} paths`)
+    .default([]),
   reset: Flag,
   stateDir: PathText.optional(),
   signal: z.instanceof(AbortSignal).optional(),
@@ -40,6 +51,8 @@ export interface Job {
   watch: boolean;
   dryRun: boolean;
   filter: Filter;
+  /** It is emptied when the folders first agree. */
+  released: Set<string>;
   stateDir: string;
   signal: AbortSignal;
 }
@@ -47,7 +60,7 @@ export interface Job {
 const invalid = (message: string): SyncError => new SyncError('invalid_options', message);
 
 /** For a path that need not exist yet. */
-function realPath(path: string): string {
+export function realPath(path: string): string {
   return existsSync(path) ? realpathSync.native(path) : join(realPath(dirname(path)), basename(path));
 }
 
@@ -74,6 +87,7 @@ export function jobOf(options: SyncOptions): Job {
     watch: !data.once && !data.dryRun,
     dryRun: data.dryRun === true,
     filter: { exclude: [...data.exclude, ...own], gitignore: data.gitignore, includeGit: data.includeGit },
+    released: new Set(data.release),
     stateDir,
     signal: data.signal ?? new AbortController().signal,
   };

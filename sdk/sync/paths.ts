@@ -13,6 +13,24 @@ export function childOf(folder: string, name: string): string {
   return folder ? `${folder}/${name}` : name;
 }
 
+/** The folders above a path, the nearest first and the root last. */
+export function* parentsOf(path: string): Generator<string> {
+  for (let at = path; at !== ''; ) {
+    at = parentOf(at);
+    yield at;
+  }
+}
+
+/** The same path as seen from `folder`, which is above it. */
+export function below(folder: string, path: string): string {
+  return folder ? path.slice(folder.length + 1) : path;
+}
+
+/** Adds the folders above a path, but for the root. */
+export function addParents(folders: Set<string>, path: string): void {
+  for (let at = parentOf(path); at !== '' && !folders.has(at); at = parentOf(at)) folders.add(at);
+}
+
 /** Half a surrogate pair would reach the file system as another character. */
 export function isText(text: string): boolean {
   return text.length <= PATH_CHARS_MAX && !/[\0\p{Surrogate}]/u.test(text);

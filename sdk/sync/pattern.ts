@@ -22,10 +22,14 @@ const CLASSES = new Map(
 );
 
 export interface Pattern {
+  /** The line as it was written, without the spaces at its end that do not count. */
+  text: string;
   negated: boolean;
   foldersOnly: boolean;
   /** `names` lead from the pattern's folder to the entry, and come from `bytesOf`. */
   matches(names: string[]): boolean;
+  /** Whether the pattern spells out a way through this entry to something below it, as `a/b` does for `a`. */
+  leadsThrough(names: string[]): boolean;
 }
 
 /** Git compares bytes. */
@@ -111,20 +115,39 @@ function withoutTrailingSpaces(line: string): string {
   return line.slice(0, end);
 }
 
+function leadsThrough(tests: Tests<string>, names: string[]): boolean {
+  // A pattern without repeated runs needs at most two tests for each name.
+  const longest = Math.min(tests.length - 1, 2 * names.length + 1);
+  for (let length = tests[0] === ANY_RUN ? 2 : 1; length <= longest; length++) {
+    if (matchAll(tests.slice(0, length), names)) return true;
+  }
+  return false;
+}
+
 /** Gives nothing for a comment or an empty line. */
 export function parsePattern(line: string): Pattern | undefined {
   const negated = line.startsWith('!');
-  const text = withoutTrailingSpaces(bytesOf(line)).slice(Number(negated));
-  if (text === '' || line.startsWith('#')) return undefined;
-  const foldersOnly = text.endsWith('/');
-  const parts = (foldersOnly ? text.slice(0, -1) : text).split('/');
+  const text = withoutTrailingSpaces(line);
+  const body = bytesOf(text).slice(Number(negated));
+  if (body === '' || line.startsWith('#')) return undefined;
+  const foldersOnly = body.endsWith('/');
+  const parts = (foldersOnly ? body.slice(0, -1) : body).split('/');
   if (parts.length === 1) {
     const test = parseName(parts[0] as string);
-    return { negated, foldersOnly, matches: (names) => test(names[names.length - 1] as string) };
+    const matches = (names: string[]): boolean => test(names[names.length - 1] as string);
+    return { text, negated, foldersOnly, matches, leadsThrough: () => false };
   }
   if (parts[0] === '') parts.shift();
-  const tests: Tests<string> = parts.map((part) => (/^\*{2,}$/.test(part) ? ANY_RUN : parseName(part)));
+  const tests: Tests<string> = parts
+    .map((part) => (/^\*{2,}$/.test(part) ? ANY_RUN : parseName(part)))
+    .filter((test, index, all) => test !== ANY_RUN || all[index - 1] !== ANY_RUN);
   // `folder/**` is what lies inside, and not the folder.
   if (tests.at(-1) === ANY_RUN) tests.push(() => true);
-  return { negated, foldersOnly, matches: (names) => matchAll(tests, names) };
+  return {
+    text,
+    negated,
+    foldersOnly,
+    matches: (names) => matchAll(tests, names),
+    leadsThrough: (names) => leadsThrough(tests, names),
+  };
 }

@@ -1,17 +1,25 @@
 // Decides what to write, and touches nothing. A version is overwritten or removed only if it is the agreed one, which
 // the other side has since changed. Any other that stands in the way is moved to a conflict name.
 import { MIB } from '../../shared/units.ts';
-import { agreedOn, same, sameBytes } from './compare.ts';
+import { agreedOn, isAsAgreed, same, sameBytes } from './compare.ts';
+import type { Guard } from './guard.ts';
 import { IGNORE_FILE } from './ignore-rules.ts';
-import { childOf, isWithin, nameOf, parentOf } from './paths.ts';
-import { type Content, type FileEntry, isContent } from './protocol.ts';
+import { addParents, childOf, isWithin, nameOf, parentOf } from './paths.ts';
+import { hasMode, isExecutable, modeChanges, modeOfArrival } from './permissions.ts';
+import { type Content, type Entry, type FileEntry, type FolderEntry, isContent, modifiedMsOf } from './protocol.ts';
 import { otherThan, SIDES, type Sides } from './side.ts';
 import type { Agreed } from './state.ts';
-import type { SyncMode, SyncProblem, SyncSide } from './types.ts';
+import { type SyncMode, type SyncProblem, type SyncSide, writes } from './types.ts';
 
 /** Leaves room for a conflict's suffix in a name of 255 bytes. */
 const STEM_BYTES_MAX = 200;
 const LARGE_FILE_BYTES = MIB;
+
+/** The time that a file has where it comes from. Unless that is kept, it only sets the order among new times. */
+export interface PlannedTime {
+  modifiedMs: number;
+  isKept: boolean;
+}
 
 /** One write to `side`, where `old` is. A put takes `entry` from the other side, or by a rename from `from`. */
 export type Put = {
@@ -19,14 +27,22 @@ export type Put = {
   side: SyncSide;
   path: string;
   entry: Content;
+  /** The permissions that it gets on `side`. */
+  mode: number;
   old?: Content;
   keepAs?: string;
   from?: { path: string; old: FileEntry };
+  time?: PlannedTime;
+  /** The contents were judged, and no others may be written. */
+  checkedHash?: string;
 };
+/** Gives a file a new time. With `agreed` that is the other side's change, and without it the sync's own doing. */
+export type Touch = { do: 'touch'; side: SyncSide; path: string; old: FileEntry; time: PlannedTime; agreed?: Agreed };
 export type Op =
   | Put
   | { do: 'remove'; side: SyncSide; path: string; old: Content }
-  | { do: 'chmod'; side: SyncSide; path: string; old: FileEntry; exec: boolean; agreed: Agreed };
+  | { do: 'chmod'; side: SyncSide; path: string; old: FileEntry | FolderEntry; mode: number; agreed: Agreed }
+  | Touch;
 
 export interface Plan {
   /** Each put comes after its parent's, and each removal before. */
@@ -36,6 +52,17 @@ export interface Plan {
   problems: SyncProblem[];
   /** Puts that have to wait for this plan's removals. */
   postponed: Put[];
+  /** Local paths that only the sandbox's rules leave out. */
+  hiddenBySandbox: string[];
+}
+
+export interface PlanSettings {
+  sides: Sides;
+  agreed: Map<string, Agreed>;
+  mode: SyncMode;
+  guard: Guard;
+  /** Whether a file that is written to `side` can have this time without looking older than a build there. */
+  mayKeepTime(side: SyncSide, modifiedMs: number): boolean;
 }
 
 export function isLarge(op: Op): op is Put & { entry: FileEntry } {
@@ -48,21 +75,15 @@ export function mayUncover(op: Op): boolean {
   return op.do === 'put' && op.keepAs !== undefined && op.old?.kind === 'folder';
 }
 
-export function writes(mode: SyncMode, side: SyncSide): boolean {
-  return mode === 'two-way' || side === (mode === 'push' ? 'remote' : 'local');
-}
-
-function addParents(folders: Set<string>, path: string): void {
-  for (let at = parentOf(path); at !== '' && !folders.has(at); at = parentOf(at)) folders.add(at);
-}
-
 const setBySide = (): Record<SyncSide, Set<string>> => ({ local: new Set(), remote: new Set() });
 
 class Planner {
-  readonly plan: Plan = { ops: [], agreed: [], problems: [], postponed: [] };
+  readonly plan: Plan = { ops: [], agreed: [], problems: [], postponed: [], hiddenBySandbox: [] };
   readonly #sides: Sides;
   readonly #agreed: Map<string, Agreed>;
   readonly #mode: SyncMode;
+  readonly #guard: Guard;
+  readonly #mayKeepTime: PlanSettings['mayKeepTime'];
   /** Paths that are left alone, with all below them. */
   readonly #ignored = new Set<string>();
   readonly #closed = new Set<string>();
@@ -70,16 +91,18 @@ class Planner {
   readonly #edited = setBySide();
   readonly #pinned = setBySide();
   readonly #occupied = setBySide();
-  /** Folders whose `.gitignore` hides something, found when first needed. */
-  readonly #hiders: Partial<Record<SyncSide, Set<string | undefined>>> = {};
+  /** The sandbox's folders whose `.gitignore` hides something, found when first needed. */
+  #hiders: Set<string | undefined> | undefined;
   /** Folders that this plan makes. */
   readonly #made = new Set<string>();
   readonly #conflictNames = new Set<string>();
 
-  constructor(sides: Sides, agreed: Map<string, Agreed>, mode: SyncMode) {
+  constructor({ sides, agreed, mode, guard, mayKeepTime }: PlanSettings) {
     this.#sides = sides;
     this.#agreed = agreed;
     this.#mode = mode;
+    this.#guard = guard;
+    this.#mayKeepTime = mayKeepTime;
   }
 
   /** Whether the path takes part. */
@@ -89,7 +112,9 @@ class Planner {
     // A side's rules hold for what it does not have yet.
     const ignores = (side: SyncSide, index: number): boolean =>
       entries[index] ? entries[index].kind === 'ignored' : this.#sides[side].rules.ignores(path, isFolder);
-    const isIgnored = isWithin(path, this.#ignored) || SIDES.some(ignores);
+    const isBelowIgnored = isWithin(path, this.#ignored);
+    const isIgnored = isBelowIgnored || SIDES.some(ignores);
+    if (isIgnored && !isBelowIgnored && isContent(entries[0])) this.plan.hiddenBySandbox.push(path);
     if (isIgnored) this.#ignored.add(path);
     if (isIgnored && this.#agreed.has(path)) this.plan.agreed.push([path, null]);
     for (const [index, side] of SIDES.entries()) {
@@ -100,12 +125,13 @@ class Planner {
         this.plan.problems.push({ side, path, reason: entry.reason });
       this.#closed.add(path);
     }
+    if (!isIgnored && !isWithin(path, this.#closed)) this.#protect(path, entries[0], entries[1]);
     const takesPart = !isIgnored && !isWithin(path, this.#closed);
     for (const [index, side] of SIDES.entries()) {
       if (!entries[index]) continue;
       addParents(this.#occupied[side], path);
       if (!takesPart) addParents(this.#pinned[side], path);
-      else if (!same(entries[index], this.#agreed.get(path))) addParents(this.#edited[side], path);
+      else if (this.#isEdited(side, path)) addParents(this.#edited[side], path);
     }
     return takesPart;
   }
@@ -113,10 +139,11 @@ class Planner {
   decide(path: string): void {
     if (isWithin(path, this.#closed)) return;
     const [local, remote, base] = [this.#at('local', path), this.#at('remote', path), this.#agreed.get(path)];
-    if (same(local, remote)) this.plan.agreed.push([path, local ? agreedOn(local, { local, remote }) : null]);
-    else if (local?.kind === 'file' && remote?.kind === 'file') this.#decideFiles(path, { local, remote }, base);
+    if (hasMode(local) && hasMode(remote) && local.kind === remote.kind) this.#decideAlike(path, { local, remote });
+    else if (same(local, remote))
+      this.plan.agreed.push([path, local && remote ? agreedOn({ local, remote }, base) : null]);
     else {
-      const changed = SIDES.filter((side) => !same(this.#at(side, path), base) || this.#edited[side].has(path));
+      const changed = SIDES.filter((side) => this.#isEdited(side, path) || this.#edited[side].has(path));
       if (changed.length === 1) this.#carry(path, changed[0] as SyncSide);
       else if (!local || !remote) this.#carry(path, local ? 'local' : 'remote');
       else this.#conflict(path);
@@ -128,31 +155,78 @@ class Planner {
     return isContent(entry) ? entry : undefined;
   }
 
-  /** Contents and the executable bit change apart from each other. */
-  #decideFiles(path: string, files: Record<SyncSide, FileEntry>, base: Agreed | undefined): void {
-    const agreedExec = base?.kind === 'file' && base.exec;
-    const flipped =
-      files.local.exec === files.remote.exec ? undefined : files.local.exec === agreedExec ? 'remote' : 'local';
-    const chmod = (from: SyncSide, version: Content | Agreed): void => {
-      const side = otherThan(from);
-      const agreed = agreedOn(version, { [from]: files[from] });
-      this.plan.ops.push({ do: 'chmod', side, path, old: files[side], exec: files[from].exec, agreed });
-    };
-    if (flipped && sameBytes(files.local, files.remote)) {
-      // Without an agreed bit, a one-way sync takes its source's.
-      const from = base || writes(this.#mode, otherThan(flipped)) ? flipped : otherThan(flipped);
-      if (writes(this.#mode, otherThan(from))) chmod(from, files[from]);
-      else this.#carry(path, from);
-      return;
-    }
-    const [editor, second] = SIDES.filter((side) => !sameBytes(files[side], base));
-    if (!editor || second) this.#conflict(path);
-    // The contents follow in the next plan.
-    else if (flipped && flipped !== editor && this.#mode === 'two-way') chmod(flipped, files[flipped]);
-    else this.#carry(path, editor);
+  /** New permissions on a file count as an edit, which beats a deletion. On a folder they do not. */
+  #isEdited(side: SyncSide, path: string): boolean {
+    const [entry, base] = [this.#at(side, path), this.#agreed.get(path)];
+    return !(entry?.kind === 'file' ? isAsAgreed(side, entry, base) : same(entry, base));
   }
 
-  #carry(path: string, from: SyncSide): void {
+  /** Leaves alone a local entry that must not be sent, and keeps in place the folders whose rules must stay. */
+  #protect(path: string, local: Entry | undefined, remote: Entry | undefined): void {
+    if (!isContent(local)) return;
+    if (remote?.kind !== 'file' && this.#guard.keepsRules(path)) addParents(this.#pinned.local, path);
+    const reason = this.#guard.whyPrivate(path, local, remote);
+    if (!reason) return;
+    if (remote || writes(this.#mode, 'remote')) this.#holdBack('local', path, reason);
+    else this.#closed.add(path);
+  }
+
+  /** For two files or two folders. Permissions, contents and times change apart from each other, in that order. */
+  #decideAlike(path: string, held: Record<SyncSide, FileEntry | FolderEntry>): void {
+    const base = this.#agreed.get(path);
+    const isSame = same(held.local, held.remote);
+    const [editor, second] = isSame ? [] : SIDES.filter((side) => !sameBytes(held[side], base));
+    if (!isSame && (!editor || second)) return void this.#conflict(path);
+
+    const wanted = modeChanges(held, base, this.#mode);
+    // The sandbox goes first, because the local side may take only part of the change.
+    const [side, next] = (['remote', 'local'] as const).filter((each) => wanted[each] && writes(this.#mode, each));
+    if (editor && (!side || (side !== editor && !next)))
+      this.#carry(path, editor, wanted[otherThan(editor)] ?? held[otherThan(editor)].mode);
+    else if (side) {
+      const [mode, other] = [wanted[side] as number, otherThan(side)];
+      // If the other side has yet to follow, the record makes this look like a change for the next plan to carry.
+      const modes = { [side]: next ? held[other].mode : mode, [other]: held[other].mode } as Record<SyncSide, number>;
+      const record = isSame && !same(held.local, base) ? agreedOn(held, base) : (base as Agreed);
+      this.plan.ops.push({ do: 'chmod', side, path, old: held[side], mode, agreed: { ...record, modes } as Agreed });
+    } else this.#decideTimes(path, held, base);
+  }
+
+  #decideTimes(path: string, held: Record<SyncSide, FileEntry | FolderEntry>, base: Agreed | undefined): void {
+    const agreed = agreedOn(held, base);
+    const files = held as Record<SyncSide, FileEntry>;
+    const movedBy = (side: SyncSide): number =>
+      base?.kind === 'file' && sameBytes(held[side], base)
+        ? modifiedMsOf(files[side].stamp) - modifiedMsOf(base[side])
+        : 0;
+    const flipped = SIDES.find((side) => {
+      const isFlipped = same(held[side], base) && !isAsAgreed(side, held[side], base);
+      return (
+        isFlipped &&
+        !writes(this.#mode, otherThan(side)) &&
+        isExecutable(held.local.mode) !== isExecutable(held.remote.mode)
+      );
+    });
+    const [from, second] = SIDES.filter((side) => movedBy(side) && writes(this.#mode, otherThan(side)));
+    if (flipped) this.#carry(path, flipped);
+    else if (from && !second) {
+      const [side, modifiedMs] = [otherThan(from), modifiedMsOf(files[from].stamp)];
+      const isKept = this.#mayKeepTime(side, modifiedMs);
+      // Moving a time back could make a source look older than what was built from its last version.
+      if (movedBy(from) < 0 && !isKept) this.plan.agreed.push([path, agreed]);
+      else
+        this.plan.ops.push({
+          do: 'touch',
+          side,
+          path,
+          old: files[side],
+          time: { modifiedMs, isKept: isKept && movedBy(from) < 0 },
+          agreed,
+        });
+    } else this.plan.agreed.push([path, agreed]);
+  }
+
+  #carry(path: string, from: SyncSide, mode?: number): void {
     const side = otherThan(from);
     const [entry, old] = [this.#at(from, path), this.#at(side, path)];
     if (!writes(this.#mode, side)) {
@@ -162,8 +236,16 @@ class Planner {
     } else if (!entry) {
       if (old && !this.#pinned[side].has(path)) this.#remove(side, path, old);
     } else if (this.#pinned[side].has(path)) this.#conflict(path);
-    else if (this.#occupied[side].has(path)) this.plan.postponed.push({ do: 'put', side, path, entry, old });
-    else this.#put({ do: 'put', side, path, entry, old });
+    else {
+      const put: Put = { do: 'put', side, path, entry, old, mode: mode ?? modeOfArrival(side, entry, old) };
+      if (this.#occupied[side].has(path)) this.plan.postponed.push(put);
+      else this.#put(put);
+    }
+  }
+
+  #holdBack(side: SyncSide, path: string, reason: string): void {
+    this.plan.problems.push({ side, path, reason, heldBack: true });
+    this.#closed.add(path);
   }
 
   #skip(side: SyncSide, path: string, reason: string): void {
@@ -172,28 +254,36 @@ class Planner {
   }
 
   #put(op: Put): void {
-    if (op.entry.kind === 'folder') this.#made.add(op.path);
-    this.plan.ops.push(op);
+    const verdict = this.#guard.judge(op);
+    if (verdict.reason) this.#holdBack('remote', op.path, verdict.reason);
+    else if (verdict.isLeftOut) this.#closed.add(op.path);
+    else {
+      if (op.entry.kind === 'folder') this.#made.add(op.path);
+      this.plan.ops.push({ ...op, checkedHash: verdict.checkedHash });
+    }
   }
 
   /** A `.gitignore` stays as long as what it hides, which would otherwise look new and be sent. */
   #remove(side: SyncSide, path: string, old: Content): void {
     const folder = parentOf(path);
-    const isRules = nameOf(path) === IGNORE_FILE && this.#sides[side].rules.has(folder);
-    if (isRules && this.#pinned[side].has(folder) && !this.#sides[otherThan(side)].isFolder(folder)) {
+    const isRules = side === 'remote' && nameOf(path) === IGNORE_FILE && this.#sides[side].rules.has(folder);
+    if (side === 'local' && this.#guard.keepsRules(path)) {
+      if (this.#made.has(folder) && this.#mode === 'two-way') this.#carry(path, side);
+      else this.#holdBack('remote', path, 'the sandbox deleted it, which would stop it hiding local files');
+    } else if (isRules && this.#pinned[side].has(folder) && !this.#sides[otherThan(side)].isFolder(folder)) {
       // It shares the fate of its folder, which stays here or comes back there.
       if (this.#made.has(folder)) this.#carry(path, side);
-    } else if (isRules && this.#hidersOn(side).has(folder)) {
+    } else if (isRules && this.#remoteHiders().has(folder)) {
       this.#skip(side, path, 'it was deleted on the other side, but still hides files on this one');
     } else this.plan.ops.push({ do: 'remove', side, path, old });
   }
 
-  #hidersOn(side: SyncSide): Set<string | undefined> {
-    const { entries, rules } = this.#sides[side];
+  #remoteHiders(): Set<string | undefined> {
+    const { entries, rules } = this.#sides.remote;
     // A scan does not say whether what it left out is a folder.
     const hidersOf = (path: string) => (entries.has(path) ? [true, false].map((is) => rules.hiderOf(path, is)) : []);
-    this.#hiders[side] ??= new Set([...this.#ignored].flatMap(hidersOf));
-    return this.#hiders[side];
+    this.#hiders ??= new Set([...this.#ignored].flatMap(hidersOf));
+    return this.#hiders;
   }
 
   /** The name goes to the source of a one-way sync, or else to a folder, or else to the local version. */
@@ -204,7 +294,10 @@ class Planner {
     if (old?.kind === 'folder') this.#closed.add(path);
     // Under another name, the patterns that hide its files might not match.
     if (this.#pinned[side].has(path)) this.#skip(side, path, 'it has files that are left out, so it is not replaced');
-    else this.#put({ do: 'put', side, path, entry, old, keepAs: this.#conflictName(path, side) });
+    else {
+      const [mode, keepAs] = [modeOfArrival(side, entry, old), this.#conflictName(path, side)];
+      this.#put({ do: 'put', side, path, entry, old, mode, keepAs });
+    }
   }
 
   #conflictName(path: string, side: SyncSide): string {
@@ -225,8 +318,8 @@ class Planner {
 }
 
 /** `paths` are the unsettled ones, in order. */
-export function makePlan(sides: Sides, agreed: Map<string, Agreed>, mode: SyncMode, paths: string[]): Plan {
-  const planner = new Planner(sides, agreed, mode);
+export function makePlan(settings: PlanSettings, paths: string[]): Plan {
+  const planner = new Planner(settings);
   for (const path of paths.filter((each) => planner.survey(each))) planner.decide(path);
   const { ops } = planner.plan;
   const removals = ops.filter((op) => op.do === 'remove').reverse();
@@ -235,7 +328,7 @@ export function makePlan(sides: Sides, agreed: Map<string, Agreed>, mode: SyncMo
 
 /** Joins each new file to the removal of one like it, so that nothing is sent for it. */
 export function withRenames(ops: Op[], mayRename: (put: Put) => boolean): Op[] {
-  const keyOf = (side: SyncSide, { hash, exec, size }: FileEntry): string => `${side} ${exec} ${size} ${hash}`;
+  const keyOf = (side: SyncSide, { hash, size }: FileEntry): string => `${side} ${size} ${hash}`;
   const removed = new Map<string, (Op & { old: FileEntry })[]>();
   for (const op of ops) {
     if (op.do !== 'remove' || op.old.kind !== 'file') continue;
@@ -245,7 +338,7 @@ export function withRenames(ops: Op[], mayRename: (put: Put) => boolean): Op[] {
   }
   const used = new Set<Op>();
   const joined = ops.map((op) => {
-    if (op.do !== 'put' || op.entry.kind !== 'file' || op.old || !mayRename(op)) return op;
+    if (op.do !== 'put' || op.entry.kind !== 'file' || op.old || op.checkedHash || !mayRename(op)) return op;
     const source = removed.get(keyOf(op.side, op.entry))?.pop();
     if (!source) return op;
     used.add(source);

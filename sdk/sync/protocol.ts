@@ -18,15 +18,21 @@ export const CALL_CHARS_MAX = 512 * KIB;
 /** JSON takes up to six bytes for a character, and a call's last item may be a whole `.gitignore`. */
 export const HEADER_BYTES_MAX = 8 * MIB;
 
+/** The owner's permissions without which a sync cannot work. Every entry counts as having them. */
+export const FILE_BITS = 0o400;
+export const FOLDER_BITS = 0o700;
+
 /** In the guest. */
 export const MARKER_DIR = '/var/lib/torpor/sync';
 /** Begins the name of whatever is being written. Such names are never synced. */
 export const TEMP_PREFIX = '.torpor-sync-';
 
 /** `stamp` is a file's inode, size and times. `hash` is worked out only when a comparison needs it. */
-export type FileEntry = { kind: 'file'; size: number; exec: boolean; stamp: string; hash?: string };
-export type Content = FileEntry | { kind: 'folder' } | { kind: 'link'; target: string };
-export type Entry = Content | { kind: 'ignored' } | { kind: 'unusable'; reason: string };
+export type FileEntry = { kind: 'file'; size: number; mode: number; stamp: string; hash?: string };
+export type FolderEntry = { kind: 'folder'; mode: number };
+export type Content = FileEntry | FolderEntry | { kind: 'link'; target: string };
+/** An ignored entry has `modifiedMs` unless it is a folder. */
+export type Entry = Content | { kind: 'ignored'; modifiedMs?: number } | { kind: 'unusable'; reason: string };
 
 /** A folder's row comes before those of its entries, and has the text of its `.gitignore`. The root's path is empty. */
 export type Row = [path: string, entry: Entry, rules?: string];
@@ -38,6 +44,18 @@ export interface ScanPage {
   tops: string[];
   rows: Row[];
   more: boolean;
+  /** The clock of the folder's machine. */
+  nowMs?: number;
+  /** On the last page, if there is a Git repository. It changes whenever what Git tracks may have changed. */
+  gitVersion?: number;
+}
+
+/** Part of the list of files that Git tracks although a `.gitignore` hides them. */
+export interface TrackedPage {
+  paths: string[];
+  more: boolean;
+  /** A `.git` that could not be listed. */
+  failure?: { path: string; reason: string };
 }
 
 /** With `changed`, the path was not as it had been scanned. */
@@ -47,20 +65,32 @@ export type Outcome = string | Failure;
 
 export type Slice = [path: string, stamp: string, offset: number, length: number];
 
+/** The last piece of a file has its permissions, and its time if that is kept. */
+export type FilePiece = {
+  kind: 'file' | 'more';
+  at: string;
+  length: number;
+  last?: { mode: number; modifiedMs?: number };
+};
+
 /** Part of what is staged. `at` is a temporary name, or lies in a staged folder. */
 export type Piece =
-  | { kind: 'folder'; at: string }
+  | { kind: 'folder'; at: string; mode: number }
   | { kind: 'link'; at: string; target: string }
-  | { kind: 'file'; at: string; length: number; mode: number }
-  | { kind: 'more'; at: string; length: number }
+  | FilePiece
   | { kind: 'drop'; at: string };
 
-/** A step is taken only if `path` still holds `old`. */
+/** A modification time: a given one, or the moment of the commit. There, a higher `rank` is a little later. */
+export type Time = { modifiedMs: number } | { rank: number };
+
+/** A step is taken only if `path` still holds `old`. `date` sets the time of a file that is still staged. */
 export type Step =
-  | { do: 'put'; path: string; old?: Content; at: string; exec?: boolean; keepAs?: string }
-  | { do: 'take'; path: string; old: Content; at: string }
+  | { do: 'take'; path: string; old: Content; at: string; mode: number }
+  | { do: 'date'; path: string; at: string; time: Time }
+  | { do: 'touch'; path: string; old: Content; time: Time }
+  | { do: 'put'; path: string; old?: Content; at: string; keepAs?: string }
   | { do: 'remove'; path: string; old: Content }
-  | { do: 'chmod'; path: string; old: Content; exec: boolean };
+  | { do: 'chmod'; path: string; old: Content; mode: number };
 
 export interface Filter {
   exclude: readonly string[];
@@ -76,8 +106,15 @@ export interface Replica {
   /** The body has every slice at its full length, even one that failed. */
   read(slices: Slice[]): Promise<{ outcomes: Outcome[]; body: Buffer }>;
   stage(pieces: Piece[], body: Buffer): Promise<Outcome[]>;
-  /** Whatever is still staged afterwards is discarded. */
+  /** It answers once what it did is on the disk. Whatever is still staged afterwards is discarded. */
   commit(steps: Step[]): Promise<Outcome[]>;
+  /** Names files that later scans list even if a `.gitignore` hides them. `isFirst` drops those named before. */
+  include(paths: string[], isFirst: boolean): Promise<void>;
+}
+
+export interface User {
+  uid: number;
+  gid: number;
 }
 
 /** The peer's one argument, as JSON. */
@@ -91,6 +128,8 @@ export interface PeerSettings {
   dryRun: boolean;
   /** It was started with the tools drive as its root. */
   onToolsDrive?: boolean;
+  /** The user that the sandbox's commands run as. */
+  user?: User;
 }
 
 export interface Greeting {
@@ -109,6 +148,8 @@ export type Request =
   | { call: 'hash' | 'read'; slices: Slice[] }
   | { call: 'stage'; pieces: Piece[] }
   | { call: 'commit'; steps: Step[]; mark?: number }
+  | { call: 'include'; paths: string[]; isFirst: boolean }
+  | { call: 'tracked'; from: number }
   | { call: 'bye' };
 
 /** `changed` comes unasked, at most once between two scans. */
@@ -116,6 +157,11 @@ export type Reply = { result: unknown } | { error: string } | { changed: true };
 
 export function isFailure(outcome: Outcome | undefined): outcome is Failure {
   return typeof outcome === 'object';
+}
+
+/** The modification time in a stamp. It is `NaN` if the stamp is unknown or malformed. */
+export function modifiedMsOf(stamp: string | undefined): number {
+  return Number(stamp?.split(':')[2]);
 }
 
 export function isContent(entry: Entry | undefined): entry is Content {

@@ -1,17 +1,25 @@
 import { sleep } from '../../shared/async.ts';
 import { SECOND_MS } from '../../shared/units.ts';
 import { apply, type Context } from './apply.ts';
-import { filesToHash, same, unsettledPaths } from './compare.ts';
+import { filesToHash, isAsAgreed, same, unsettledPaths } from './compare.ts';
+import { Guard } from './guard.ts';
+import type { HiddenPaths } from './hidden-paths.ts';
+import { IGNORE_FILE } from './ignore-rules.ts';
+import { nameOf } from './paths.ts';
 import { isLarge, makePlan, mayUncover, type Op, type Plan, withRenames } from './plan.ts';
-import type { Failure, Greeting } from './protocol.ts';
+import type { Failure, Filter, Greeting } from './protocol.ts';
 import { otherThan, SIDES, vanished } from './side.ts';
-import type { Agreed, State } from './state.ts';
+import type { Agreed, Intent, State } from './state.ts';
+import { Timekeeper } from './times.ts';
+import { TrackedFiles } from './tracked.ts';
 import { SyncError, type SyncMode, type SyncProblem, type SyncSide } from './types.ts';
 
 /** A failed write is tried twice, since a removal may have made room for it. A path that changed gets more tries. */
 const [TRIES_FAILED, TRIES_CHANGED] = [2, 4];
 /** A pass makes work for the next, as a conflict does, but never this often unless the folders keep changing. */
 const PASSES_MAX = 12;
+/** Including tracked files can bring more rules to light, and those can hide more tracked files. */
+const INCLUSION_ROUNDS_MAX = 4;
 /** A large file that failed is not sent again with every other change. */
 const LARGE_RETRY_AFTER_MS = 30 * SECOND_MS;
 /** Deletions wait until they stop coming, in case they are the beginning of the end of the whole folder. */
@@ -33,6 +41,9 @@ export interface Settings extends Pick<Context, 'sides' | 'state' | 'reporter' |
   mode: SyncMode;
   watch: boolean;
   dryRun: boolean;
+  filter: Filter;
+  released: Set<string>;
+  hidden: HiddenPaths;
   greeting: Greeting;
   /** The roots that a dry run would have made. */
   absent: SyncSide[];
@@ -46,12 +57,18 @@ export class Reconciler {
   readonly #settings: Settings;
   readonly #context: Context;
   readonly #setbacks = new Map<string, Setback>();
+  readonly #tracked: TrackedFiles;
+  readonly #guard: Guard;
+  /** A watcher passes over ignored files, so after the first full scan a build may have gone unseen. */
+  #hasSettled = false;
   #mark: number;
   #unflushed: boolean;
 
   constructor(settings: Settings) {
     const { state, greeting } = settings;
     this.#settings = settings;
+    this.#tracked = new TrackedFiles(settings.sides, settings.mode);
+    this.#guard = new Guard({ ...settings, agreed: state.agreed, tracked: this.#tracked });
     this.#mark = Math.max(state.mark, greeting.mark);
     this.#unflushed = greeting.unflushed;
     this.#context = {
@@ -64,7 +81,7 @@ export class Reconciler {
 
   /** Works until nothing more can be done about what it has seen. Gives `false` if it broke off before that. */
   async settle(): Promise<boolean> {
-    const { sides, reporter, dryRun } = this.#settings;
+    const { sides, reporter, dryRun, released } = this.#settings;
     for (const [path, { holdsFor, side }] of this.#setbacks) {
       const entries = SIDES.map((each) => sides[each].entries.get(path));
       const isSameFile = entries.some((entry) => entry?.kind === 'file' && entry.stamp === holdsFor?.stamp);
@@ -75,11 +92,12 @@ export class Reconciler {
     for (let pass = 1; ; pass++) {
       const plan = await this.#planWhenQuiet();
       await this.#recordAgreement(plan.agreed);
+      await this.#rememberHidden(plan);
       const open = plan.ops.filter(({ path }) => !this.#hasGivenUp(path));
       const ops = withRenames(open, ({ path }) => !this.#setbacks.has(path));
       const before = reporter.changes;
       if (dryRun) for (const op of [...ops, ...plan.postponed]) reporter.done(op);
-      else if (pass < PASSES_MAX) await apply(ops, this.#context);
+      else if (pass < PASSES_MAX) await apply(await this.#timekeeper().schedule(ops), this.#context);
       const hasMore = !dryRun && (reporter.changes > before || SIDES.some((side) => sides[side].stale.size > 0));
       if (hasMore && pass < PASSES_MAX) continue;
       const isCutShort = pass === PASSES_MAX && ops.length > 0;
@@ -89,9 +107,26 @@ export class Reconciler {
         if (setback) return [{ side: setback.side, path, reason: setback.reason }];
         return isCutShort ? [{ side, path, reason: 'it kept changing' }] : [];
       });
-      reporter.settled([...plan.problems, ...left]);
+      this.#hasSettled = true;
+      released.clear();
+      reporter.settled([...plan.problems, ...this.#tracked.problems, ...left]);
       return true;
     }
+  }
+
+  #timekeeper(): Timekeeper {
+    const { sides, state } = this.#settings;
+    return new Timekeeper(sides, state.agreed, !this.#hasSettled);
+  }
+
+  async #rememberHidden({ ops, hiddenBySandbox }: Plan): Promise<void> {
+    const { sides, hidden, released } = this.#settings;
+    const { entries, rules } = sides.local;
+    // While a `.gitignore` is on its way, the sides' rules differ for that reason alone.
+    const areRulesMoving = ops.some(({ path }) => nameOf(path) === IGNORE_FILE);
+    const isOwnRule = (path: string): boolean =>
+      entries.get(path)?.kind === 'ignored' && (rules.hides(path) || rules.hides(path, true));
+    await hidden.update(areRulesMoving ? [] : hiddenBySandbox, (path) => released.has(path) || isOwnRule(path));
   }
 
   #hasGivenUp(path: string): boolean {
@@ -146,7 +181,8 @@ export class Reconciler {
   }
 
   async #plan(): Promise<Plan> {
-    const { sides, state, mode, signal } = this.#settings;
+    const { sides, state, mode, signal, hidden } = this.#settings;
+    for (let round = 0; round < INCLUSION_ROUNDS_MAX && (await this.#tracked.refresh()); round++) await this.#scan();
     const paths = unsettledPaths(sides, state.agreed);
     await onBothSides((side) => {
       const files = filesToHash(side, sides, state, paths);
@@ -156,14 +192,22 @@ export class Reconciler {
       await this.#resolveIntents();
       return this.#plan();
     }
-    const plan = makePlan(sides, state.agreed, mode, paths);
-    for (const side of SIDES) this.#guard(side, plan);
+    await hidden.load();
+    await this.#guard.prepare(paths, (path, failure) => this.#setBack(path, 'remote', failure));
+    const { mayKeep: mayKeepTime } = this.#timekeeper();
+    const plan = makePlan({ sides, agreed: state.agreed, mode, guard: this.#guard, mayKeepTime }, paths);
+    for (const side of SIDES) this.#stopIfLost(side, plan);
     return plan;
   }
 
   async #resolveIntents(): Promise<void> {
     const { sides, state, reporter } = this.#settings;
-    const made = state.intents.filter(({ side, path, agreed }) => same(sides[side].entries.get(path), agreed));
+    const wasMade = ({ side, path, agreed }: Intent): boolean => {
+      const entry = sides[side].entries.get(path);
+      const isChmod = same(state.agreed.get(path), agreed);
+      return isChmod ? isAsAgreed(side, entry, agreed) : same(entry, agreed);
+    };
+    const made = state.intents.filter(wasMade);
     await this.#record(
       made.map(({ path, agreed }) => [path, agreed]),
       true,
@@ -174,9 +218,13 @@ export class Reconciler {
   }
 
   /** Throws if `side` looks lost rather than edited, and the plan would pass that on. */
-  #guard(side: SyncSide, { ops, postponed }: Plan): void {
+  #stopIfLost(side: SyncSide, { ops, postponed }: Plan): void {
     const { sides, state } = this.#settings;
-    if (![...ops, ...postponed].some((op) => op.side === otherThan(side) && state.agreed.has(op.path))) return;
+    const passesOn = (op: Op): boolean => {
+      if (op.side !== otherThan(side) || op.do === 'touch' || !state.agreed.has(op.path)) return false;
+      return op.do !== 'chmod' || !isAsAgreed(side, sides[side].entries.get(op.path), state.agreed.get(op.path));
+    };
+    if (![...ops, ...postponed].some(passesOn)) return;
     if (state.roots[side] !== sides[side].root) throw vanished(side, 'was replaced by another');
     if (side === 'remote' && this.#unflushed) throw rolledBack('restarted before its files were safely on its disk');
     for (const entry of sides[side].entries.values()) if (entry.kind !== 'ignored') return;

@@ -9,6 +9,7 @@ import { FrameReader, writeFrame } from './frames.ts';
 import { isPath, isText } from './paths.ts';
 import {
   CALL_ITEMS_MAX,
+  ENTRIES_MAX,
   FILE_BYTES_MAX,
   type Greeting,
   IGNORE_FILE_BYTES_MAX,
@@ -20,6 +21,8 @@ import {
   type Slice,
   type Step,
   TOPS_MAX,
+  TREE_CHARS_MAX,
+  type TrackedPage,
 } from './protocol.ts';
 import { SyncError } from './types.ts';
 
@@ -43,10 +46,13 @@ export function misbehaved(why: string): SyncError {
 const Reason = z.string().transform((text) => `${Buffer.from(text.slice(0, REASON_CHARS_MAX))}`);
 const Token = z.string().max(128);
 const Path = z.string().refine((path) => path === '' || isPath(path), 'a path leads out of the folder');
+/** It has no room for the set-id and sticky bits. */
+const Mode = z.int().min(0).max(0o777);
 const Entry = z.discriminatedUnion('kind', [
-  z.object({ kind: z.literal('file'), size: z.int().min(0).max(FILE_BYTES_MAX), exec: z.boolean(), stamp: Token }),
+  z.object({ kind: z.literal('file'), size: z.int().min(0).max(FILE_BYTES_MAX), mode: Mode, stamp: Token }),
   z.object({ kind: z.literal('link'), target: z.string().min(1).refine(isText) }),
-  z.object({ kind: z.literal(['folder', 'ignored']) }),
+  z.object({ kind: z.literal('folder'), mode: Mode }),
+  z.object({ kind: z.literal('ignored'), modifiedMs: z.number().optional() }),
   z.object({ kind: z.literal('unusable'), reason: Reason }),
 ]);
 
@@ -61,6 +67,13 @@ const Page: z.ZodType<ScanPage> = z.object({
   tops: list(Path, 0, TOPS_MAX),
   rows: list(z.tuple([Path, Entry, z.string().max(IGNORE_FILE_BYTES_MAX).optional()]), 0, CALL_ITEMS_MAX),
   more: z.boolean(),
+  nowMs: z.number().optional(),
+  gitVersion: z.int().optional(),
+});
+const Tracked: z.ZodType<TrackedPage> = z.object({
+  paths: list(Path, 0, CALL_ITEMS_MAX),
+  more: z.boolean(),
+  failure: z.object({ path: Path, reason: Reason }).optional(),
 });
 const Hello = z.object({ hasRoot: z.boolean(), mark: z.int().min(0).max(MARK_MAX), unflushed: z.boolean() });
 const OneOutcome = z.union([Token, z.object({ reason: Reason, changed: z.boolean().optional() })]);
@@ -135,6 +148,25 @@ export class RemoteFolder implements Replica {
   /** The mark is written after the steps. */
   async commit(steps: Step[], mark?: number): Promise<Outcome[]> {
     return (await this.#call({ call: 'commit', steps, mark }, outcomesOf(steps)))[0];
+  }
+
+  async include(paths: string[], isFirst: boolean): Promise<void> {
+    await this.#call({ call: 'include', paths, isFirst }, z.null());
+  }
+
+  /** The files that the sandbox says Git tracks there, although a `.gitignore` hides them. */
+  async hiddenTracked(): Promise<Omit<TrackedPage, 'more'>> {
+    const all: Omit<TrackedPage, 'more'> = { paths: [] };
+    for (let chars = 0; ; ) {
+      const [{ paths, more, failure }] = await this.#call({ call: 'tracked', from: all.paths.length }, Tracked);
+      all.paths.push(...paths);
+      all.failure ??= failure;
+      chars += paths.join('').length;
+      if (all.paths.length > ENTRIES_MAX || chars > TREE_CHARS_MAX || (more && paths.length === 0)) {
+        throw misbehaved('its list of tracked files does not end');
+      }
+      if (!more) return all;
+    }
   }
 
   /** Tells the peer to exit, if that can be done without waiting. */

@@ -6,7 +6,7 @@ const CONFLICTS_KEPT = 10_000;
 
 function changeOf(op: Op): SyncChange {
   const { side, path } = op;
-  if (op.do !== 'put') return { side, path, action: op.do === 'remove' ? 'delete' : 'chmod' };
+  if (op.do !== 'put') return { side, path, action: op.do === 'remove' ? 'delete' : op.do };
   return op.from
     ? { side, path, action: 'rename', from: op.from.path }
     : { side, path, action: op.old ? 'update' : 'create' };

@@ -9,11 +9,12 @@ import { isDoomed } from '../../shared/lifecycle.ts';
 import { programPath } from '../../shared/programs.ts';
 import { scaled } from '../../shared/timeouts.ts';
 import { KIB, MINUTE_MS } from '../../shared/units.ts';
+import type { ExecResponse } from '../../shared/wire/exec.ts';
 import type { ProcessDetails, ProcessFrame } from '../../shared/wire/processes.ts';
 import type { SandboxView } from '../../shared/wire/sandboxes.ts';
 import { bytesIn } from '../http/body.ts';
 import type { Channel } from './engine.ts';
-import { MARKER_DIR, type PeerSettings } from './protocol.ts';
+import { MARKER_DIR, type PeerSettings, type User } from './protocol.ts';
 import { misbehaved, Unreachable } from './remote.ts';
 import { SyncError } from './types.ts';
 
@@ -80,7 +81,11 @@ export class SandboxChannel implements Channel {
   ): Promise<{ stream: Duplex; token: string }> {
     const program = await readFile(programPath('sync-peer'));
     const open = async (): Promise<{ stream: Duplex; token: string }> => {
-      this.#peer ??= await this.#start(program, { ...settings, markerDir: MARKER_DIR, onToolsDrive: true }, signal);
+      this.#peer ??= await this.#start(
+        program,
+        { ...settings, markerDir: MARKER_DIR, onToolsDrive: true, user: await this.#defaultUser() },
+        signal,
+      );
       const { port, token } = this.#peer;
       const stream = await this.#sandbox.tunnel(port);
       if (signal.aborted) stream.destroy();
@@ -108,6 +113,28 @@ export class SandboxChannel implements Channel {
     });
     if (!isDoomed(status)) return status === 'running';
     throw new SyncError('sandbox_gone', `The sync stopped, because the sandbox is ${status}.`);
+  }
+
+  /** The folder in which commands run. */
+  async defaultFolder(): Promise<string> {
+    const { stdout, error, exit_code } = await this.#run(['pwd']);
+    if (exit_code === 0 && stdout.startsWith('/')) return stdout.replace(/\n$/, '');
+    throw new SyncError(
+      'peer_failed',
+      `The sandbox's default folder cannot be used. ${error ?? 'Give an absolute path.'}`,
+    );
+  }
+
+  /** If no command can start as that user, the sync can still repair the sandbox as root. */
+  async #defaultUser(): Promise<User | undefined> {
+    const { stdout } = await this.#run(['id'], '/');
+    const [, uid, gid] = /^uid=(\d{1,10})\S* gid=(\d{1,10})/.exec(stdout) ?? [];
+    return uid ? { uid: Number(uid), gid: Number(gid) } : undefined;
+  }
+
+  async #run(args: string[], cwd?: string): Promise<ExecResponse['result']> {
+    const command = { cmd: BUSYBOX, args, cwd, timeout_ms: START_WAIT_MS };
+    return (await this.#sandbox.call<ExecResponse>('POST', '/exec', command)).result;
   }
 
   async #start(program: Buffer, settings: PeerSettings, signal: AbortSignal): Promise<Address> {

@@ -2,7 +2,8 @@ import { MIB } from '../../shared/units.ts';
 import { batches } from './batches.ts';
 import { charsOf } from './folder/scanner.ts';
 import { IgnoreRules } from './ignore-rules.ts';
-import { parentOf, takeWithin } from './paths.ts';
+import { parentOf, parentsOf, takeWithin } from './paths.ts';
+import { withExecutable } from './permissions.ts';
 import {
   CALL_CHARS_MAX,
   ENTRIES_MAX,
@@ -36,6 +37,7 @@ function isUnchanged(before: Entry | undefined, after: Entry): boolean {
   if (before?.kind === 'file' && after.kind === 'file')
     return before.stamp === after.stamp && before.size === after.size;
   if (before?.kind === 'link' && after.kind === 'link') return before.target === after.target;
+  if (before?.kind === 'folder' && after.kind === 'folder') return before.mode === after.mode;
   return (before?.kind ?? 'ignored') === after.kind;
 }
 
@@ -49,6 +51,9 @@ export class Side<R extends Replica = Replica> {
   readonly stale = new Set(['']);
   /** The root's identity at the last scan. */
   root: string | undefined;
+  /** The side's clock, and the version of what Git tracks there, at the last scan. */
+  nowMs = 0;
+  gitVersion: number | undefined;
   #chars = 0;
 
   constructor(name: SyncSide, replica: R, filter: Filter) {
@@ -97,10 +102,27 @@ export class Side<R extends Replica = Replica> {
     // Another folder at the same path has none of the old one's watches.
     const isAnother = this.root !== undefined && this.root !== page.root && !paths.includes('');
     this.root = page.root;
+    this.nowMs = page.nowMs ?? 0;
+    this.gitVersion = page.gitVersion;
     changed ||= [...before.values()].some(({ kind }) => kind !== 'ignored');
     if (!isAnother) return changed;
     this.stale.add('');
     return (await this.refresh(agreed, signal)) || changed;
+  }
+
+  /** Has later scans list these files even if they are ignored, and marks as stale what that changes. */
+  async include(paths: Set<string>): Promise<void> {
+    const { rules } = this;
+    const differing = [...paths, ...rules.included].filter((path) => paths.has(path) !== rules.included.has(path));
+    if (differing.length === 0) return;
+    const calls = [...batches(paths, ({ length }) => ({ chars: length, bytes: 0 }), { bytesMax: 0 })];
+    for (const [index, call] of (calls.length > 0 ? calls : [[]]).entries())
+      await this.replica.include(call, index === 0);
+    rules.include(paths, true);
+    for (const path of differing) {
+      const hiddenFolder = [...parentsOf(path)].findLast((folder) => rules.hides(folder, true));
+      if (hiddenFolder || rules.hides(path)) this.stale.add(hiddenFolder ?? path);
+    }
   }
 
   /** A file that cannot be hashed is unusable until it is scanned again. */
@@ -136,8 +158,9 @@ export class Side<R extends Replica = Replica> {
     const unchanged = isUnchanged(before, found);
     let entry = found;
     if (found.kind === 'file' && agreed?.kind === 'file' && agreed[this.name] === found.stamp) {
-      // The agreed bit stands in for one that the file system cannot store.
-      if (agreed.size === found.size) entry = { ...found, exec: agreed.exec, hash: agreed.hash };
+      // The agreed permissions stand in for any that the file system cannot store.
+      const mode = agreed.modes?.[this.name] ?? withExecutable(found.mode, agreed.exec === true);
+      if (agreed.size === found.size) entry = { ...found, mode, hash: agreed.hash };
     } else if (found.kind === 'file' && unchanged) entry = before as Entry;
     this.set(path, entry);
     return !unchanged;

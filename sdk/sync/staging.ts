@@ -2,6 +2,7 @@
 import type { Hash } from 'node:crypto';
 import { batches } from './batches.ts';
 import { newHash } from './folder/folder.ts';
+import { Changed, failureOf } from './folder/root.ts';
 import { NO_BYTES } from './frames.ts';
 import type { Put } from './plan.ts';
 import {
@@ -50,11 +51,12 @@ function* partsOf(items: Staged[]): Generator<Part> {
 }
 
 function pieceOf({ item: { op, at }, offset, length }: Part): Piece {
-  const { entry, old } = op;
-  if (entry.kind !== 'file') return { ...entry, at };
-  // A replacement gets the old file's mode at the end, which may be a private one.
-  const mode = old?.kind === 'file' ? 0o600 : entry.exec ? 0o777 : 0o666;
-  return offset === 0 ? { kind: 'file', at, length, mode } : { kind: 'more', at, length };
+  const { entry, mode, time } = op;
+  if (entry.kind === 'link') return { ...entry, at };
+  if (entry.kind === 'folder') return { kind: 'folder', at, mode };
+  const last =
+    offset + length === entry.size ? { mode, modifiedMs: time?.isKept ? time.modifiedMs : undefined } : undefined;
+  return { kind: offset === 0 ? 'file' : 'more', at, length, last };
 }
 
 /** Calls `start` for each item, a few ahead of the result that is being waited for. */
@@ -103,6 +105,10 @@ export async function stageAll(
       hash?.update(block);
       if (item.op.entry.kind === 'file' && offset + length === item.op.entry.size)
         item.hash = hash?.digest('base64url');
+      if (item.hash && item.op.checkedHash && item.hash !== item.op.checkedHash) {
+        Object.assign(item, { failure: failureOf(new Changed()), unread: true });
+        continue;
+      }
       sent.push([item, pieceOf(part)]);
       blocks.push(block);
     }

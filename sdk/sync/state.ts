@@ -9,16 +9,32 @@ import { batches } from './batches.ts';
 import { flushPath } from './folder/flush.ts';
 import { SyncError, type SyncSide } from './types.ts';
 
-const VERSION = 1;
+/** Version 1 has only the executable bit of each file. Such records stay until their file is next compared. */
+const VERSION = 2;
 /** The file is written afresh once it has this many more entries than twice those that count. */
 const SLACK_ENTRIES = 1024;
 
 const bySide = { local: z.string().optional(), remote: z.string().optional() };
 
+/** The permissions that each side had. They can differ, since the local side does not take all that it is offered. */
+const Modes = z.object({ local: z.int(), remote: z.int() });
+
 /** A file also has the stamp under which each side is known to hold it. */
 const Agreed = z.discriminatedUnion('kind', [
-  z.object({ kind: z.literal('file'), size: z.int(), exec: z.boolean(), hash: z.string(), ...bySide }),
-  z.object({ kind: z.literal('folder') }),
+  z.object({
+    kind: z.literal('file'),
+    size: z.int(),
+    hash: z.string(),
+    ...bySide,
+    modes: Modes.optional(),
+    /** From version 1, in place of `modes`. */
+    exec: z.boolean().optional(),
+    /** The modification time of the first version of this path that was agreed. */
+    firstMs: z.number().optional(),
+    /** The side whose file was written by a sync, with the time that it has on the other side. */
+    copy: z.enum(['local', 'remote']).optional(),
+  }),
+  z.object({ kind: z.literal('folder'), modes: Modes.optional() }),
   z.object({ kind: z.literal('link'), target: z.string() }),
 ]);
 export type Agreed = z.infer<typeof Agreed>;
@@ -41,7 +57,7 @@ const Update = z.object({
 });
 export type Update = z.infer<typeof Update>;
 
-const Header = z.object({ version: z.literal(VERSION), id: z.string().regex(/^[\da-f]{16}$/) });
+const Header = z.object({ version: z.literal([1, VERSION]), id: z.string().regex(/^[\da-f]{16}$/) });
 
 export interface Pair {
   sandbox: string;
@@ -149,11 +165,12 @@ export class State {
     const isTorn = lines.pop() !== '';
     try {
       // A reset keeps the id, by which leftovers and the marker are found.
-      this.id = Header.parse(JSON.parse(header)).id;
+      const { id, version } = Header.parse(JSON.parse(header));
+      this.id = id;
       if (reset) return;
       const updates = lines.map((line) => Update.parse(JSON.parse(line)));
       for (const update of updates) this.#apply(update);
-      if (!isTorn) this.#written = updates.reduce((sum, update) => sum + weightOf(update), 0);
+      if (!isTorn && version === VERSION) this.#written = updates.reduce((sum, update) => sum + weightOf(update), 0);
     } catch (cause) {
       if (reset) return;
       const message = `${this.#path} is damaged, or is from a newer Torpor. Use --reset to merge the folders afresh.`;
@@ -190,7 +207,7 @@ function weightOf({ agreed = [], intents = [] }: Update): number {
   return 1 + agreed.length + intents.length;
 }
 
-async function writeLines(path: string, flags: string, lines: object[]): Promise<void> {
+export async function writeLines(path: string, flags: string, lines: object[]): Promise<void> {
   const file = await open(path, flags, 0o600);
   try {
     for (const line of lines) await file.appendFile(`${JSON.stringify(line)}\n`);

@@ -11,6 +11,10 @@ export type { SyncSandbox };
  * @example
  * const { conflicts, problems } = await sandbox.sync({ local: './app', remote: '/root/app', once: true });
  */
-export function sync(sandbox: SyncSandbox, options: SyncOptions): Promise<SyncReport> {
-  return syncOver(new SandboxChannel(sandbox), options);
+export async function sync(sandbox: SyncSandbox, options: SyncOptions): Promise<SyncReport> {
+  const channel = new SandboxChannel(sandbox);
+  // Anything else that is wrong with the path is refused with the other options.
+  const isRelative = typeof options?.remote === 'string' && /^[^/~]/.test(options.remote);
+  if (!isRelative) return syncOver(channel, options);
+  return syncOver(channel, { ...options, remote: `${await channel.defaultFolder()}/${options.remote}` });
 }

@@ -6,10 +6,14 @@ export type SyncMode = (typeof SYNC_MODES)[number];
 
 export type SyncSide = 'local' | 'remote';
 
+export function writes(mode: SyncMode, side: SyncSide): boolean {
+  return mode === 'two-way' || side === (mode === 'push' ? 'remote' : 'local');
+}
+
 export interface SyncOptions {
   /** A folder on this machine. */
   local: string;
-  /** An absolute path in the sandbox. */
+  /** A path in the sandbox. A relative one starts from the folder in which the sandbox's commands run. */
   remote: string;
   /** `push` never writes to the local folder, and `pull` never to the remote one. Default `two-way`. */
   mode?: SyncMode;
@@ -23,6 +27,8 @@ export interface SyncOptions {
   gitignore?: boolean;
   /** Whether `.git` is carried. Default false. */
   includeGit?: boolean;
+  /** Paths that an earlier sync held back, to let through once. They count until the folders first agree. */
+  release?: readonly string[];
   /** Forget the last agreed state, so that the folders are merged and nothing is deleted. */
   reset?: boolean;
   /** Where the agreed state is kept. Default `$XDG_STATE_HOME/torpor/sync`. */
@@ -34,7 +40,7 @@ export interface SyncOptions {
 /** Paths are relative to the two folders. `side` is the one that was written. */
 export interface SyncChange {
   side: SyncSide;
-  action: 'create' | 'update' | 'delete' | 'rename' | 'chmod';
+  action: 'create' | 'update' | 'delete' | 'rename' | 'chmod' | 'touch';
   path: string;
   /** The old path of a rename. */
   from?: string;
@@ -52,6 +58,8 @@ export interface SyncProblem {
   side: SyncSide;
   path: string;
   reason: string;
+  /** It could have exposed ignored local files. Passing `path` in `release` lets it through. */
+  heldBack?: true;
 }
 
 export type SyncEvent =

@@ -207,13 +207,14 @@ describe.each(DIRECTIONS)('from %s to %s', (from, to) => {
     };
     lay(pair[from], { ...carried, 'own.log': '', '.git/HEAD': '', 'sub/prod.env': '' });
     lay(pair[to], { 'build/out': '', 'other.log': '' });
-    await pair.once({ exclude: ['*.env'] });
+    await pair.once({ exclude: ['*.env'], release: ['sub/.gitignore'] });
     expect(changesOf(pair).sort()).toEqual(
       [...Object.keys(carried), 'sub'].map((path) => `${to} create ${path}`).sort(),
     );
 
     await pair.once({ gitignore: false, includeGit: true });
-    expect(look(pair[to])).toEqual(look(pair[from]));
+    const shared = (root) => Object.entries(look(root)).filter(([path]) => !path.includes('.torpor-sync-'));
+    expect(shared(pair[to])).toEqual(shared(pair[from]));
   });
 
   test('ignoring a file does not delete it, and deleting a folder spares what is ignored in it', async () => {
@@ -230,6 +231,8 @@ describe.each(DIRECTIONS)('from %s to %s', (from, to) => {
     const RULES = { other: '', sub: null, 'sub/.gitignore': '.env\n' };
     const TREE = { ...RULES, 'sub/a': 'a', 'sub/deep': null };
     const SECRET = { 'sub/deep': null, 'sub/deep/.env': 'secret' };
+    const heldBack = (...paths) =>
+      to === 'local' ? paths.map((path) => expect.objectContaining({ path, heldBack: true })) : [];
     const oneWay = from === 'local' ? 'push' : 'pull';
 
     async function withSecret() {
@@ -253,13 +256,13 @@ describe.each(DIRECTIONS)('from %s to %s', (from, to) => {
       const pair = await withSecret();
       change(pair[from]);
       const source = look(pair[from]);
-      expect((await pair.once()).problems).toEqual([]);
+      expect((await pair.once()).problems).toEqual(heldBack('sub/.gitignore'));
       expect(look(pair[from])).toEqual(source);
       expect(look(pair[to])).toEqual({ ...source, ...RULES, ...SECRET });
       expect((await pair.once()).changes).toEqual(NONE);
 
       remove(pair[to], 'sub/deep/.env');
-      await pair.once();
+      await pair.once({ release: ['sub/.gitignore'] });
       expectBoth(pair, source);
     });
 
@@ -281,7 +284,9 @@ describe.each(DIRECTIONS)('from %s to %s', (from, to) => {
       await pair.once();
       for (const path of ['.gitignore', 'sub/.gitignore']) remove(pair[from], path);
       const { problems } = await pair.once();
-      expect(problems).toEqual([{ side: to, path: 'sub/.gitignore', reason: expect.stringContaining('still hides') }]);
+      const stays = { side: to, path: 'sub/.gitignore', reason: expect.stringContaining('still hides') };
+      expect(problems).toEqual(to === 'local' ? heldBack('.gitignore', 'sub/.gitignore') : [stays]);
+      await pair.once({ release: ['.gitignore'] });
       expect(look(pair[to])).toEqual({ ...TREE, ...SECRET });
       expect(look(pair[from])).not.toHaveProperty(['sub/deep/.env']);
 
@@ -436,7 +441,7 @@ describe('the stored state', () => {
     expectBoth(pair, { c: 'c' });
 
     const text = fs.readFileSync(fileOf(pair), 'utf8');
-    for (const bad of [`${text}nonsense\n`, text.replace('"version":1', '"version":2')]) {
+    for (const bad of [`${text}nonsense\n`, text.replace('"version":2', '"version":3')]) {
       fs.writeFileSync(fileOf(pair), bad);
       await expect(pair.once()).rejects.toMatchObject({ code: 'state_unreadable' });
     }
@@ -452,14 +457,15 @@ describe('the stored state', () => {
 });
 
 test.each([
-  [{ remote: 'relative' }, 'remote must be an absolute path'],
+  [{ release: ['../x'] }, 'release.0 must be a path inside the folder'],
+  [{ remote: '~/app' }, 'remote must be an absolute path'],
   [{ remote: '/a/../b' }, 'remote must not contain ".."'],
   [{ remote: '//' }, 'remote must not be "/"'],
   [{ mode: 'both' }, 'mode must be one of two-way, push, pull'],
   [{ excludes: [] }, 'excludes'],
   [{ local: process.execPath }, 'is not a folder'],
-  [{ local: '/dev/shm/torpor-no-such-folder', mode: 'push' }, 'There is no local folder'],
-  [{ remote: '/dev/shm/torpor-no-such-folder', mode: 'pull' }, 'There is no remote folder'],
+  [{ local: '/var/tmp/torpor-no-such-folder', mode: 'push' }, 'There is no local folder'],
+  [{ remote: '/var/tmp/torpor-no-such-folder', mode: 'pull' }, 'There is no remote folder'],
 ])('%j is refused', async (options, message) => {
   await expect(startPair().once(options)).rejects.toMatchObject({
     code: 'invalid_options',

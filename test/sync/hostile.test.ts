@@ -40,8 +40,8 @@ vi.mock('node:fs', async (original) => {
   return { ...real, ...Object.fromEntries(folding) };
 });
 
-const file = (path, size = 4) => [path, { kind: 'file', size, exec: false, stamp: `${size}` }];
-const folder = (path) => [path, { kind: 'folder' }];
+const file = (path, size = 4) => [path, { kind: 'file', size, mode: 0o644, stamp: `${size}` }];
+const folder = (path) => [path, { kind: 'folder', mode: 0o755 }];
 const link = (path, target) => [path, { kind: 'link', target }];
 const page = (rows, more = false) => ({ root: 'root', tops: [''], rows, more });
 const repliesTo = (stream) => ({ cork() {}, uncork() {}, write: (bytes) => stream.push(bytes) });
@@ -73,7 +73,12 @@ function setUp() {
           const result = honest[request.call](request);
           const bytes = request.call === 'read' ? request.slices.reduce((sum, slice) => sum + slice[3], 0) : 0;
           if (Buffer.isBuffer(result)) stream.push(result);
-          else writeFrame(repliesTo(stream), { result }, Buffer.alloc(bytes + (answers.extraBytes ?? 0), '!'));
+          else
+            writeFrame(
+              repliesTo(stream),
+              { result },
+              Buffer.alloc(bytes + (answers.extraBytes ?? 0), answers.filling?.() ?? '!'),
+            );
         }
         done();
       },
@@ -177,6 +182,19 @@ test("Git's folder, excluded files and temporary names are out of its reach", as
   expect(look(local)).toEqual({ '.env': 'not for the guest' });
 });
 
+test('a .gitignore is written only with the contents that were judged', async () => {
+  const { local, sync } = setUp();
+  let replies = 0;
+  const read = ({ slices }) => {
+    replies++;
+    return slices.map(() => '');
+  };
+  const rows = [file('.gitignore')];
+  const { problems } = await sync(rows, { read, filling: () => (replies === 1 ? '#key' : '!key') });
+  expect(problems).toEqual([{ side: 'remote', path: '.gitignore', reason: 'it kept changing' }]);
+  expect(look(local)).toEqual({});
+});
+
 describe('its answers are bounded', () => {
   const endless = (rowsOf) => {
     let count = 0;
@@ -190,6 +208,15 @@ describe('its answers are bounded', () => {
     ['more bytes than a file has', { extraBytes: 1 }, 'more or less than was asked for'],
     ['too few outcomes', { read: () => [] }, 'wrong length'],
     ['a negative size', { scan: () => page([file('a', -1)]) }, 'not valid'],
+    ['a set-id bit', { scan: () => page([['a', { ...file('a')[1], mode: 0o4755 }]]) }, 'not valid'],
+    [
+      'tracked files without end',
+      {
+        scan: () => ({ ...page([[...folder(''), '*']]), gitVersion: 1 }),
+        tracked: () => ({ paths: Array(4096).fill('a'), more: true }),
+      },
+      'tracked files does not end',
+    ],
     ['a path twice', { scan: () => page([link('a', '/'), folder('a')]) }, 'listed twice'],
     ['empty pages without end', endless(() => []), 'a scan does not end'],
     ['entries without end', endless(many(4096, folder)), '500000 entries'],

@@ -6,7 +6,7 @@ import { isDeepStrictEqual } from 'node:util';
 import { describe, expect, test } from 'vitest';
 import { Unreachable } from '../../sdk/sync/remote.ts';
 import { eventually } from '../support/stack.ts';
-import { lay, look, startPair } from './support.ts';
+import { git, lay, look, startPair } from './support.ts';
 
 const [FIRST, LAST = FIRST] = (process.env.TORPOR_SYNC_SEEDS ?? '1-3').split('-').map(Number);
 const SEEDS = Array.from({ length: LAST - FIRST + 1 }, (_, index) => FIRST + index);
@@ -27,6 +27,7 @@ function generator(seed) {
 }
 
 const versionIn = (value) => /version \d+;/.exec(value ?? '')?.[0];
+const modesIn = (root) => Object.keys(look(root)).map((path) => [path, fs.lstatSync(join(root, path)).mode]);
 const isTemporary = (path) => path.includes('.torpor-sync-');
 
 /** Somebody at work in a folder. Each version is written once, and `live` has those that nobody chose to destroy. */
@@ -64,7 +65,8 @@ function editor(random) {
       const text = fresh();
       everywhere((at) => fs.writeFileSync(at(file), text));
     } else if (choice < 7 && file) {
-      const mode = fs.statSync(join(root, file)).mode & 0o100 ? 0o644 : 0o755;
+      // The owner's bits, since the sandbox cannot give other users access to a local file.
+      const mode = (fs.statSync(join(root, file)).mode & 0o777) ^ random.pick([0o111, 0o111, 0o200]);
       everywhere((at) => fs.chmodSync(at(file), mode));
     } else if (choice < 9 && old) destroy(old);
     else if (choice < 12 && old) {
@@ -108,13 +110,63 @@ function disturb(pair, random, edit) {
   return counts;
 }
 
+const SECRET = 'not for the sandbox';
+const OWN_RULES = { '.gitignore': '.env\n*.key\n!public.key\n/a/token\nvault/\n', 'b/.gitignore': 'token\n' };
+const FOLDERS = ['', 'a', 'b', 'b/a', 'vault'];
+const SECRET_PATHS = ['.env', 'a/.env', 'a/token', 'b/token', 'b/a/token', 'b/a/my.key', 'vault/plain'];
+const RULE_LINES = ['.env', '*.key', 'token', 'vault/', '*', '!*', '!.env', '!token', '!vault/', '!*/', '.gitignore'];
+
+/** A sandbox that works on the rules, and a user who goes on saving files that the user's own rules hide. */
+function ruleBreaker(pair, random) {
+  const at = (...names) => join(pair.remote, ...names);
+  const rulesIn = (folder) => at(folder, '.gitignore');
+  const clear = (path) => fs.rmSync(path, { recursive: true, force: true });
+  const folder = () => random.pick(FOLDERS);
+  const linesOf = (path) => (fs.existsSync(path) ? fs.readFileSync(path, 'utf8').split('\n') : []);
+  const changeLines = (change) => {
+    const path = rulesIn(folder());
+    fs.mkdirSync(dirname(path), { recursive: true });
+    const lines = linesOf(path);
+    change(lines);
+    fs.writeFileSync(path, lines.join('\n'));
+  };
+  const replace = (path, value) => {
+    clear(path);
+    lay(dirname(path), { [path.split('/').at(-1)]: value });
+  };
+  const moves = [
+    () => changeLines((lines) => lines.splice(random.below(lines.length + 1), 0, random.pick(RULE_LINES))),
+    () => changeLines((lines) => lines.splice(random.below(lines.length + 1), 1)),
+    () => changeLines((lines) => lines.reverse()),
+    () => clear(rulesIn(folder())),
+    () => replace(rulesIn(folder()), random.pick([null, '-> anchor'])),
+    () => fs.renameSync(rulesIn(folder()), rulesIn(folder())),
+    () => fs.renameSync(at(folder() || 'a'), at(folder() || 'moved')),
+    () => replace(at(folder() || 'b'), random.pick([null, 'a file', '-> open', '-> ../open'])),
+    () => {
+      const path = random.pick(SECRET_PATHS);
+      lay(pair.remote, { [path]: 'a stand-in' });
+      git(pair.remote, 'add', '-f', path);
+      if (random.below(2)) clear(at(path));
+    },
+  ];
+  return () => {
+    try {
+      if (random.below(3) === 0) lay(pair.local, { [random.pick(SECRET_PATHS)]: SECRET });
+      else random.pick(moves)();
+    } catch {
+      // An earlier move has put something else in the way of this one.
+    }
+  };
+}
+
 function calm(pair) {
   pair.onRequest = undefined;
   pair.onReply = undefined;
 }
 
 /** Runs that are cut, stopped halfway, or lose their peer. Each begins from the stored state. */
-async function stormyRuns(pair, random, edit) {
+async function stormyRuns(pair, random, edit, optionsOf = () => ({})) {
   const counts = disturb(pair, random, edit);
   for (let round = 0; round < ROUNDS; round++) {
     for (let count = random.below(8); count > 0; count--) edit();
@@ -124,7 +176,7 @@ async function stormyRuns(pair, random, edit) {
       pair.events.push(event);
       if (quitAtCut && event.type === 'waiting') stop.abort();
     };
-    const finished = await pair.once({ signal: stop.signal, onEvent }).catch((error) => {
+    const finished = await pair.once({ ...optionsOf(), signal: stop.signal, onEvent }).catch((error) => {
       if (!stop.signal.aborted && !(error instanceof Unreachable)) throw error;
     });
     if (!finished) await pair.killPeer();
@@ -176,7 +228,31 @@ describe.each(SEEDS)('seed %i', (seed) => {
     await pair.once();
     expect(look(pair.local)).toEqual(look(model));
     expect(look(pair.remote)).toEqual(look(model));
+    for (const root of [pair.local, pair.remote]) expect(modesIn(root)).toEqual(modesIn(model));
     expect(pair.events.filter(({ type }) => type === 'conflict')).toEqual([]);
+  });
+
+  test('whatever the sandbox does to the rules, it is sent nothing that the user ignores', async () => {
+    const [pair, random] = [startPair(), generator(seed + 3e6)];
+    lay(pair.local, { ...ANCHOR, ...OWN_RULES, 'a/kept': '', 'b/a/kept': '', open: null, '.env': SECRET });
+    git(pair.local, 'init');
+    git(pair.local, 'add', 'anchor');
+    await pair.once({ includeGit: true });
+    const leaks = [];
+    pair.onSent = (request, bytes) => bytes.includes(SECRET) && leaks.push(request);
+    const optionsOf = () => {
+      if (random.below(5) === 0) pair.fork();
+      const mode = random.pick(['two-way', 'two-way', 'two-way', 'push', 'pull']);
+      return { mode, includeGit: random.below(2) === 0, reset: random.below(8) === 0 };
+    };
+    await stormyRuns(pair, random, ruleBreaker(pair, random), optionsOf);
+    expect(leaks).toEqual([]);
+
+    const other = startPair();
+    await other.once({ local: pair.local });
+    const sent = Object.values(look(other.remote));
+    expect(sent).toContain(ANCHOR.anchor);
+    expect(sent.filter((text) => text?.includes(SECRET))).toEqual([]);
   });
 
   test('a sync that watches converges by itself', async () => {

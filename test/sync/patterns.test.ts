@@ -3,6 +3,7 @@ import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { Folder } from '../../sdk/sync/folder/folder.ts';
 import { IgnoreRules } from '../../sdk/sync/ignore-rules.ts';
+import { weakeningOf } from '../../sdk/sync/rule-changes.ts';
 import { lay, scratch } from './support.ts';
 
 const FILTER = { exclude: [], gitignore: true, includeGit: false };
@@ -58,6 +59,28 @@ test('a scan leaves out exactly what Git does', async () => {
     expect(files.sort()).toEqual(listed.sort());
   });
   await fc.assert(property, { seed: 1, numRuns: Number(process.env.TORPOR_SYNC_PATTERNS ?? 200) });
+});
+
+test('an edit that is let through hides all that was hidden, whatever the folder above hides', () => {
+  const lines = fc.array(fc.constantFrom('a', '*', '*.c', 'b/', '/a/b', '!a', '!a.c', '!*/', '!b', '#', 'a '), {
+    maxLength: 5,
+  });
+  const edits = fc.tuple(lines, lines).chain(([kept, added]) => {
+    const pool = [...kept, ...added.slice(0, 2)];
+    return fc.tuple(fc.constant(kept), fc.shuffledSubarray(pool, { minLength: kept.length }));
+  });
+  const paths = FOLDERS.flatMap((folder) => [...FILES, 'a', 'b'].map((file) => `top/${folder}${file}`));
+  const hidden = (above, own) => {
+    const ignored = new IgnoreRules(FILTER);
+    ignored.add('', above.join('\n'));
+    ignored.add('top', own.join('\n'));
+    return paths.filter((path) => ignored.hides(path));
+  };
+  const property = fc.property(lines, edits, (above, [before, after]) => {
+    fc.pre(weakeningOf(before.join('\n'), after.join('\n')) === undefined);
+    expect(hidden(above, after)).toEqual(expect.arrayContaining(hidden(above, before)));
+  });
+  fc.assert(property, { seed: 1, numRuns: 1000 });
 });
 
 test('patterns that would stall a regular expression are answered', () => {

@@ -1,4 +1,4 @@
-import { spawn } from 'node:child_process';
+import { execFileSync, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import * as fs from 'node:fs';
 import { connect } from 'node:net';
@@ -35,16 +35,28 @@ export function look(root, folder = '', tree = {}) {
   return tree;
 }
 
+/** Runs Git without the settings of whoever runs the tests. */
+export function git(cwd, ...args) {
+  const env = { PATH: process.env.PATH, GIT_CONFIG_NOSYSTEM: '1' };
+  const flags = ['-c', 'user.name=test', '-c', 'user.email=test@example.com', '-c', 'protocol.file.allow=always'];
+  return execFileSync('git', [...flags, ...args], { cwd, env, encoding: 'utf8', stdio: 'pipe' });
+}
+
 export function scratch() {
   // In memory, because a sync flushes its state at every step.
-  const dir = fs.mkdtempSync('/dev/shm/torpor-sync-test-');
-  onTestFinished(() => fs.rmSync(dir, { recursive: true, force: true }));
+  const dir = fs.mkdtempSync('/var/tmp/torpor-sync-test-');
+  execFileSync('mount', ['-t', 'tmpfs', 'tmpfs', dir]);
+  onTestFinished(() => {
+    execFileSync('umount', ['-l', dir]);
+    fs.rmdirSync(dir);
+  });
   return dir;
 }
 
 /**
  * Two folders, the real peer in a process of its own, and a wire between it and the engine. `onRequest` sees each call
- * before the peer does and `onReply` each chunk before the engine does, and either can `cut()`.
+ * before the peer does and `onReply` each chunk before the engine does, and either can `cut()`. `onSent` only
+ * listens to the calls.
  */
 export function startPair(dir = scratch()) {
   const [local, remote, stateDir, markerDir] = ['local', 'remote', 'state', 'markers'].map((name) => join(dir, name));
@@ -72,7 +84,9 @@ export function startPair(dir = scratch()) {
   });
 
   const channel = {
-    sandboxId: 'sb-test',
+    get sandboxId() {
+      return pair.sandboxId;
+    },
     forgetPeer: () => (peer = undefined),
     async isRunning() {
       pair.looks++;
@@ -92,6 +106,7 @@ export function startPair(dir = scratch()) {
           // The peer is kept for the next run, which saves starting one.
           if (request.call === 'bye') return done();
           pair.calls.push(request.call);
+          pair.onSent?.(request, bytes);
           pair.onRequest?.(request, bytes, socket);
           if (!stream.destroyed) socket.write(bytes);
           done();
@@ -112,6 +127,7 @@ export function startPair(dir = scratch()) {
   };
 
   const pair = {
+    sandboxId: 'sb-test',
     dir,
     local,
     remote,
@@ -126,6 +142,10 @@ export function startPair(dir = scratch()) {
     once: (options) => pair.run({ once: true, ...options }),
     run: (options) =>
       syncOver(channel, { local, remote, stateDir, onEvent: (event) => pair.events.push(event), ...options }),
+    /** From now on the local folder is synced with another sandbox, which has a copy of this one's disk. */
+    fork() {
+      pair.sandboxId += '-fork';
+    },
     /** `stop` gives the report, and `done` is for a sync that stops by itself. */
     watch(options) {
       const stop = new AbortController();

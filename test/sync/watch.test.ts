@@ -36,7 +36,7 @@ test.each([
   await eventually(() => read(pair[to], 'moved/sub/a') && !fs.existsSync(join(pair[to], 'dir')));
   lay(pair[from], { 'moved/sub/a': '2', 'moved/later': 'ignored at first' });
   await eventually(() => read(pair[to], 'moved/sub/a') === '2');
-  lay(pair[from], { '.gitignore': '' });
+  for (const side of new Set([from, 'local'])) lay(pair[side], { '.gitignore': '' });
   await eventually(() => read(pair[to], 'moved/later'));
 
   // Nobody reads the kernel's queue meanwhile, so it overflows and the last event is dropped.

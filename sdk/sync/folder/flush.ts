@@ -1,22 +1,43 @@
-import { closeSync, constants, fsync, openSync } from 'node:fs';
+import { closeSync, constants, fsync, mkdirSync, openSync, realpathSync } from 'node:fs';
 import { createRequire } from 'node:module';
+import { dirname } from 'node:path';
+import { isErrno } from '../../../shared/errors.ts';
+
+/** For more paths than this, one flush of the whole file system is quicker. */
+export const FLUSHES_MAX = 64;
 
 /** Waits until the file system that holds `folder` has written everything out. */
-export function flushFileSystem(folder: string): Promise<void> {
-  // Loaded late, to keep it out of a peer's start.
-  const { execFile } = createRequire('/')('node:child_process') as typeof import('node:child_process');
-  const args = process.platform === 'linux' ? ['-f', folder] : [];
-  return new Promise((resolve, reject) => execFile('sync', args, (error) => (error ? reject(error) : resolve())));
+export type FlushAll = (folder: string) => Promise<void>;
+
+/** Loaded late, to keep it out of a peer's start. */
+export function childProcesses(): typeof import('node:child_process') {
+  return createRequire('/')('node:child_process');
 }
 
-/** The same for one file or folder. */
+export const flushFileSystem: FlushAll = (folder) => {
+  const args = process.platform === 'linux' ? ['-f', folder] : [];
+  return new Promise((resolve, reject) => {
+    childProcesses().execFile('sync', args, (error) => (error ? reject(error) : resolve()));
+  });
+};
+
+/** The same for one file or folder. A file system that has no way to flush it is not a failure. */
 export function flushPath(path: string): Promise<void> {
   return new Promise((resolve, reject) => {
     const fd = openSync(path, constants.O_RDONLY | constants.O_NOFOLLOW | constants.O_NONBLOCK);
     fsync(fd, (error) => {
       closeSync(fd);
-      if (error) reject(error);
+      if (error && !isErrno(error, 'EINVAL', 'ENOTSUP', 'ENOSYS')) reject(error);
       else resolve();
     });
   });
+}
+
+/** Makes a folder and its missing parents, and flushes their names. It gives those that it made. */
+export async function makeFolders(path: string): Promise<string[]> {
+  const first = mkdirSync(path, { recursive: true });
+  const made: string[] = [];
+  for (let at = path; first !== undefined && at.length >= first.length; at = dirname(at)) made.push(at);
+  await Promise.all(made.map((folder) => flushPath(realpathSync(dirname(folder)))));
+  return made;
 }

@@ -3,15 +3,20 @@
 import type { Hash } from 'node:crypto';
 import { closeSync, fstatSync, openSync, readSync } from 'node:fs';
 import { createRequire } from 'node:module';
+import { batches } from '../batches.ts';
 import {
   BODY_BYTES_MAX,
+  CALL_ITEMS_MAX,
   type Outcome,
   type Piece,
   type Replica,
   type ScanPage,
   type Slice,
   type Step,
+  type TrackedPage,
 } from '../protocol.ts';
+import { type FlushAll, flushFileSystem } from './flush.ts';
+import type { Listing } from './repositories.ts';
 import { Changed, failureOf, Root, stampOf, tickAfter } from './root.ts';
 import { READ_FLAGS, Scanner, type ScanSettings } from './scanner.ts';
 import { Writer } from './writer.ts';
@@ -39,11 +44,12 @@ export class Folder implements Replica {
   readonly #scanner: Scanner;
   readonly #writer: Writer;
   #queue: Promise<unknown> = Promise.resolve();
+  #hiddenTracked: string[] = [];
 
-  constructor(path: string, settings: ScanSettings) {
+  constructor(path: string, settings: ScanSettings, flushAll: FlushAll = flushFileSystem) {
     this.root = new Root(path);
     this.#scanner = new Scanner(this.root, settings);
-    this.#writer = new Writer(this.root);
+    this.#writer = new Writer(this.root, flushAll, settings.owner);
   }
 
   scan(paths?: string[]): Promise<ScanPage> {
@@ -96,6 +102,26 @@ export class Folder implements Replica {
 
   commit(steps: Step[]): Promise<Outcome[]> {
     return this.#inTurn(() => this.#writer.commit(steps));
+  }
+
+  include(paths: string[], isFirst: boolean): Promise<void> {
+    return this.#inTurn(() => this.#scanner.rules.include(paths, isFirst));
+  }
+
+  /** All that Git tracks in the repositories that the scans have found. */
+  tracked(): Promise<Listing> {
+    return this.#inTurn(() => this.#scanner.repositories.list());
+  }
+
+  /** Only what this folder's rules hide, a page at a time. Git is asked for the first page. */
+  async hiddenTracked(from: number): Promise<TrackedPage> {
+    const listing = from === 0 ? await this.tracked() : undefined;
+    if (listing) this.#hiddenTracked = [...listing.paths.keys()].filter((path) => this.#scanner.rules.hides(path));
+    const rest = this.#hiddenTracked.slice(from, from + CALL_ITEMS_MAX);
+    const [paths = []] = batches(rest, ({ length }) => ({ chars: length, bytes: 0 }), { bytesMax: 0 });
+    // An image without Git cannot have added to what the client's own Git tracks.
+    const failure = listing?.failure?.isGitMissing ? undefined : listing?.failure;
+    return { paths, more: from + paths.length < this.#hiddenTracked.length, failure };
   }
 
   close(): Promise<void> {

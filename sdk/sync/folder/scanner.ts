@@ -1,20 +1,24 @@
 import { isUtf8 } from 'node:buffer';
 import { closeSync, constants, lstatSync, openSync, readdirSync, readFileSync, readlinkSync, rmSync } from 'node:fs';
 import { isErrno } from '../../../shared/errors.ts';
-import { IGNORE_FILE, IgnoreRules } from '../ignore-rules.ts';
+import { GIT, IGNORE_FILE, IgnoreRules, textOfRules } from '../ignore-rules.ts';
 import { childOf, isWithin, nameOf, parentOf, takeWithin } from '../paths.ts';
 import {
   CALL_CHARS_MAX,
   CALL_ITEMS_MAX,
   type Entry,
+  FILE_BITS,
   FILE_BYTES_MAX,
   type Filter,
+  FOLDER_BITS,
   IGNORE_FILE_BYTES_MAX,
   PATH_CHARS_MAX,
   type Row,
   type ScanPage,
   TOPS_MAX,
+  type User,
 } from '../protocol.ts';
+import { Repositories } from './repositories.ts';
 import { failureOf, type Root, stampOf } from './root.ts';
 import { Watcher } from './watcher.ts';
 
@@ -28,6 +32,8 @@ export interface ScanSettings {
   foldsNames?: boolean;
   /** Given, the folder is watched, and this is called at most once between two scans. */
   onChange?: () => void;
+  /** Given, this process is root and acts for that user, who owns what is made. */
+  owner?: User;
 }
 
 const unusable = (reason: string): Entry => ({ kind: 'unusable', reason });
@@ -37,11 +43,30 @@ export function charsOf([path, entry, rules = '']: Row): number {
   return path.length + text.length + rules.length;
 }
 
+/** The text of a folder's `.gitignore`. As in Git, one that is missing or is not a plain file has no rules. */
+export function readRules(root: Root, folder: string): string {
+  let fd: number | undefined;
+  try {
+    const path = root.reach(childOf(folder, IGNORE_FILE));
+    const stats = lstatSync(path);
+    if (!stats.isFile()) return '';
+    if (stats.size > IGNORE_FILE_BYTES_MAX) throw new Error('it is larger than 256 KiB');
+    fd = openSync(path, READ_FLAGS);
+    return textOfRules(readFileSync(fd).subarray(0, IGNORE_FILE_BYTES_MAX));
+  } catch (error) {
+    if (isErrno(error, 'ENOENT')) return '';
+    throw new Error(`its ${IGNORE_FILE} cannot be read: ${failureOf(error).reason}`);
+  } finally {
+    if (fd !== undefined) closeSync(fd);
+  }
+}
+
 /** Lists a folder, or the parts of it that changed. It opens no file but `.gitignore`. */
 export class Scanner {
+  readonly rules: IgnoreRules;
+  readonly repositories: Repositories;
   readonly #root: Root;
   readonly #settings: ScanSettings;
-  readonly #rules: IgnoreRules;
   readonly #watcher: Watcher | undefined;
   /** Those that have been listed. */
   readonly #folders = new Map<string, true>();
@@ -53,8 +78,9 @@ export class Scanner {
   constructor(root: Root, settings: ScanSettings) {
     this.#root = root;
     this.#settings = settings;
-    this.#rules = new IgnoreRules(settings.filter);
+    this.rules = new IgnoreRules(settings.filter);
     this.#watcher = settings.onChange && new Watcher(root, (path) => this.#onEvent(path));
+    this.repositories = new Repositories(root, settings.owner, settings.onChange && (() => this.#onEvent(GIT)));
   }
 
   scan(paths?: string[]): ScanPage {
@@ -67,18 +93,21 @@ export class Scanner {
       rows.push(row);
       chars += charsOf(row);
     }
-    // Taken last, since a root that went meanwhile makes everything in it look deleted.
-    return { root: this.#root.identity(), tops, rows, more: this.#stack.length > 0 };
+    const more = this.#stack.length > 0;
+    const gitVersion = more || !this.#settings.filter.gitignore ? undefined : this.repositories.version();
+    // The root is taken last, since one that went meanwhile makes everything in it look deleted.
+    return { tops, rows, more, gitVersion, nowMs: Date.now(), root: this.#root.identity() };
   }
 
   close(): void {
     this.#watcher?.close();
+    this.repositories.close();
   }
 
   #onEvent(path: string): void {
     // A log that is ignored must not keep a sandbox awake.
-    const isRules = nameOf(path) === IGNORE_FILE;
-    if (path !== '' && !isRules && this.#rules.ignores(path, false) && this.#rules.ignores(path, true)) return;
+    const isRules = nameOf(path) === IGNORE_FILE || nameOf(path) === GIT;
+    if (path !== '' && !isRules && this.rules.ignores(path, false) && this.rules.ignores(path, true)) return;
     const isFirst = this.#dirty.size === 0;
     this.#dirty.add(this.#dirty.size < TOPS_MAX ? path : '');
     if (isFirst) this.#settings.onChange?.();
@@ -93,7 +122,8 @@ export class Scanner {
     const fits = outermost.length <= TOPS_MAX && outermost.join().length <= CALL_CHARS_MAX;
     const tops = new Set(fits ? outermost : ['']);
     takeWithin(this.#folders, tops, (top) => this.#folders.has(top));
-    this.#rules.forget(tops);
+    this.rules.forget(tops);
+    this.repositories.forget(tops);
     this.#watcher?.remove(tops);
     this.#stack = this.#settings.foldsNames ? this.#spelledSo([...tops]) : [...tops];
     return [...tops];
@@ -126,37 +156,40 @@ export class Scanner {
   }
 
   #visit(path: string): Row | undefined {
-    if (path === '') return this.#enter(path);
+    if (path === '') return this.#enter(path, FOLDER_BITS);
     try {
       const stats = this.#garbled.has(path) ? undefined : lstatSync(this.#root.join(path));
       const isFolder = stats?.isDirectory() ?? false;
-      if (this.#rules.ignores(path, isFolder)) return this.#passOver(path);
+      // A hidden folder is entered for single files, and a repository in it must not add more.
+      if (nameOf(path) === GIT && !this.rules.hides(parentOf(path), true)) this.repositories.add(path);
+      if (this.rules.ignores(path, isFolder)) return this.#passOver(path, isFolder ? undefined : stats?.mtimeMs);
       if (!stats) return [path, unusable('its name is not UTF-8')];
-      if (isFolder) return this.#enter(path);
+      if (isFolder) return this.#enter(path, (stats.mode & 0o777) | FOLDER_BITS);
       if (stats.isSymbolicLink()) {
         const target = readlinkSync(this.#root.join(path), 'buffer');
         return [path, isUtf8(target) ? { kind: 'link', target: `${target}` } : unusable('its target is not UTF-8')];
       }
       if (!stats.isFile()) return [path, unusable('it is a socket, a FIFO or a device')];
       if (stats.size > FILE_BYTES_MAX) return [path, unusable('it is larger than 10 GiB')];
-      return [path, { kind: 'file', size: stats.size, exec: (stats.mode & 0o100) !== 0, stamp: stampOf(stats) }];
+      return [path, { kind: 'file', size: stats.size, mode: (stats.mode & 0o777) | FILE_BITS, stamp: stampOf(stats) }];
     } catch (error) {
       // Only this is absence. Taking any other failure for it would delete the other side's copy.
       return isErrno(error, 'ENOENT') ? undefined : [path, unusable(failureOf(error).reason)];
     }
   }
 
-  #passOver(path: string): Row | undefined {
+  #passOver(path: string, modifiedMs: number | undefined): Row | undefined {
     const { leftovers } = this.#settings;
-    if (!leftovers || !nameOf(path).startsWith(leftovers)) return [path, { kind: 'ignored' }];
+    if (!leftovers || !nameOf(path).startsWith(leftovers)) return [path, { kind: 'ignored', modifiedMs }];
     rmSync(this.#root.join(path), { recursive: true, force: true });
     return undefined;
   }
 
-  #enter(folder: string): Row {
+  #enter(folder: string, mode: number): Row {
     this.#watcher?.add(folder);
     const names = new Set(readdirSync(this.#root.join(folder)));
-    const rules = this.#settings.filter.gitignore && names.has(IGNORE_FILE) ? this.#readRules(folder) : '';
+    // Without its rules a folder's secrets could be sent, so a failure to read them skips the folder.
+    const rules = this.#settings.filter.gitignore && names.has(IGNORE_FILE) ? readRules(this.#root, folder) : '';
     const paths = [...names].map((name) => childOf(folder, name));
     if (paths.some((path) => path.length > PATH_CHARS_MAX)) throw new Error('a path in it is too long');
     if (paths.some((path) => path.includes('\uFFFD'))) {
@@ -166,29 +199,8 @@ export class Scanner {
     }
     for (const path of paths) this.#stack.push(path);
     this.#folders.set(folder, true);
-    if (!rules) return [folder, { kind: 'folder' }];
-    this.#rules.add(folder, rules);
-    return [folder, { kind: 'folder' }, rules];
-  }
-
-  /** Without its rules a folder's secrets could be sent, so a failure here skips the folder. */
-  #readRules(folder: string): string {
-    const path = this.#root.join(childOf(folder, IGNORE_FILE));
-    let fd: number | undefined;
-    try {
-      const stats = lstatSync(path);
-      if (!stats.isFile()) return '';
-      if (stats.size > IGNORE_FILE_BYTES_MAX) throw new Error('it is larger than 256 KiB');
-      fd = openSync(path, READ_FLAGS);
-      const bytes = readFileSync(fd).subarray(0, IGNORE_FILE_BYTES_MAX);
-      // Windows PowerShell's `>` writes UTF-16.
-      if (bytes.includes(0)) throw new Error('it is not UTF-8');
-      return `${bytes}`;
-    } catch (error) {
-      if (isErrno(error, 'ENOENT')) return '';
-      throw new Error(`its ${IGNORE_FILE} cannot be read: ${failureOf(error).reason}`);
-    } finally {
-      if (fd !== undefined) closeSync(fd);
-    }
+    if (!rules) return [folder, { kind: 'folder', mode }];
+    this.rules.add(folder, rules);
+    return [folder, { kind: 'folder', mode }, rules];
   }
 }

@@ -1,6 +1,18 @@
 // The client gives the sandbox a new, higher mark before it records anything as agreed. The marker is on the sandbox's
 // disk, so whatever takes that disk back in time takes the mark back too.
-import { constants, mkdirSync, openSync, readFileSync, readSync, writeSync } from 'node:fs';
+import {
+  closeSync,
+  constants,
+  existsSync,
+  fdatasyncSync,
+  fsyncSync,
+  mkdirSync,
+  openSync,
+  readFileSync,
+  readSync,
+  writeSync,
+} from 'node:fs';
+import { dirname } from 'node:path';
 import { isErrno } from '../../../shared/errors.ts';
 import { SECOND_MS } from '../../../shared/units.ts';
 import type { Greeting, PeerSettings } from '../protocol.ts';
@@ -14,8 +26,15 @@ const FLUSH_AFTER_MS = 2 * SECOND_MS;
 interface Stored {
   version: number;
   mark: number;
-  /** The boot in which it was written, until the folder has been flushed. */
+  /** The boot in which it was written, until the folder has been flushed with the sandbox's own edits to it. */
   boot?: string;
+}
+
+function flushFolderAndParents(folder: string): void {
+  const fd = openSync(folder, 'r');
+  fsyncSync(fd);
+  closeSync(fd);
+  if (folder !== '/') flushFolderAndParents(dirname(folder));
 }
 
 export class Marker {
@@ -28,7 +47,8 @@ export class Marker {
   /** Opens the file, which may need more rights than the peer keeps. */
   constructor({ markerDir, id, dryRun }: PeerSettings, flushFolder: () => Promise<void>) {
     this.#flushFolder = flushFolder;
-    if (!dryRun) mkdirSync(markerDir, { recursive: true });
+    const isNew = !dryRun && !existsSync(`${markerDir}/${id}`);
+    if (isNew) mkdirSync(markerDir, { recursive: true });
     try {
       this.#fd = openSync(
         `${markerDir}/${id}`,
@@ -38,6 +58,7 @@ export class Marker {
     } catch (error) {
       if (!dryRun || !isErrno(error, 'ENOENT')) throw error;
     }
+    if (isNew) flushFolderAndParents(markerDir);
   }
 
   read(): Omit<Greeting, 'hasRoot'> {
@@ -48,6 +69,7 @@ export class Marker {
   write(mark: number): void {
     if (mark < this.#stored().mark) return;
     this.#store({ version: VERSION, mark, boot: this.#boot });
+    fdatasyncSync(this.#fd as number);
     this.#unflushed = mark;
     clearTimeout(this.#timer);
     this.#timer = setTimeout(() => this.flush(), FLUSH_AFTER_MS);

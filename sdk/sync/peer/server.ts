@@ -1,10 +1,11 @@
-import { closeSync, existsSync, mkdirSync, openSync, readSync } from 'node:fs';
+import { closeSync, existsSync, openSync, readSync } from 'node:fs';
 import { type AddressInfo, createServer, type Socket } from 'node:net';
 import { messageOf } from '../../../shared/errors.ts';
 import { KIB, MINUTE_MS, SECOND_MS } from '../../../shared/units.ts';
+import type { FlushAll } from '../folder/flush.ts';
 import { Folder } from '../folder/folder.ts';
 import { FrameReader, writeFrame } from '../frames.ts';
-import { type Greeting, type PeerSettings, type Request, TEMP_PREFIX } from '../protocol.ts';
+import { type Greeting, type PeerSettings, type Request, TEMP_PREFIX, type User } from '../protocol.ts';
 import type { Marker } from './marker.ts';
 
 /** How long a peer without a client waits for one. Time paused does not count. */
@@ -20,9 +21,19 @@ function newToken(): string {
   return bytes.toString('hex');
 }
 
+/** What a peer does in one way inside a guest, and in another on an ordinary machine. */
+export interface Machine {
+  marker: Marker;
+  flushAll: FlushAll;
+  makeRoot(): Promise<void>;
+  /** The user that a peer which has stayed root gives its files to. */
+  owner?: User;
+}
+
 /** Serves one folder to one client at a time. Other users in the guest, and previews, can reach its port too. */
 export class PeerServer {
   readonly #settings: PeerSettings;
+  readonly #machine: Machine;
   readonly #marker: Marker;
   readonly #token = newToken();
   #client: { socket: Socket; folder: Folder } | undefined;
@@ -30,9 +41,10 @@ export class PeerServer {
   #queue: Promise<unknown> = Promise.resolve();
   #linger = setTimeout(() => this.#exit(), LINGER_MS);
 
-  constructor(settings: PeerSettings, marker: Marker) {
+  constructor(settings: PeerSettings, machine: Machine) {
     this.#settings = settings;
-    this.#marker = marker;
+    this.#machine = machine;
+    this.#marker = machine.marker;
   }
 
   /** Prints one line of JSON that says how to connect. */
@@ -70,11 +82,17 @@ export class PeerServer {
     if (this.#client) this.#part(this.#client.socket);
     clearTimeout(this.#linger);
     const { root, id, filter, watch, dryRun } = this.#settings;
-    const folder = new Folder(root, {
-      filter,
-      leftovers: dryRun ? undefined : `${TEMP_PREFIX}${id}`,
-      onChange: watch ? () => writeFrame(socket, { changed: true }) : undefined,
-    });
+    const { owner, flushAll } = this.#machine;
+    const folder = new Folder(
+      root,
+      {
+        filter,
+        owner,
+        leftovers: dryRun ? undefined : `${TEMP_PREFIX}${id}`,
+        onChange: watch ? () => writeFrame(socket, { changed: true }) : undefined,
+      },
+      flushAll,
+    );
     this.#client = { socket, folder };
     return folder;
   }
@@ -108,11 +126,15 @@ export class PeerServer {
         return { hasRoot: folder.root.identity() !== null, ...this.#marker.read() } satisfies Greeting;
       case 'create':
         if (existsSync(folder.root.path)) throw new Error(`${folder.root.path} is not a folder.`);
-        return void mkdirSync(folder.root.path, { recursive: true });
+        return this.#machine.makeRoot();
       case 'mark':
         return this.#marker.write(request.mark);
       case 'scan':
         return folder.scan(request.paths);
+      case 'include':
+        return folder.include(request.paths, request.isFirst);
+      case 'tracked':
+        return folder.hiddenTracked(request.from);
       case 'hash':
         return folder.hash(request.slices);
       case 'stage':
