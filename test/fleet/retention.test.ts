@@ -2,9 +2,11 @@
 import { afterEach, expect, test, vi } from 'vitest';
 import { runBookkeeping } from '../../functions/workers/bookkeeping/worker.ts';
 import { runMetering } from '../../functions/workers/metering/worker.ts';
+import { runMigration } from '../../functions/workers/migration/worker.ts';
 import { families } from '../../shared/family.ts';
 import { newId } from '../../shared/ids.ts';
 import { log } from '../../shared/log.ts';
+import { deleteTrail } from '../../shared/store/audit.ts';
 import { checkpointKey, deleteCheckpoint, withCheckpointKeys } from '../../shared/store/checkpoints.ts';
 import { claim, claimant, nameKey } from '../../shared/store/claims.ts';
 import { recordSample } from '../../shared/store/samples.ts';
@@ -125,6 +127,18 @@ test('an ended sandbox stays while a living sandbox or a checkpoint descends fro
   await moved(world, leaf, DESTROYED, END + 31 * DAY_MS);
   await work(32);
   expect(await listed()).toEqual([leaf.id]);
+});
+
+test('sandboxes whose trails an earlier release has deleted are found by the migration, and go too', async () => {
+  const { world, ended, work } = await setUp();
+  const items = [await ended(), await ended({ builds: 'tpl' })];
+  const stored = async () => (await Promise.all(items.map(({ id }) => getSandbox(world.table, id)))).filter(Boolean);
+  for (const { id } of items) await deleteTrail(world.table, id);
+  await work(40);
+  expect(await stored()).toHaveLength(2);
+  await runMigration(world.services);
+  await work(40);
+  expect(await stored()).toEqual([]);
 });
 
 test('an item that still holds a run is kept until the ledger has it', async () => {

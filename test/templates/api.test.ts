@@ -1,4 +1,4 @@
-// The host of this stack has no room for a builder, so builds wait and no VM runs.
+// The host of this stack is drained, so builds wait and no VM runs.
 import { randomBytes } from 'node:crypto';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { Transport } from '../../sdk/transport.ts';
@@ -15,7 +15,8 @@ let stack;
 let table;
 
 beforeAll(async () => {
-  stack = await startStack({ flags: ['--host-memory-mib', '512'] });
+  stack = await startStack();
+  await stack.api.call('POST', '/v1/hosts/host-1/drain');
   table = new Table(stack.address('dynamodb'), stack.name);
 });
 afterAll(() => stack?.remove());
