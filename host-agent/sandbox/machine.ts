@@ -60,10 +60,10 @@ export class Machine {
     this.#workingSetTimer = setTimeout(() => void this.#recordWorkingSet(), WORKING_SET_WINDOW_MS);
   }
 
+  /** The file system on it is the guest's to grow. */
   async growDisk(diskMib: number): Promise<void> {
     await this.#storage.growDisk(this.vm.id, diskMib * MIB);
     await this.vm.growDisk(diskMib * MIB);
-    await this.guest.growFilesystem(diskMib * MIB);
   }
 
   /** Stops the guest and takes memory, devices and disk as of that instant. The guest stays stopped, even on failure. */

@@ -216,8 +216,11 @@ export class Tenancy {
 
   async growDisk(): Promise<void> {
     const { disk_mib } = this.ownership.item;
-    if (this.#diskMib < disk_mib && this.isAgentSilent) throw new Error('Its guest agent does not answer.');
-    if (this.#diskMib < disk_mib) await this.#liveMachine().growDisk(disk_mib);
+    if (this.#diskMib >= disk_mib) return;
+    const machine = this.#liveMachine();
+    await machine.growDisk(disk_mib);
+    if (this.isAgentSilent) throw new Error('Its guest agent does not answer.');
+    await machine.guest.growFilesystem(disk_mib * MIB);
     this.#diskMib = disk_mib;
   }
 

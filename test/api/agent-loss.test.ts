@@ -1,5 +1,6 @@
 // A guest that kills, stops or cuts off its own agent.
 import { afterAll, afterEach, beforeAll, expect, test } from 'vitest';
+import { sleep } from '../../shared/async.ts';
 import { askKeeper, startKeeper } from '../support/keeper.ts';
 import { eventually, handle, startStack } from '../support/stack.ts';
 
@@ -48,25 +49,27 @@ test('a stopped agent carries on when its host calls', async () => {
 test('a guest whose agent cannot answer resumes and says so, and is woken when it can, or rebooted', async () => {
   const sandbox = await stack.create();
   await sandbox.sh('echo kept >/root/file; sync');
-  // The agent stays frozen until the guest has run for 30 s, of which the pause takes 10.
-  const freezer = '/sys/fs/cgroup/agent/cgroup.freeze';
-  const frozen = harmAgent(sandbox, `echo 1 >${freezer}; sleep 30; echo 0 >${freezer}`);
-  const isSilent = () =>
-    sandbox.send('GET', '/processes', undefined, AbortSignal.timeout(1500)).then(
-      () => false,
-      () => true,
-    );
-  await eventually(isSilent);
-  expect((await sandbox.pause()).reason).toContain('was not flushed');
-  await frozen;
+  // A larger disk is the one sign that reaches the guest without its agent.
+  const script = `size=$(</sys/block/vda/size); echo 1 >/sys/fs/cgroup/agent/cgroup.freeze
+    while [ $(</sys/block/vda/size) = $size ]; do sleep 0.5; done; echo 0 >/sys/fs/cgroup/agent/cgroup.freeze`;
+  await sandbox.sh(`(sleep 1; ${script}) >/dev/null 2>&1 &`);
+  const { reason } = await eventually(async () => {
+    await sandbox.resume();
+    await sleep(2000);
+    const view = await sandbox.pause();
+    return view.reason && view;
+  });
+  expect(reason).toContain('was not flushed');
   await expect(checkpoint(sandbox, { type: 'disk' })).rejects.toThrow('did not flush its file system');
 
   const fork = handle(stack.api, (await sandbox.call('POST', '/fork', {})).id);
   const resumed = await Promise.all([sandbox.resume(), fork.reach('running')]);
-  for (const { reason } of resumed) expect(reason).toContain('guest agent has not answered');
+  for (const view of resumed) expect(view.reason).toContain('guest agent has not answered');
 
   expect((await sandbox.reboot()).reason).toBeUndefined();
   expect(await sandbox.sh('cat /root/file')).toBe('kept');
+  await fork.send('POST', '/resize', { disk_mib: 20480 });
   await eventually(async () => (await fork.view()).reason === undefined);
   expect(await fork.sh('cat /run/torpor/sandbox-id')).toBe(fork.id);
+  expect(Number(await fork.sh('df -m --output=size / | tail -1'))).toBeGreaterThan(19_000);
 });
