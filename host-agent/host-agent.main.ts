@@ -15,6 +15,7 @@ import { Undo } from '../shared/undo.ts';
 import { SECOND_MS } from '../shared/units.ts';
 import { Bases } from './bases/bases.ts';
 import { seedFolder, seedImage } from './bases/image.ts';
+import { PRUNE_SEEDS_EVERY_MS, pruneMachineCache } from './bases/retention.ts';
 import { egressSettings } from './connectivity/settings.ts';
 import { Uplink } from './connectivity/uplink.ts';
 import { EVICT_EVERY_MS, evictCollected } from './eviction.ts';
@@ -121,6 +122,7 @@ async function start(undo: Undo): Promise<Record<string, unknown>> {
   every(HEALTH_EVERY_MS, 'check the disk and the bucket', () => health.check());
   every(SAMPLE_EVERY_MS, 'sample metrics', () => sampleMetrics(host, sandboxes.tenancies()));
   every(EVICT_EVERY_MS, 'evict collected bytes', () => evictCollected(host, bucket));
+  every(PRUNE_SEEDS_EVERY_MS, 'delete unused seeds', () => pruneMachineCache(storageOptions.dir));
   // The first pause needs the image in the bucket, and tries again if this fails.
   if (settings.publishEarly)
     bases.publish(bases.imageRefs).catch((error: unknown) => log.warn('could not publish the image', { error }));

@@ -10,6 +10,7 @@ import { scaled } from '../../shared/timeouts.ts';
 import { MIB, MINUTE_MS, SECOND_MS } from '../../shared/units.ts';
 import { Buckets } from '../buckets/buckets.ts';
 import { Connectivity } from '../connectivity/connectivity.ts';
+import { warnOfExpiry } from '../expiry-warning.ts';
 import type { WakeRequest } from '../guest/guest.ts';
 import type { Host } from '../host.ts';
 import { LeaseLapsed } from '../lease.ts';
@@ -192,7 +193,9 @@ export class Tenancy {
       watch?.lap('wake');
     }
     const visit = this.gate.open(machine.guest);
-    if (visit) void heedNotices(this.#host, this.ownership, visit, this.#ring);
+    if (!visit) return;
+    void heedNotices(this.#host, this.ownership, visit, this.#ring);
+    void warnOfExpiry(this.ownership, visit);
   }
 
   /** Whatever a guest has done to its agent, it gets to run. Only a fault of the host's fails the start. */
@@ -323,6 +326,8 @@ export class Tenancy {
       await this.ownership.write(() => ({ held: [from as SnapshotRef] }));
     } else {
       from = await bases.base({ vcpu, memMib: mem_mib });
+      // A base from an earlier start is cited by nothing, and may exist nowhere any more.
+      await this.ownership.write(({ shared, saved }) => (shared.length > 0 && !saved ? { shared: [] } : undefined));
       await this.#dependOn([from], bases.imageRefs);
       watch.lap('base');
     }
