@@ -26,9 +26,25 @@ export function write(stream: NodeJS.WritableStream, data: string | Uint8Array):
   return new Promise((resolve) => stream.write(data, () => resolve()));
 }
 
+let lastWork: (() => Promise<unknown>) | undefined;
+let hasOutputFailed = false;
+
+/** Has `work` run to its end or failure before a failed write ends the process. */
+export function beforeOutputFailureExit(work: () => Promise<unknown>): void {
+  lastWork = work;
+}
+
 function onOutputError(error: NodeJS.ErrnoException): void {
+  if (hasOutputFailed) return;
+  hasOutputFailed = true;
   if (error.code !== 'EPIPE') say(`Cannot write the output: ${error.message}.`);
-  process.exit(error.code === 'EPIPE' ? EXIT_READER_LEFT : 1);
+  const code = error.code === 'EPIPE' ? EXIT_READER_LEFT : 1;
+  if (!lastWork) process.exit(code);
+  // The command may come to its own end first, and the exit code is this one all the same.
+  process.once('exit', () => {
+    process.exitCode = code;
+  });
+  void lastWork().finally(() => process.exit(code));
 }
 
 /** Ends the process when its output has no reader left, as in `torpor ls | head -1`. */

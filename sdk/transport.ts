@@ -113,7 +113,7 @@ export class Transport {
         const isUnknown = passing(error) === 'unknown';
         if (isUnknown && !isRepeatable) throw error;
         mayBeDone ||= isUnknown;
-        await retries.waitAfter(error, call.signal);
+        await retries.waitAfter(error, call.stopRetrying ?? call.signal);
       }
     }
   }

@@ -105,6 +105,7 @@ export interface FollowOptions extends CallOptions {
 
 export interface StreamOptions
   extends FollowOptions,
+    MakeOptions,
     Pick<z.input<typeof exec.ExecRequest>, 'cwd' | 'env' | 'user' | 'timeout_ms'> {
   stdin?: Content;
 }
@@ -136,8 +137,8 @@ export interface ProcessOutput extends Output {
 }
 
 type Result = exec.ExecResponse['result'];
-/** How a command ended. `exit_code` is -1 if it did not start or died by a signal. */
-export type Exit = Pick<Result, 'exit_code' | 'signal' | 'timed_out' | 'error'>;
+/** How a command ended. `exit_code` is -1 if it did not start, died by a signal or timed out. */
+export type Exit = Pick<Result, 'exit_code' | 'signal' | 'timed_out' | 'out_of_memory' | 'error'>;
 export type ExecResult = Result;
 
 /** What a copy carried. `skipped` names the first hundred of what it left out. */
@@ -146,6 +147,13 @@ export type Transfer = disks.CopyResult;
 export interface TransferOptions extends CallOptions {
   onProgress?: (progress: Omit<Transfer, 'skipped'>) => void;
 }
+
+export interface OwnerOptions {
+  /** Who owns the new files and folders, such as `root` or `1000:1000`. By default the user that commands run as. */
+  user?: string;
+}
+
+export type UploadOptions = TransferOptions & OwnerOptions;
 
 export interface ForwardOptions extends CallOptions {
   /** By default a free one. */

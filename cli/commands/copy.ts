@@ -2,13 +2,12 @@ import { lstatSync, statSync } from 'node:fs';
 import { constants } from 'node:os';
 import { basename, join, posix } from 'node:path';
 import type { Command } from 'commander';
-import type { Sandbox, Transfer, TransferOptions } from '../../sdk/index.ts';
+import type { Sandbox, Transfer, UploadOptions } from '../../sdk/index.ts';
 import type { JsonFlag } from '../client/output.ts';
 import { withTransfer } from '../client/progress.ts';
 import { EXIT_BY_SIGNAL, write } from '../terminal.ts';
 import { define, sandboxNamed } from './define.ts';
 
-const HOME = '/root';
 const STANDARD_STREAM = '-';
 const STOP_SIGNALS = ['SIGINT', 'SIGTERM', 'SIGHUP'] as const;
 
@@ -16,14 +15,19 @@ const STOP_SIGNALS = ['SIGINT', 'SIGTERM', 'SIGHUP'] as const;
 export function remotePlace(text: string): { ref: string; path: string } | undefined {
   const [, ref, path = ''] = /^([a-z0-9][a-z0-9-]*):(.*)$/s.exec(text) ?? [];
   if (!ref || (process.platform === 'win32' && ref.length === 1)) return undefined;
-  return { ref, path: path.replace(/^~(\/|$)/, '') };
+  return { ref, path };
 }
 
 /** Whether a source stands for a folder's contents, which have no name to keep. */
-const isContents = (path: string): boolean => /(^|\/)(\.\.?\/*)$|^\/*$/.test(path);
+const isContents = (path: string): boolean => /(^|\/)(\.\.?\/*)$|^~?\/*$/.test(path);
 
-async function copyIn(from: string, sandbox: Sandbox, to: string, options: TransferOptions): Promise<Transfer> {
-  const path = posix.resolve(HOME, to);
+/** A relative path starts where the sandbox's commands do. */
+async function absolute(sandbox: Sandbox, path: string): Promise<string> {
+  return posix.resolve(await sandbox.files.resolve(path || '.'));
+}
+
+async function copyIn(from: string, sandbox: Sandbox, to: string, options: UploadOptions): Promise<Transfer> {
+  const path = await absolute(sandbox, to);
   if (from === STANDARD_STREAM) {
     return { files: 1, bytes: await sandbox.files.write(path, process.stdin, options), skipped_count: 0, skipped: [] };
   }
@@ -57,7 +61,8 @@ export function planOf(sources: string[], target: string): { ref: string; isOut:
   const to = into?.path ?? target;
   const isStream = into ? from.includes(STANDARD_STREAM) : to === STANDARD_STREAM;
   if (isStream && from.length > 1) throw new Error('A copy from or to - takes a single file.');
-  if (isStream && into && /(^|\/)$/.test(to)) throw new Error(`Name the file that stdin becomes: ${target}NAME.`);
+  if (isStream && into && /(^~?|\/)$/.test(to))
+    throw new Error(`Name the file that stdin becomes: ${target.replace(/~$/, '~/')}NAME.`);
   return { ref, isOut: !into, from, to: from.length > 1 ? (to || '.').replace(/\/*$/, '/') : to };
 }
 
@@ -71,13 +76,13 @@ function sumOf<T extends Omit<Transfer, 'skipped'>>(done: Transfer, more: T): T 
   };
 }
 
-async function copy(first: string, rest: string[], flags: JsonFlag): Promise<void> {
+async function copy(first: string, rest: string[], flags: JsonFlag & { user?: string }): Promise<void> {
   const { ref, isOut, from, to } = planOf([first, ...rest.slice(0, -1)], rest.at(-1) as string);
   const isToStdout = isOut && to === STANDARD_STREAM;
   if (isToStdout && flags.json) throw new Error('A copy to stdout leaves no room for --json.');
   const sandbox = await sandboxNamed(ref);
   if (isToStdout) {
-    for await (const piece of sandbox.files.readStream(posix.resolve(HOME, ...from)))
+    for await (const piece of sandbox.files.readStream(await absolute(sandbox, from[0] as string)))
       await write(process.stdout, piece);
     return;
   }
@@ -91,13 +96,14 @@ async function copy(first: string, rest: string[], flags: JsonFlag): Promise<voi
   }
   await withTransfer(flags, async (onProgress) => {
     let done: Transfer = { files: 0, bytes: 0, skipped_count: 0, skipped: [] };
-    const options: TransferOptions = {
+    const options: UploadOptions = {
+      user: flags.user,
       onProgress: (progress) => onProgress(sumOf(done, progress)),
       signal: stop.signal,
     };
     for (const path of from) {
       const copied = isOut
-        ? await sandbox.files.download(posix.resolve(HOME, path), localTarget(path, to), options)
+        ? await sandbox.files.download(await absolute(sandbox, path), localTarget(path, to), options)
         : await copyIn(path, sandbox, to, options);
       done = { ...sumOf(done, copied), skipped: [...done.skipped, ...copied.skipped] };
     }
@@ -112,10 +118,11 @@ export function addCopyCommand(program: Command): void {
     'cp my-agent:/srv/project/dist/. ./site',
     'cp my-agent:/var/log/app.log -',
   ])
+    .option('-u, --user <user>', 'who owns what is copied in (default: the user that commands run as)')
     .usage('[options] <from...> <to>')
     .addHelpText(
       'after',
-      '\nAs with cp -r, a folder that exists is copied into. Exit code 2 means that some was left out.',
+      '\nA relative path in a sandbox starts where its commands do.\nAs with cp -r, a folder that exists is copied into. Exit code 2 means that some was left out.',
     )
     .action(copy);
 }

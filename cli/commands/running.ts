@@ -6,7 +6,7 @@ import { type JsonFlag, remark, show } from '../client/output.ts';
 import { withProgress } from '../client/progress.ts';
 import { durationMs } from '../client/quantities.ts';
 import { attach, terminalSize } from '../client/shell.ts';
-import { EXIT_BY_SIGNAL, say, write } from '../terminal.ts';
+import { beforeOutputFailureExit, EXIT_BY_SIGNAL, say, write } from '../terminal.ts';
 import { afterOptions, define, type EnvFlags, sandboxNamed, withEnvironment, wordsOf } from './define.ts';
 
 // As `timeout`, `docker run` and shells have them.
@@ -41,6 +41,10 @@ async function run(sandbox: Sandbox, words: Words, options: StreamOptions, json?
   for (const name of PASSED_SIGNALS) {
     process.on(name, () => (signals++ === 0 ? execution.kill(name).catch(() => stop.abort(name)) : stop.abort(name)));
   }
+  beforeOutputFailureExit(async () => {
+    stop.abort('SIGPIPE');
+    await execution.wait();
+  });
   try {
     if (json) return await execution.result();
     for await (const { stream, data } of execution) await write(process[stream === 'stderr' ? stream : 'stdout'], data);
@@ -66,7 +70,8 @@ async function exec(ref: string, rest: string[], _flags: unknown, command: Comma
   };
   const exit = await run(await sandboxNamed(ref), wordsOf(words), options, flags.json);
   show(flags, exit, []);
-  if (exit.error && !flags.json) say(exit.error);
+  const complaint = exit.error ?? (exit.out_of_memory && 'A process of the command was killed for lack of memory.');
+  if (complaint && !flags.json) say(complaint);
   process.exitCode = exitCodeOf(exit);
 }
 
@@ -85,6 +90,7 @@ async function shell(ref: string, rest: string[], _flags: unknown, command: Comm
   );
   const exit = await attach(sandbox, terminal);
   show(flags, { process_id: terminal.id, ...exit }, []);
+  if (exit?.out_of_memory) remark(flags, 'A process in this terminal was killed for lack of memory.');
   if (!exit) remark(flags, `It runs on. Come back with: torpor shell ${ref} --attach ${terminal.id}`);
   process.exitCode = exit ? exitCodeOf(exit) : 0;
 }
@@ -92,7 +98,7 @@ async function shell(ref: string, rest: string[], _flags: unknown, command: Comm
 function running(command: Command): Command {
   return withEnvironment(command)
     .option('-w, --cwd <path>', 'the folder to start in')
-    .option('-u, --user <user>', 'the user to run as (default: root)')
+    .option('-u, --user <user>', "the user to run as (default: the template's, or else root)")
     .passThroughOptions()
     .exitOverride(({ exitCode }) => process.exit(exitCode && EXIT_TORPOR_FAILED))
     .addHelpText('after', EXIT_CODES);

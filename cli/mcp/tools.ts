@@ -18,7 +18,7 @@ const EDIT_MAX_BYTES = 4 * MIB;
 const CHECKPOINTS_LISTED = 10;
 
 const sandbox = z.string().max(64).optional().describe("A fork's name. Default: the main sandbox.");
-const path = z.string().describe('An absolute path.');
+const path = z.string().describe('An absolute path, or one from the folder that commands start in.');
 
 type AddTool = <Shape extends z.ZodRawShape>(
   name: string,
@@ -26,8 +26,9 @@ type AddTool = <Shape extends z.ZodRawShape>(
   work: (input: z.output<z.ZodObject<Shape>>, signal: AbortSignal) => Promise<string>,
 ) => void;
 
-function ending({ exit_code, signal, timed_out, error }: Exit, seconds: number): string {
+function ending({ exit_code, signal, timed_out, out_of_memory, error }: Exit, seconds: number): string {
   if (timed_out) return `Killed after ${seconds} s. Raise timeout_seconds, or run it in the background.`;
+  if (out_of_memory) return error ?? `Exit code ${exit_code}, but a process was killed for lack of memory.`;
   return signal ? `Killed by ${signal}.` : (error ?? `Exit code ${exit_code}.`);
 }
 
@@ -44,7 +45,8 @@ async function outcomeOf(
     timer = setTimeout(() => target.status === 'running' || paused.abort(), PAUSE_WAIT_MS);
   };
   const signal = AbortSignal.any([cancelled, paused.signal]);
-  const execution = target.stream(command, { cwd, timeout_ms: timeout_seconds * SECOND_MS, onWait, signal });
+  const folder = cwd && (await target.files.resolve(cwd, { signal }));
+  const execution = target.stream(command, { cwd: folder, timeout_ms: timeout_seconds * SECOND_MS, onWait, signal });
   const output = new Excerpt(maxChars);
   const endingIn = (note: string): string => `${String(output).replace(/[^\n]$/, '$&\n')}[${note}]`;
   try {
@@ -87,7 +89,7 @@ function guestTools(add: AddTool, workspace: Workspace, maxChars: number): void 
     {
       description:
         'Run a bash command in the sandbox. Gives its output, cut in the middle if long, and its exit code. Each call ' +
-        'is a new shell. To leave something running, use `command >/tmp/log 2>&1 &`.',
+        'is a new shell. To leave something running, end it with `&`. Its later output is dropped, unless you add `>/tmp/log 2>&1`.',
       input: {
         command: z.string().min(1),
         cwd: path.optional(),

@@ -15,6 +15,7 @@ export interface HostRequest {
   /** With its query string. */
   path: string;
   json?: unknown;
+  headers?: Record<string, string>;
   /** Read only once the host has agreed to take it, so a refused call can be made again. */
   upload?: () => AsyncIterable<Uint8Array>;
 }
@@ -48,10 +49,11 @@ function endWithLease({ table }: Caller, hostId: string, outgoing: ClientRequest
 export function callHost(
   caller: Caller,
   item: SandboxItem & { owner: Owner },
-  { method, path, json, upload }: HostRequest,
+  { method, path, json, upload, headers: given }: HostRequest,
 ): Promise<IncomingMessage | undefined> {
   return new Promise((resolve, reject) => {
     const headers = {
+      ...given,
       ...hostHeaders(caller, item),
       ...(upload ? { expect: '100-continue' } : { 'content-type': 'application/json' }),
     };

@@ -16,7 +16,9 @@ mkdir -p /root/.ssh
 cd /root/.ssh
 touch authorized_keys
 { sed '/ ${MARK}$/d' authorized_keys | awk 1; cat; } >authorized_keys.new
-mv authorized_keys.new authorized_keys`;
+sync authorized_keys.new
+mv authorized_keys.new authorized_keys
+sync . ..`;
 
 /** Keeps root's `authorized_keys` in one guest in step with the sandbox's keys. */
 export class AuthorizedKeys {

@@ -3,13 +3,17 @@ import type { Socket } from 'node:net';
 import { posix } from 'node:path';
 import { sleep } from '../../shared/async.ts';
 import { TorporError } from '../../shared/errors.ts';
+import { newProcessId } from '../../shared/process-ids.ts';
 import { MIB, MINUTE_MS, SECOND_MS } from '../../shared/units.ts';
 import type { ProcessDetails } from '../../shared/wire/processes.ts';
 import type { Guest, OutputBatch, SpawnRequest } from './guest.ts';
 import { ANSWER_MS, type Answer, type CallOptions, LinkPool, malformed, unreachable } from './link.ts';
+import { LOGIN_PATH_VARIABLE } from './login-path.ts';
+import { addFallbacks } from './older-agents/fallbacks.ts';
 import {
   type Batch,
   type Command,
+  FEATURES,
   INPUT_WAIT_MS,
   LISTING_MAX_ENTRIES,
   SETTLE_WAIT_MS,
@@ -28,14 +32,13 @@ const SETTLE_ANSWER_MS = 10 * SECOND_MS;
 /** For calls whose work grows with the disk. */
 const DISK_WORK_MS = 10 * MINUTE_MS;
 
-export function newProcessId(kind: ProcessDetails['kind']): string {
-  return `${kind === 'pty' ? 'pty' : 'proc'}_${randomBytes(16).toString('base64url')}`;
-}
+export { newProcessId };
 
 /** `connect` opens a TCP connection to a port of the guest. Nothing is opened until the first call. */
 export function createGuest(connect: (port: number) => Promise<Socket>): Guest {
   const pool = new LinkPool(connect);
   let wokeWithMounts = false;
+  let features: readonly string[] = FEATURES;
   const waiting = (waitMs: number, body?: Buffer): CallOptions => ({ timeoutMs: ANSWER_MS + waitMs, body });
 
   /** Gives `false` for any failure but an interruption. */
@@ -63,7 +66,7 @@ export function createGuest(connect: (port: number) => Promise<Socket>): Guest {
   };
   const sendTime = (now: () => number): Promise<unknown> => pool.call('setClock', () => ({ nowMs: now() }));
 
-  return {
+  const client: Guest = {
     async waitUntilUp(timeoutMs) {
       const endsAt = performance.now() + timeoutMs;
       for (let leftMs = timeoutMs; leftMs > 0; leftMs = endsAt - performance.now()) {
@@ -77,6 +80,7 @@ export function createGuest(connect: (port: number) => Promise<Socket>): Guest {
       return setClock(async (now) => {
         const { result } = await pool.call('wake', () => ({ nowMs: now(), identity }), { body });
         wokeWithMounts = result.hasMounts ?? false;
+        features = result.features ?? [];
       });
     },
     setClock: () => setClock(),
@@ -89,8 +93,7 @@ export function createGuest(connect: (port: number) => Promise<Socket>): Guest {
       return any ? (await pool.call('takeNotices', {})).result.notices : [];
     },
 
-    async spawn(request) {
-      const id = newProcessId(request.pty ? 'pty' : 'process');
+    async spawn(request, id = newProcessId(request.pty ? 'pty' : 'process')) {
       return detailsOf(id, await pool.call('spawn', toCommand(id, request), { body: inputOf(request.stdin) }));
     },
     async exec(id, request, waitMs) {
@@ -126,7 +129,7 @@ export function createGuest(connect: (port: number) => Promise<Socket>): Guest {
     wait: async (id, scope, timeoutMs) =>
       detailsOf(id, await pool.call('wait', { id, scope, timeoutMs }, waiting(timeoutMs))),
 
-    writeFile: (path, body, options) => upload(pool, { path, mode: options?.mode }, body),
+    writeFile: (path, body, options) => upload(pool, { path, mode: options?.mode, user: options?.user }, body),
     readFile: (path) => download(pool, path),
     async stat(path) {
       return { ...(await pool.call('stat', { path })).result, name: posix.basename(path) || '/', path };
@@ -137,14 +140,14 @@ export function createGuest(connect: (port: number) => Promise<Socket>): Guest {
       if (entries.length > limit) throw malformed();
       return { entries: entries.map((entry) => ({ ...entry, path: posix.join(path, entry.name) })), total };
     },
-    async makeDirectory(path) {
-      await pool.call('makeDirectory', { path });
+    async makeDirectory(path, user) {
+      await pool.call('makeDirectory', { path, user }, waiting(DISK_WORK_MS));
     },
-    async move(from, to, overwrite) {
-      await pool.call('move', { from, to, overwrite });
+    async move(from, to, overwrite, user) {
+      await pool.call('move', { from, to, overwrite, user }, waiting(DISK_WORK_MS));
     },
     async remove(path, recursive) {
-      await pool.call('remove', { path, recursive }, waiting(recursive ? DISK_WORK_MS : 0));
+      await pool.call('remove', { path, recursive }, waiting(DISK_WORK_MS));
     },
 
     get wokeWithMounts() {
@@ -179,10 +182,13 @@ export function createGuest(connect: (port: number) => Promise<Socket>): Guest {
 
     interrupt: (reason) => pool.interrupt(reason),
   };
+  const flush = (): Promise<unknown> => pool.call('sync', {}, waiting(DISK_WORK_MS));
+  return addFallbacks(client, (feature) => !features.includes(feature), flush);
 }
 
 function toCommand(id: string, { stdin, ...command }: SpawnRequest): Command {
-  return { ...command, id, closeStdin: stdin !== undefined };
+  const env = command.env?.PATH ? { ...command.env, [LOGIN_PATH_VARIABLE]: command.env.PATH } : command.env;
+  return { ...command, env, id, closeStdin: stdin !== undefined };
 }
 
 function inputOf(data: Buffer | undefined): Buffer | undefined {
@@ -203,5 +209,7 @@ function toBatch(after: number, { result, body }: Answer<Batch>): OutputBatch {
     return { seq: after + 1 + index, stream, data: body.subarray(end - bytes, end) };
   });
   if (end !== body.length) throw malformed();
-  return result.exit ? { chunks, exit: result.exit } : { chunks };
+  if (!result.exit) return { chunks };
+  // Older agents give the code of a leader that had exited before the timeout killed its descendants.
+  return { chunks, exit: result.exit.timedOut ? { ...result.exit, exitCode: null, signal: 'SIGKILL' } : result.exit };
 }

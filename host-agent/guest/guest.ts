@@ -43,14 +43,22 @@ export interface OutputChunk {
 
 export interface OutputBatch {
   chunks: OutputChunk[];
-  /** Set once the leader has exited, its output is closed, and no chunk follows these. */
-  exit?: { exitCode: number | null; signal?: string; timedOut: boolean };
+  /** Set once the leader has exited, its output has ended, and no chunk follows these. */
+  exit?: { exitCode: number | null; signal?: string; timedOut: boolean; outOfMemory?: boolean };
 }
 
 /** What a guest says of its own accord: a request about itself, or the end of a process that nobody was following. */
 export type Notice =
   | { type: 'self'; action: 'pause' | 'delete'; reason?: string }
-  | { type: 'exit'; id: string; cmd: string; exitCode: number | null; signal?: string };
+  | {
+      type: 'exit';
+      id: string;
+      cmd: string;
+      exitCode: number | null;
+      signal?: string;
+      timedOut?: boolean;
+      outOfMemory?: boolean;
+    };
 
 /**
  * The guest agent, as the host sees it. Every answer is bounded and checked, because the guest is hostile. Failures
@@ -75,8 +83,8 @@ export interface Guest {
   notices(waitMs: number): Promise<Notice[]>;
 
   /** A command that cannot start is `invalid_request`, with `details.spawn_failed`. */
-  spawn(request: SpawnRequest): Promise<ProcessDetails>;
-  /** `spawn` and a first `read` in one round trip. The host picks the id, so that it knows it whatever happens next. No chunk of its output ends inside a UTF-8 character, unless the stream does. */
+  spawn(request: SpawnRequest, processId?: string): Promise<ProcessDetails>;
+  /** `spawn` and a first `read` in one round trip. The host picks the id, so that it knows it whatever happens next. No chunk of its output ends inside a UTF-8 character, unless the stream does. The output ends soon after the leader exits, and what descendants write later is dropped. */
   exec(processId: string, request: SpawnRequest, waitMs: number): Promise<OutputBatch>;
   /** The chunks after `after`, waiting up to `waitMs` for one. Evicted ones are `output_evicted`, with `details.oldest_available_seq`. */
   read(processId: string, after: number, waitMs: number): Promise<OutputBatch>;
@@ -96,8 +104,10 @@ export interface Guest {
   /** Throws `timeout`. */
   wait(processId: string, scope: 'leader' | 'tree', timeoutMs: number): Promise<ProcessDetails>;
 
+  // Changes to files are on the disk when they are answered. `user` owns what they make, and by default root does.
+
   /** Makes parents, and replaces the file in one step or, if `body` fails, not at all. Gives the bytes written. */
-  writeFile(path: string, body: AsyncIterable<Uint8Array>, options?: { mode?: number }): Promise<number>;
+  writeFile(path: string, body: AsyncIterable<Uint8Array>, options?: { mode?: number; user?: string }): Promise<number>;
   /** `size` is absent for files such as those in `/proc`. The body fails instead of ending short. */
   readFile(path: string): Promise<{ mode: number; size?: number; body: Readable }>;
   /** Does not follow a last symlink. */
@@ -105,8 +115,8 @@ export interface Guest {
   /** Sorted by name. */
   listDirectory(path: string, offset: number, limit: number): Promise<{ entries: FileEntry[]; total: number }>;
   /** Makes parents too. */
-  makeDirectory(path: string): Promise<void>;
-  move(from: string, to: string, overwrite: boolean): Promise<void>;
+  makeDirectory(path: string, user?: string): Promise<void>;
+  move(from: string, to: string, overwrite: boolean, user?: string): Promise<void>;
   remove(path: string, recursive: boolean): Promise<void>;
 
   /** Whether it had a bucket mounted when it last woke. */

@@ -2,6 +2,10 @@
 
 export const RUN_DIR = '/run/torpor';
 export const TOOLS_DIR = `${RUN_DIR}/tools`;
+/** Written when the host first wakes the guest after a boot. */
+export const SANDBOX_ID_FILE = `${RUN_DIR}/sandbox-id`;
+/** On the root disk. It has a symlink to the temporary file of each upload that is under way. */
+export const UPLOAD_NOTES_DIR = '/var/lib/torpor/uploads';
 export const FORK_HOOKS_DIR = '/etc/torpor/fork.d';
 /** Each managed process gets a cgroup below this one, which carries the limits on them all. */
 export const WORK_CGROUP = '/sys/fs/cgroup/work';

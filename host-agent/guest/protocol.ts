@@ -15,6 +15,26 @@ export const GUEST_AGENT_PORT = 1024;
  */
 export const PROTOCOL_VERSION = 1;
 
+/** What the agent reports that it can do. For one that it lacks, the host makes up what it can: see `older-agents/`. */
+export const FEATURES = [
+  /** Uploads, moves, removals and new folders are on the disk when they are answered. */
+  'durable-files',
+  /** Those calls take a `user`. */
+  'file-owners',
+  /** The output of an `exec` ends soon after its leader exits. */
+  'background-children',
+  /** An exit says whether a process was killed for memory. */
+  'out-of-memory',
+  /** Terminals have `iutf8`, and login shells keep their `PATH`. */
+  'terminal-setup',
+] as const;
+export type Feature = (typeof FEATURES)[number];
+
+/** After its leader exits, a command's output ends when it has been quiet this long, or at either of the limits. */
+export const LAST_OUTPUT_QUIET_MS = 500;
+export const LAST_OUTPUT_MAX_MS = 2 * SECOND_MS;
+export const LAST_OUTPUT_MAX_BYTES = MIB;
+
 export const PREFIX_BYTES = 8;
 export const HEADER_MAX_BYTES = 8 * MIB;
 /** The largest piece of a file, and the largest body of a reply. */
@@ -71,7 +91,7 @@ type Call<Args, Result = Nothing> = { args: Args; result: Result };
 export interface Calls {
   ping: Call<Nothing>;
   /** The body is entropy. */
-  wake: Call<WakeRequest & { nowMs: number }, { hasMounts?: boolean }>;
+  wake: Call<WakeRequest & { nowMs: number }, { hasMounts?: boolean; features?: readonly string[] }>;
   setClock: Call<{ nowMs: number }>;
   sync: Call<Nothing>;
   grow: Call<{ bytes: number }>;
@@ -97,14 +117,14 @@ export interface Calls {
   connect: Call<{ port: number }>;
 
   /** Appends the body. `open` comes with the first block, and `last` puts the file in place. */
-  upload: Call<{ open?: { path: string; mode?: number }; last: boolean }>;
+  upload: Call<{ open?: { path: string; mode?: number; user?: string }; last: boolean }>;
   /** The reply's body is the first block. */
   download: Call<{ path: string }, { mode: number; size?: number; last: boolean }>;
   downloadMore: Call<Nothing, { last: boolean }>;
   stat: Call<{ path: string }, Entry>;
   listDirectory: Call<{ path: string; offset: number; limit: number }, { entries: Entry[]; total: number }>;
-  makeDirectory: Call<{ path: string }>;
-  move: Call<{ from: string; to: string; overwrite: boolean }>;
+  makeDirectory: Call<{ path: string; user?: string }>;
+  move: Call<{ from: string; to: string; overwrite: boolean; user?: string }>;
   remove: Call<{ path: string; recursive: boolean }>;
 
   keepMounts: Call<{ wanted: MountSpec[] }, { live: string[] }>;

@@ -50,7 +50,12 @@ const Details = ProcessDetails.extend({
 const Batch = z.object({
   chunks: arrayOf(z.tuple([OutputStream, z.int().positive()]), BATCH_MAX_CHUNKS),
   exit: z
-    .object({ exitCode: z.int().min(0).max(255).nullable(), signal: Signal.optional(), timedOut: z.boolean() })
+    .object({
+      exitCode: z.int().min(0).max(255).nullable(),
+      signal: Signal.optional(),
+      timedOut: z.boolean(),
+      outOfMemory: z.boolean().optional(),
+    })
     .optional(),
 });
 
@@ -70,6 +75,8 @@ const Notice = z.discriminatedUnion('type', [
     cmd: z.string().max(SHOWN_COMMAND_CHARS + 1),
     exitCode: z.int().min(0).max(255).nullable(),
     signal: Signal.optional(),
+    timedOut: z.boolean().optional(),
+    outOfMemory: z.boolean().optional(),
   }),
 ]);
 
@@ -90,7 +97,7 @@ const ListedName = z
 
 export const RESULTS: { [Name in CallName]: z.ZodType<Calls[Name]['result']> } = {
   ping: Nothing,
-  wake: z.object({ hasMounts: z.boolean().optional() }),
+  wake: z.object({ hasMounts: z.boolean().optional(), features: arrayOf(z.string().max(64), 256).optional() }),
   setClock: Nothing,
   sync: Nothing,
   grow: Nothing,

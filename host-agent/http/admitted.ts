@@ -17,6 +17,8 @@ export interface Admitted {
   secrets: Secrets;
   /** Aborts when the client has gone. */
   signal: AbortSignal;
+  /** The id for the process that the call starts, if it has an `Idempotency-Key`. */
+  keyedProcessId?: string;
   /** Adds to the audit trail, without making the caller wait. */
   record(deed: Deed): void;
 }
@@ -39,4 +41,9 @@ export async function commandOf(
     user: user ?? defaults?.user,
     env: { ...(await openEnvs(secrets, item)), ...env },
   };
+}
+
+/** Who owns the files that a call makes: the same user that its commands would run as. */
+export function ownerOf({ item }: Admitted, user?: string): string | undefined {
+  return user ?? item.command_defaults?.user;
 }

@@ -1,29 +1,41 @@
 import { StringDecoder } from 'node:string_decoder';
 import { TorporError } from '../../shared/errors.ts';
-import { ndjson } from '../../shared/http/answers.ts';
+import { ndjson, success } from '../../shared/http/answers.ts';
+import { newProcessId } from '../../shared/process-ids.ts';
+import { scaled } from '../../shared/timeouts.ts';
 import {
   EXEC_OUTPUT_MAX_BYTES,
+  EXEC_REJOIN_MS,
   EXEC_TIMEOUT_DEFAULT_MS,
   type ExecFrame,
   type ExecRequest,
   type ExecResponse,
 } from '../../shared/wire/exec.ts';
-import { newProcessId } from '../guest/client.ts';
+import { EXEC_STATE_HEADER } from '../../shared/wire/guest-routes.ts';
 import type { OutputBatch, OutputChunk } from '../guest/guest.ts';
 import { type Admitted, commandOf } from './admitted.ts';
 import { type Broken, brokenBy, follow } from './follow.ts';
+import { type Exit, RunningCommand } from './running-command.ts';
 
 /** Long enough for a short command to need one round trip, and short enough for a pause to wait out. */
 const FIRST_WAIT_MS = 500;
 const NO_EXIT_CODE = -1;
 
+type ExecCall = Admitted & { query: { stream?: boolean }; body: ExecRequest };
+
 /** A run of a command, as its output and then one ending. */
 type Ending = Omit<ExecFrame, 'stdout' | 'stderr' | 'hb'>;
 type Event = { chunks: OutputChunk[] } | { ending: Ending };
+type Events = AsyncIterable<Event> | Event[];
 
-function endingOf(exit: NonNullable<OutputBatch['exit']>, timeoutMs: number): Ending {
-  const timedOut = exit.timedOut && { timed_out: true, error: `The command was killed after ${timeoutMs} ms.` };
-  return { exit_code: exit.exitCode ?? NO_EXIT_CODE, signal: exit.signal, ...timedOut };
+const timeoutOf = ({ body }: ExecCall): number => body.timeout_ms ?? EXEC_TIMEOUT_DEFAULT_MS;
+
+function endingOf(call: ExecCall, { exitCode, signal, timedOut, outOfMemory }: Exit): Ending {
+  const ending = { exit_code: exitCode ?? NO_EXIT_CODE, signal, out_of_memory: outOfMemory };
+  if (timedOut) return { ...ending, timed_out: true, error: `The command was killed after ${timeoutOf(call)} ms.` };
+  if (!outOfMemory || exitCode === 0) return ending;
+  const victim = signal ? 'The command' : 'A process of the command';
+  return { ...ending, error: `${victim} was killed for lack of memory. The sandbox has ${call.item.mem_mib} MiB.` };
 }
 
 function detached({ broken, paused }: Broken, process_id: string, offset: number): Ending {
@@ -31,62 +43,58 @@ function detached({ broken, paused }: Broken, process_id: string, offset: number
   return { exit_code: NO_EXIT_CODE, error, process_id, offset };
 }
 
-function outcomeOf({ exit_code, signal, timed_out, process_id }: Ending): string {
-  if (process_id) return 'detached';
-  if (timed_out) return 'timed out';
-  if (signal) return `killed by ${signal}`;
-  return exit_code === undefined ? 'did not start' : 'exited';
-}
-
-/** Starts the command. What goes wrong before it runs is thrown, or is the ending if the command is at fault. */
-async function start(call: Admitted, processId: string, request: ExecRequest): Promise<AsyncIterable<Event> | Event[]> {
-  const { visit, signal } = call;
-  const startedAt = Date.now();
-  const timeoutMs = request.timeout_ms ?? EXEC_TIMEOUT_DEFAULT_MS;
-  const stdin = request.open_stdin ? undefined : Buffer.from(request.stdin ?? '');
-  const command = { ...(await visit.finish(() => commandOf(call, request))), stdin, timeoutMs };
-  const release = visit.hold();
-  let recorded = false;
-  const finish = (outcome: string, exit_code?: number): void => {
-    release();
-    const duration_ms = Date.now() - startedAt;
-    if (!recorded)
-      call.record({ type: 'command', cmd: request.cmd, process_id: processId, outcome, exit_code, duration_ms });
-    recorded = true;
-  };
-  const end = (ending: Ending): Event => {
-    finish(outcomeOf(ending), ending.process_id ? undefined : ending.exit_code);
-    return { ending };
-  };
-
-  let first: OutputBatch;
-  try {
-    first = await visit.finish(() => visit.guest.exec(processId, command, stdin ? FIRST_WAIT_MS : 0));
-  } catch (error) {
-    if (error instanceof TorporError && error.details.spawn_failed) return [end({ error: error.message })];
-    if (brokenBy(error).paused) return [end(detached(brokenBy(error), processId, 0))];
-    finish('failed');
-    throw error;
-  }
-  if (first.exit)
-    return [{ chunks: first.chunks }, end(endingOf(first.exit, timeoutMs))].slice(first.chunks.length > 0 ? 0 : 1);
-
-  const onAbandoned = async (): Promise<void> => {
-    finish('killed when its client left');
-    await visit.guest.release(processId);
-    await visit.guest.terminate(processId, 0);
-  };
-  const batches = follow({ visit, processId, first, after: 0, signal, onAbandoned });
+function eventsOf(call: ExecCall, processId: string, first: OutputBatch): Events {
+  const batches = follow({ visit: call.visit, processId, first, after: 0, signal: call.signal });
   return (async function* (): AsyncGenerator<Event> {
     let offset = 0;
     for await (const batch of batches) {
-      if ('broken' in batch) return yield end(detached(batch, processId, offset));
+      if ('broken' in batch) return yield { ending: detached(batch, processId, offset) };
       offset += batch.chunks.length;
-      const ending = batch.exit && end(endingOf(batch.exit, timeoutMs));
-      if (batch.chunks.length > 0 || !ending) yield { chunks: batch.chunks };
-      if (ending) yield ending;
+      if (batch.chunks.length > 0 || !batch.exit) yield { chunks: batch.chunks };
+      if (batch.exit) yield { ending: endingOf(call, batch.exit) };
     }
   })();
+}
+
+/** What goes wrong before the command runs is thrown, or is the ending if the command is at fault. */
+export async function startCommand(call: ExecCall, processId: string): Promise<Events> {
+  const { visit, body } = call;
+  const startedAt = Date.now();
+  const stdin = body.open_stdin ? undefined : Buffer.from(body.stdin ?? '');
+  const command = { ...(await visit.finish(() => commandOf(call, body))), stdin, timeoutMs: timeoutOf(call) };
+  visit.ended.throwIfAborted();
+  const rejoinMs = call.keyedProcessId ? scaled(EXEC_REJOIN_MS) : 0;
+  const running = new RunningCommand(visit, processId, rejoinMs, (outcome, exit) => {
+    const ending = { outcome, exit_code: exit && (exit.exitCode ?? NO_EXIT_CODE), duration_ms: Date.now() - startedAt };
+    call.record({ type: 'command', cmd: body.cmd, process_id: processId, ...ending });
+  });
+  try {
+    const first = await visit.finish(() => visit.guest.exec(processId, command, stdin ? FIRST_WAIT_MS : 0));
+    return eventsOf(call, processId, first);
+  } catch (error) {
+    const didNotStart = error instanceof TorporError && error.details.spawn_failed;
+    running.end(didNotStart ? 'did not start' : 'failed');
+    if (didNotStart) return [{ ending: { error: error.message } }];
+    if (brokenBy(error).paused) return [{ ending: detached(brokenBy(error), processId, 0) }];
+    throw error;
+  }
+}
+
+/** Follows a command that an earlier attempt started, from the start of its output. */
+export async function rejoinCommand(call: ExecCall, processId: string): Promise<Events> {
+  const { visit } = call;
+  const first = await visit
+    .finish(() => visit.guest.read(processId, 0, 0))
+    .catch((error: unknown) => {
+      if (!(error instanceof TorporError && error.code === 'output_evicted')) throw error;
+      const message = `An earlier attempt started the command as process ${processId}. ${error.message}`;
+      throw new TorporError(error.code, message, { ...error.details, process_id: processId });
+    });
+  if (!first.exit && !RunningCommand.find(visit, processId)) {
+    // A pause parted it from its first call, and the guest itself reports the exit of such a command.
+    new RunningCommand(visit, processId, scaled(EXEC_REJOIN_MS), () => {});
+  }
+  return eventsOf(call, processId, first);
 }
 
 /** One stream's first `EXEC_OUTPUT_MAX_BYTES`. */
@@ -114,10 +122,9 @@ class Collector {
 
 const streamOf = ({ stream }: OutputChunk): 'stdout' | 'stderr' => (stream === 'stderr' ? 'stderr' : 'stdout');
 
-export async function bufferedExec(call: Admitted, request: ExecRequest): Promise<ExecResponse> {
-  const startedAt = performance.now();
+async function resultOf(events: Events, startedAt: number, signal: AbortSignal): Promise<ExecResponse> {
   const output = { stdout: new Collector(), stderr: new Collector() };
-  for await (const event of await start(call, newProcessId('process'), request)) {
+  for await (const event of events) {
     if ('chunks' in event) {
       for (const chunk of event.chunks) output[streamOf(chunk)].add(chunk.data);
       continue;
@@ -128,10 +135,10 @@ export async function bufferedExec(call: Admitted, request: ExecRequest): Promis
     const result = { stdout: stdout.end(), stderr: stderr.end(), exit_code, ...ending, ...cuts };
     return { result, exec_ms: Math.round(performance.now() - startedAt), process_id, offset };
   }
-  throw call.signal.reason;
+  throw signal.reason;
 }
 
-async function* framesOf(events: AsyncIterable<Event> | Event[], binary?: boolean): AsyncGenerator<ExecFrame[]> {
+async function* framesOf(events: Events, binary?: boolean): AsyncGenerator<ExecFrame[]> {
   const decoders = { stdout: new StringDecoder('utf8'), stderr: new StringDecoder('utf8') };
   const frame = (stream: string, text: string): ExecFrame[] => (text ? [{ [stream]: text }] : []);
   for await (const event of events) {
@@ -147,7 +154,20 @@ async function* framesOf(events: AsyncIterable<Event> | Event[], binary?: boolea
   }
 }
 
-export async function streamedExec(call: Admitted, request: ExecRequest): Promise<Response> {
-  const processId = newProcessId('process');
-  return ndjson(framesOf(await start(call, processId, request), request.binary), { 'X-Process-Id': processId });
+export async function answerExec(call: ExecCall, begin: typeof startCommand): Promise<Response> {
+  const { stream, binary, open_stdin } = call.body;
+  const startedAt = performance.now();
+  const processId = call.keyedProcessId ?? newProcessId('exec');
+  const events = await begin(call, processId);
+  const didNotStart = Array.isArray(events) && events.some((event) => 'ending' in event && !event.ending.process_id);
+  let response: Response;
+  if (call.query.stream || stream || binary || open_stdin) {
+    response = ndjson(framesOf(events, binary), { 'X-Process-Id': processId });
+  } else {
+    const result = await resultOf(events, startedAt, call.signal);
+    response = success(result);
+    if (result.process_id) response.headers.set(EXEC_STATE_HEADER, 'detached');
+  }
+  if (didNotStart) response.headers.set(EXEC_STATE_HEADER, 'not-started');
+  return response;
 }

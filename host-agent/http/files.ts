@@ -2,20 +2,21 @@ import { bodyFrom } from '../../shared/http/answers.ts';
 import { requestBody } from '../../shared/http/input.ts';
 import { UPLOAD_MAX_BYTES } from '../../shared/wire/files.ts';
 import { GUEST_ROUTES } from '../../shared/wire/guest-routes.ts';
-import type { AddRoute } from './admitted.ts';
+import { type AddRoute, ownerOf } from './admitted.ts';
 import { watchTransfer } from './transfer.ts';
 
 export function fileRoutes(add: AddRoute): void {
   add(GUEST_ROUTES.upload, async (call) => {
     const { c, visit } = call;
     const { path, mode } = call.query;
+    const user = ownerOf(call, call.query.user);
     const transfer = watchTransfer(call, { direction: 'upload', path });
     async function* body(): AsyncGenerator<Uint8Array> {
       // The API sends no byte before this, so until here it can still take the call to another host.
       c.env.outgoing.writeContinue();
       yield* transfer.count(requestBody(c, UPLOAD_MAX_BYTES));
     }
-    const bytes = await visit.finish(() => visit.guest.writeFile(path, body(), { mode })).catch(transfer.fail);
+    const bytes = await visit.finish(() => visit.guest.writeFile(path, body(), { mode, user })).catch(transfer.fail);
     transfer.end();
     return { path, bytes };
   });
@@ -46,8 +47,16 @@ export function fileRoutes(add: AddRoute): void {
     return { data: entries, pagination: { total, limit, offset, count: entries.length } };
   });
 
-  add(GUEST_ROUTES.moveFile, async ({ visit, body, record }) => {
-    await visit.finish(() => visit.guest.move(body.from, body.to, body.overwrite ?? false));
+  add(GUEST_ROUTES.makeFolder, async (call) => {
+    const { visit, body, record } = call;
+    await visit.finish(() => visit.guest.makeDirectory(body.path, ownerOf(call, body.user)));
+    record({ type: 'file', operation: 'mkdir', path: body.path });
+    return { ok: true as const };
+  });
+
+  add(GUEST_ROUTES.moveFile, async (call) => {
+    const { visit, body, record } = call;
+    await visit.finish(() => visit.guest.move(body.from, body.to, body.overwrite ?? false, ownerOf(call, body.user)));
     record({ type: 'file', operation: 'move', path: body.from });
     return { ok: true as const };
   });

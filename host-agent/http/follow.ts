@@ -2,6 +2,7 @@ import { messageOf, TorporError } from '../../shared/errors.ts';
 import { SECOND_MS } from '../../shared/units.ts';
 import type { OutputBatch } from '../guest/guest.ts';
 import type { Visit } from '../sandbox/gate.ts';
+import { RunningCommand } from './running-command.ts';
 
 /** A stream that has been quiet this long sends a heartbeat. */
 const QUIET_MS = 5 * SECOND_MS;
@@ -26,8 +27,8 @@ export interface Following {
   after: number;
   /** Aborts when the client has gone. */
   signal: AbortSignal;
-  /** Called if that happens while the guest still runs and the output has not ended. */
-  onAbandoned: () => Promise<unknown>;
+  /** Called if that happens while the guest still runs and the output has not ended. By default it releases the output. */
+  onAbandoned?: () => Promise<unknown>;
 }
 
 /**
@@ -40,9 +41,11 @@ export function follow({
   first,
   after,
   signal,
-  onAbandoned,
+  onAbandoned = () => visit.guest.release(processId),
 }: Following): AsyncGenerator<OutputBatch | Broken> {
   const { guest, ended } = visit;
+  const command = RunningCommand.find(visit, processId);
+  command?.join();
   // A renewal or a clean-up fails only when the guest has stopped or is wedged, which the next read reports.
   const renewal = setInterval(() => guest.hold(processId).catch(() => {}), RENEW_HOLD_MS);
   const stop = (): void => {
@@ -52,10 +55,12 @@ export function follow({
   };
   const abandon = (): void => {
     stop();
-    onAbandoned().catch(() => {});
+    if (command) command.leave();
+    else onAbandoned().catch(() => {});
   };
   signal.addEventListener('abort', abandon);
   ended.addEventListener('abort', stop);
+  if (first.exit) command?.exited(first.exit);
   if (first.exit || ended.aborted) stop();
   else if (signal.aborted) abandon();
 
@@ -64,7 +69,10 @@ export function follow({
     let offset = after;
     try {
       for (;;) {
-        if (batch.exit) stop();
+        if (batch.exit) {
+          stop();
+          command?.exited(batch.exit);
+        }
         if (batch.chunks.length > 0) visit.touch();
         yield batch;
         if (batch.exit || signal.aborted) return;
@@ -74,6 +82,8 @@ export function follow({
       }
     } catch (error) {
       stop();
+      // A follower that has left has no say: another may have taken its place.
+      if (!signal.aborted) command?.end('detached');
       yield brokenBy(error);
     }
   })();

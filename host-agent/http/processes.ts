@@ -1,10 +1,10 @@
 import { TorporError } from '../../shared/errors.ts';
 import { ndjson } from '../../shared/http/answers.ts';
-import { GUEST_ROUTES } from '../../shared/wire/guest-routes.ts';
+import { GUEST_ROUTES, REJOIN_EXEC } from '../../shared/wire/guest-routes.ts';
 import { type ProcessFrame, ProcessId } from '../../shared/wire/processes.ts';
 import type { Guest, OutputBatch } from '../guest/guest.ts';
 import { type AddRoute, type Admitted, commandOf } from './admitted.ts';
-import { bufferedExec, streamedExec } from './exec.ts';
+import { answerExec, rejoinCommand, startCommand } from './exec.ts';
 import { type Broken, follow } from './follow.ts';
 
 type ProcessCall = Admitted & { param: (name: string) => string };
@@ -38,22 +38,20 @@ async function* framesOf(
       data_base64: data.toString('base64'),
     }));
     const { exit } = batch;
-    const timed_out = exit?.timedOut || undefined;
-    if (exit) frames.push({ type: 'exit', exit_code: exit.exitCode ?? undefined, signal: exit.signal, timed_out });
+    const causes = { timed_out: exit?.timedOut || undefined, out_of_memory: exit?.outOfMemory };
+    if (exit) frames.push({ type: 'exit', exit_code: exit.exitCode ?? undefined, signal: exit.signal, ...causes });
     yield frames.length > 0 ? frames : [{ type: 'heartbeat' }];
   }
 }
 
 export function processRoutes(add: AddRoute): void {
-  add(GUEST_ROUTES.exec, (call) => {
-    const { stream, binary, open_stdin } = call.body;
-    return (call.query.stream || stream || binary || open_stdin ? streamedExec : bufferedExec)(call, call.body);
-  });
+  add(GUEST_ROUTES.exec, (call) => answerExec(call, startCommand));
+  add(REJOIN_EXEC, (call) => answerExec(call, rejoinCommand));
 
   add(GUEST_ROUTES.startProcess, async (call) => {
     const { visit, body, record } = call;
     const started = await visit.finish(async () =>
-      visit.guest.spawn({ ...(await commandOf(call, body)), pty: body.pty }),
+      visit.guest.spawn({ ...(await commandOf(call, body)), pty: body.pty }, call.keyedProcessId),
     );
     record({ type: 'command', cmd: body.cmd ?? 'shell', process_id: started.process_id, outcome: 'started' });
     return started;
@@ -80,8 +78,7 @@ export function processRoutes(add: AddRoute): void {
     const { visit, signal, query } = call;
     const processId = processIdOf(call);
     const first = await ask(call, (guest) => guest.read(processId, query.after, 0));
-    const onAbandoned = (): Promise<void> => visit.guest.release(processId);
-    const batches = follow({ visit, processId, first, after: query.after, signal, onAbandoned });
+    const batches = follow({ visit, processId, first, after: query.after, signal });
     return ndjson(framesOf(batches, processId, query.after), { 'X-Process-Id': processId });
   });
 }

@@ -12,7 +12,13 @@ import { asksFor, onUpgrade, TUNNEL_PROTOCOL, upgradesTo } from '../../shared/ht
 import { log } from '../../shared/log.ts';
 import { secretsFromEnvironment } from '../../shared/secrets/secrets.ts';
 import { checkTicket } from '../../shared/tickets.ts';
-import { ACTOR_HEADER, CLIENT_HEADER, NOT_RUNNING_HEADER, TICKET_HEADER } from '../../shared/wire/guest-routes.ts';
+import {
+  ACTOR_HEADER,
+  CLIENT_HEADER,
+  NOT_RUNNING_HEADER,
+  PROCESS_ID_HEADER,
+  TICKET_HEADER,
+} from '../../shared/wire/guest-routes.ts';
 import { audit } from '../audit.ts';
 import { bucketRoutes } from '../buckets/routes.ts';
 import { connectivityRoutes } from '../connectivity/routes.ts';
@@ -57,7 +63,14 @@ export function guestServer(
     };
     log.info('admitted a call', { request_id: by.request_id, sandbox_id: tenancy.ownership.item.id, path: c.req.path });
     const record = (deed: Deed): void => audit(table, tenancy.ownership.item.id, { ...by, ...deed });
-    return { item: tenancy.ownership.item, visit, secrets, signal: clientGone(c), record };
+    return {
+      item: tenancy.ownership.item,
+      visit,
+      secrets,
+      signal: clientGone(c),
+      keyedProcessId: c.req.header(PROCESS_ID_HEADER),
+      record,
+    };
   };
 
   const app = new Hono();

@@ -81,7 +81,8 @@ echo $$ > agent/cgroup.procs
 cd ${WORK_CGROUP}
 echo $((mib - mib / 64 - ${RESERVED_MIB}))M > memory.max
 echo $((tasks < ${TASKS_MAX} ? tasks : ${TASKS_MAX})) > pids.max
-echo '+cpu +pids' > cgroup.subtree_control
+# With its own memory controller, each command's cgroup counts the processes that were killed for memory.
+echo '+cpu +memory +pids' > cgroup.subtree_control
 
 ulimit -n 65536
 export UV_THREADPOOL_SIZE=8 UV_USE_IO_URING=0 MALLOC_ARENA_MAX=1

@@ -17,6 +17,8 @@ export interface Call extends MakeOptions {
   retries?: number;
   /** Names the handle that makes the call. */
   clientId?: string;
+  /** Ends the wait for another try in place of `signal`, and leaves a try that is under way alone. */
+  stopRetrying?: AbortSignal;
 }
 
 function segment(value: string | number | undefined): string {

@@ -16,6 +16,7 @@ export async function* packFolder(
   folder: string,
   tally: Tally,
   choose: (path: string) => Choice = () => 'take',
+  owner: { uid?: number; gid?: number } = {},
 ): AsyncGenerator<Uint8Array> {
   const archive = pack();
   const gzip = createGzip({ level: constants.Z_BEST_SPEED });
@@ -45,7 +46,7 @@ export async function* packFolder(
         continue;
       }
       const stats = await lstat(join(folder, name));
-      const header = { mode: stats.mode & 0o777, mtime: stats.mtime, size: stats.isFile() ? stats.size : 0 };
+      const header = { ...owner, mode: stats.mode & 0o777, mtime: stats.mtime, size: stats.isFile() ? stats.size : 0 };
       if (stats.isDirectory()) {
         await addEmpty({ ...header, name, type: 'directory' });
         await addAll(`${name}/`);

@@ -1,17 +1,29 @@
 import { createReadStream } from 'node:fs';
 import { stat } from 'node:fs/promises';
-import { MIB } from '../../shared/units.ts';
+import { MIB, SECOND_MS } from '../../shared/units.ts';
 import { TorporError } from '../errors.ts';
 import { randomKey } from '../http/call.ts';
 import { runToEnd } from '../sandbox/execution.ts';
 import { Files, type WriteOptions } from '../sandbox/files.ts';
 import type { Link } from '../sandbox/link.ts';
-import type { Transfer, TransferOptions } from '../types.ts';
+import type { Transfer, TransferOptions, UploadOptions } from '../types.ts';
 import { packFolder } from './pack.ts';
 import { Tally } from './tally.ts';
 
-const UNPACK = `trap 'rm -f -- "$1"' EXIT; mkdir -p -- "$2" && cd -- "$2" &&
-tar -xzf "$1" --no-same-owner --no-overwrite-dir --keep-directory-symlink --warning=no-timestamp`;
+const CLEAN_UP_MS = 10 * SECOND_MS;
+
+/** Takes an archive and a folder. It also clears away day-old archives, whose clients died before they got this far. */
+const UNPACK = `trap 'rm -f -- "$1"' EXIT
+find /tmp -maxdepth 1 -name '.torpor-upload-*.tar.gz' -mmin +1440 -delete
+cd -- "$2" && tar -xzf "$1" --same-owner --numeric-owner --no-overwrite-dir --keep-directory-symlink --warning=no-timestamp &&
+rm -- "$1" && sync -f .`;
+
+/** The numbers of `user`, or of the user that commands run as. */
+async function ownerOf(link: Link, { user, signal }: UploadOptions): Promise<{ uid?: number; gid?: number }> {
+  const { stdout } = await runToEnd(link, ['/bin/sh', '-c', 'id -u && id -g'], { user, cwd: '/', check: true, signal });
+  const [uid, gid] = stdout.split('\n').map(Number);
+  return { uid, gid };
+}
 
 /** A stream gets one try from the transport, but one that comes from the disk can be made again. */
 async function send(
@@ -32,7 +44,7 @@ async function send(
   }
 }
 
-export async function upload(link: Link, from: string, to: string, options: TransferOptions): Promise<Transfer> {
+export async function upload(link: Link, from: string, to: string, options: UploadOptions): Promise<Transfer> {
   const stats = await stat(from);
   if (!stats.isDirectory()) {
     async function* bytes(tally: Tally): AsyncGenerator<Uint8Array> {
@@ -43,8 +55,18 @@ export async function upload(link: Link, from: string, to: string, options: Tran
   }
   // One streamed file is far quicker than a request for each, and nothing is touched until all of it is there.
   const archive = `/tmp/.torpor-upload-${randomKey()}.tar.gz`;
-  const sent = await send(link, archive, (tally) => packFolder(from, tally), { ...options, mode: 0o600 });
+  const owner = await ownerOf(link, options);
+  const packed = (tally: Tally): AsyncIterable<Uint8Array> => packFolder(from, tally, undefined, owner);
+  const sent = await send(link, archive, packed, { ...options, mode: 0o600, user: 'root' });
+  const files = new Files(link);
   const unpacking = { user: 'root', cwd: '/', check: true, signal: options.signal };
-  await runToEnd(link, ['sh', '-c', UNPACK, 'unpack', archive, to], unpacking);
+  try {
+    await files.mkdir(to, options);
+    await runToEnd(link, ['sh', '-c', UNPACK, 'unpack', archive, to], unpacking);
+  } catch (error) {
+    // The first failure is the one to report.
+    await files.remove(archive, { signal: AbortSignal.timeout(CLEAN_UP_MS) }).catch(() => {});
+    throw error;
+  }
   return sent;
 }

@@ -1,9 +1,10 @@
-import { KIB, MIB } from '../../shared/units.ts';
+import { KIB, MIB, SECOND_MS } from '../../shared/units.ts';
 import type { ExecFrame } from '../../shared/wire/exec.ts';
 import { ApiError, CommandError, ConnectionError, TorporError } from '../errors.ts';
 import { framesIn } from '../http/body.ts';
 import { fromBase64, joined, piecesOf, utf8Decoder } from '../http/bytes.ts';
-import { onAbort } from '../http/wait.ts';
+import { making } from '../http/call.ts';
+import { onAbort, unlessAborted } from '../http/wait.ts';
 import type {
   Command,
   Content,
@@ -22,6 +23,16 @@ import { Process } from './process.ts';
 /** Even if every character needs six bytes in JSON, this much fits in the request that starts the command. */
 const INLINE_STDIN_MAX_CHARS = 16 * KIB;
 const OUTPUT_DEFAULT_MAX_BYTES = 16 * MIB;
+/** How long a command that is given up while it starts is waited for, to learn which process to kill. */
+const START_WAIT_MS = 3 * SECOND_MS;
+/** A kill that takes longer is left to the server, which ends a command that nobody follows. */
+const KILL_WAIT_MS = 10 * SECOND_MS;
+
+/** Output that was taken up again ends with flags alone. */
+function explained(exit: Exit): Exit {
+  if (exit.timed_out) return { ...exit, error: 'The command was killed when its time ran out.' };
+  return exit.out_of_memory && exit.exit_code !== 0 ? { ...exit, error: 'The command ran out of memory.' } : exit;
+}
 
 /** For `catch`: a command may exit, or close its stdin, whenever it likes. One that could not start has no record. */
 function unlessExited(error: unknown): void {
@@ -62,6 +73,7 @@ export class Execution implements AsyncIterable<Output> {
   readonly #unlisten: () => void;
   readonly #started: Promise<{ response: Response; process: Process }>;
   readonly #output: AsyncGenerator<Output>;
+  #givingUp: Promise<void> | undefined;
 
   constructor(link: Link, command: Command, options: StreamOptions) {
     this.#link = link;
@@ -71,6 +83,7 @@ export class Execution implements AsyncIterable<Output> {
     // Whoever reads the output hears of a failure.
     this.#started.catch(() => {});
     this.#output = this.#read();
+    onAbort(this.#stop.signal, () => void this.#giveUp());
   }
 
   [Symbol.asyncIterator](): AsyncGenerator<Output> {
@@ -95,13 +108,13 @@ export class Execution implements AsyncIterable<Output> {
     const cuts = { stdout_truncated: stdout.truncated, stderr_truncated: stderr.truncated };
     const fields = Object.entries({ stdout: stdout.text, stderr: stderr.text, ...(await this.wait()), ...cuts });
     const result = Object.fromEntries(fields.filter(([, value]) => value !== undefined)) as ExecResult;
-    if (check && result.exit_code !== 0) throw new CommandError(result);
+    if (check && (result.exit_code !== 0 || result.timed_out)) throw new CommandError(result);
     return result;
   }
 
   /** Sends a signal to its process group. Nothing happens if it has ended. */
   async kill(name: SignalName = 'SIGTERM'): Promise<void> {
-    const { process } = await this.#started;
+    const { process } = await unlessAborted(this.#started, this.#options.signal);
     if (!this.exit) await process.kill(name).catch(unlessExited);
   }
 
@@ -109,13 +122,30 @@ export class Execution implements AsyncIterable<Output> {
     const { stdin = '', signal: _signal, onPause: _onPause, onWait: _onWait, ...fields } = this.#options;
     const { signal } = this.#stop;
     const isInline = typeof stdin === 'string' && stdin.length <= INLINE_STDIN_MAX_CHARS;
-    const json = {
+    if (!isInline && fields.idempotencyKey !== undefined) {
+      const why = 'A repeat could not tell how much of a stream the command has had.';
+      throw new TorporError(
+        'invalid_request',
+        `With an idempotencyKey, stdin must be text of at most ${INLINE_STDIN_MAX_CHARS} characters. ${why}`,
+      );
+    }
+    signal.throwIfAborted();
+    const request = {
       ...fields,
       ...commandFields(command),
       binary: true,
       ...(isInline ? { stdin } : { open_stdin: true }),
     };
-    const response = await this.#link.open('POST /v1/sandboxes/{id}/exec', { json, signal });
+    const starting = new AbortController();
+    let timer: ReturnType<typeof setTimeout> | undefined;
+    const unlisten = onAbort(signal, () => {
+      timer = setTimeout(() => starting.abort(signal.reason), START_WAIT_MS);
+    });
+    const call = { ...making({ ...request, signal: starting.signal }), stopRetrying: signal };
+    const response = await this.#link.open('POST /v1/sandboxes/{id}/exec', call).finally(() => {
+      unlisten();
+      clearTimeout(timer);
+    });
     // Before anybody reads, an abort has to close the connection too. Afterwards the reader does that.
     onAbort(signal, () => void response.body?.cancel().catch(() => {}));
     const process = new Process(this.#link, response.headers.get('x-process-id') ?? '');
@@ -133,6 +163,21 @@ export class Execution implements AsyncIterable<Output> {
     }
   }
 
+  /** The server lets a command outlive its connection for a while, so closing that is not enough to kill it. */
+  #giveUp(): Promise<void> {
+    const kill = async (signal: AbortSignal): Promise<void> => {
+      const { process } = await this.#started;
+      // A paused sandbox is not woken for this, and the command's own timeout ends it later.
+      if (this.exit || (await this.#link.refresh(signal)).status !== 'running') return;
+      // What a command that has ended by itself left running lives on.
+      if (!(await process.describe({ signal })).leader_exited) await process.terminate({ grace_ms: 0, signal });
+    };
+    const limit = new AbortController();
+    const timer = setTimeout(() => limit.abort(), KILL_WAIT_MS);
+    this.#givingUp ??= kill(limit.signal).catch(() => {});
+    return this.#givingUp.finally(() => clearTimeout(timer));
+  }
+
   async *#read(): AsyncGenerator<Output> {
     const texts = new Texts();
     try {
@@ -140,6 +185,7 @@ export class Execution implements AsyncIterable<Output> {
     } finally {
       this.#unlisten();
       this.#stop.abort();
+      await this.#giveUp();
     }
   }
 
@@ -148,27 +194,26 @@ export class Execution implements AsyncIterable<Output> {
     const { signal } = this.#stop;
     let last: ExecFrame | undefined;
     let after = 0;
-    for await (const frame of framesIn<ExecFrame>(response, signal)) {
-      const { stdout_base64: stdout, stderr_base64: stderr } = frame;
-      if (frame.exit_code !== undefined || frame.error !== undefined) last = frame;
-      if (stdout === undefined && stderr === undefined) continue;
-      after++;
-      yield { stream: stdout === undefined ? 'stderr' : 'stdout', data: fromBase64(stdout ?? stderr ?? '') };
+    try {
+      for await (const frame of framesIn<ExecFrame>(response, signal)) {
+        const { stdout_base64: stdout, stderr_base64: stderr } = frame;
+        if (frame.exit_code !== undefined || frame.error !== undefined) last = frame;
+        if (stdout === undefined && stderr === undefined) continue;
+        after++;
+        yield { stream: stdout === undefined ? 'stderr' : 'stdout', data: fromBase64(stdout ?? stderr ?? '') };
+      }
+    } catch (error) {
+      if (!(error instanceof ConnectionError)) throw error;
     }
-    if (!last) throw new ConnectionError('The connection ended before the command did, which kills the command.');
-    if (!last.process_id) {
-      const { exit_code = NO_EXIT_CODE, signal, timed_out, error } = last;
-      this.exit = { exit_code, signal, timed_out, error };
+    if (last && !last.process_id) {
+      const { exit_code = NO_EXIT_CODE, signal, timed_out, out_of_memory, error } = last;
+      this.exit = { exit_code, signal, timed_out, out_of_memory, error };
       return;
     }
+    if (!process.id) throw new ConnectionError('The connection ended before the command did.');
 
-    // A pause, or a host agent's restart, has parted the command from the connection.
-    try {
-      this.exit = yield* follow(this.#link, process.id, { ...this.#options, signal, after, broken: true });
-    } finally {
-      // A paused sandbox is not woken for this, and the command's own timeout ends it later.
-      if (!this.exit && this.#link.info.status === 'running') await process.terminate({ grace_ms: 0 }).catch(() => {});
-    }
+    // A pause, a host agent's restart or the network has parted the command from the connection.
+    this.exit = explained(yield* follow(this.#link, process.id, { ...this.#options, signal, after, broken: true }));
   }
 }
 

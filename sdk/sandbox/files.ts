@@ -1,28 +1,43 @@
 import { TorporError, unlessMissing } from '../errors.ts';
 import { bytesIn } from '../http/body.ts';
 import { allBytes, piecesOf, streamOf, utf8, utf8Decoder } from '../http/bytes.ts';
-import type { Listing } from '../http/listing.ts';
+import { type Listing, listing } from '../http/listing.ts';
 import { loadNode } from '../load-node.ts';
-import type { CallOptions, Content, FileEntry, Transfer, TransferOptions } from '../types.ts';
+import type {
+  CallOptions,
+  Content,
+  FileEntry,
+  MakeOptions,
+  OwnerOptions,
+  Transfer,
+  TransferOptions,
+  UploadOptions,
+} from '../types.ts';
 import { runToEnd } from './execution.ts';
 import type { Link } from './link.ts';
 
-export interface WriteOptions extends CallOptions {
+export interface WriteOptions extends MakeOptions, OwnerOptions {
   /** Such as `0o755`. By default a file keeps its mode, and a new one gets `0o644`. */
   mode?: number;
 }
 
-function absolute(path: string): string {
-  if (path.startsWith('/')) return path;
-  throw new TorporError('invalid_request', `The path "${path}" must be absolute.`);
-}
-
-/** A sandbox's files. Paths are absolute. */
+/** A sandbox's files. A relative path starts where commands do, and costs one command to resolve. */
 export class Files {
   readonly #link: Link;
 
   constructor(link: Link) {
     this.#link = link;
+  }
+
+  /** The absolute path for one that starts at the folder in which commands run, or with `~` at their user's home. */
+  async resolve(path: string, { signal }: CallOptions = {}): Promise<string> {
+    if (path.startsWith('/')) return path;
+    if (path === '') throw new TorporError('invalid_request', 'The path is empty.');
+    const [, tilde, rest = ''] = /^(~(?:\/+|$))?(.*)$/s.exec(path) ?? [];
+    const print = ['/bin/sh', '-c', tilde ? 'echo "$HOME"' : 'pwd -P'];
+    const { stdout } = await runToEnd(this.#link, print, { check: true, signal });
+    const steps = `${stdout.replace(/\n$/, '')}/${rest}`.split('/').filter((step) => step !== '' && step !== '.');
+    return `/${steps.join('/')}`;
   }
 
   /** A file's bytes. A broken transfer starts again. */
@@ -48,7 +63,8 @@ export class Files {
   }
 
   /** Writes a file whole or not at all, and makes its parents. Gives its size. A stream gets only one try. */
-  async write(path: string, content: Content, { mode, signal }: WriteOptions = {}): Promise<number> {
+  async write(path: string, content: Content, options: WriteOptions = {}): Promise<number> {
+    const { mode, user, signal, idempotencyKey } = options;
     const whole = typeof content === 'string' ? utf8(content) : content;
     const over = new AbortController();
     let failure: unknown;
@@ -61,10 +77,10 @@ export class Files {
       }
     }
     const upload = whole instanceof Uint8Array || whole instanceof Blob ? whole : streamOf(noted());
-    const query = { path, mode: mode?.toString(8).padStart(4, '0') };
+    const query = { path: await this.resolve(path, { signal }), mode: mode?.toString(8).padStart(4, '0'), user };
+    const call = { query, upload, signal, idempotencyKey, repeat: 'keyed' } as const;
     try {
-      return (await this.#link.json<{ bytes: number }>('PUT /v1/sandboxes/{id}/files', { query, upload, signal }))
-        .bytes;
+      return (await this.#link.json<{ bytes: number }>('PUT /v1/sandboxes/{id}/files', call)).bytes;
     } catch (error) {
       // `fetch` reports a source that failed as a broken connection.
       throw failure ?? error;
@@ -75,18 +91,24 @@ export class Files {
   }
 
   /** Copies a local file or folder to exactly `to`. A folder is merged into what is there. Needs Node. */
-  async upload(from: string, to: string, options: TransferOptions = {}): Promise<Transfer> {
-    return (await loadNode('Uploading from a path')).upload(this.#link, from, absolute(to), options);
+  async upload(from: string, to: string, options: UploadOptions = {}): Promise<Transfer> {
+    return (await loadNode('Uploading from a path')).upload(this.#link, from, await this.resolve(to, options), options);
   }
 
   /** The reverse of `upload`. Whatever the guest sends, nothing outside `to` is written. Needs Node. */
   async download(from: string, to: string, options: TransferOptions = {}): Promise<Transfer> {
-    return (await loadNode('Downloading to a path')).download(this.#link, from, to, options);
+    return (await loadNode('Downloading to a path')).download(
+      this.#link,
+      await this.resolve(from, options),
+      to,
+      options,
+    );
   }
 
   /** Describes a link itself, not its target. */
-  stat(path: string, { signal }: CallOptions = {}): Promise<FileEntry> {
-    return this.#link.json('GET /v1/sandboxes/{id}/files/stat', { query: { path }, signal });
+  async stat(path: string, { signal }: CallOptions = {}): Promise<FileEntry> {
+    const query = { path: await this.resolve(path, { signal }) };
+    return this.#link.json('GET /v1/sandboxes/{id}/files/stat', { query, signal });
   }
 
   async exists(path: string, options?: CallOptions): Promise<boolean> {
@@ -95,24 +117,45 @@ export class Files {
 
   /** A folder's entries, by name. */
   list(path: string, { signal }: CallOptions = {}): Listing<FileEntry> {
-    return this.#link.list('GET /v1/sandboxes/{id}/files/list', { query: { path }, signal });
+    return listing(this.#link.transport, 'GET /v1/sandboxes/{id}/files/list', async () =>
+      this.#link.about({ query: { path: await this.resolve(path, { signal }) }, signal }),
+    );
   }
 
   /** Makes a folder and its parents, unless it is there. */
-  async mkdir(path: string, { signal }: CallOptions = {}): Promise<void> {
-    await runToEnd(this.#link, ['mkdir', '-p', '--', absolute(path)], { user: 'root', check: true, signal });
+  async mkdir(path: string, { user, signal }: OwnerOptions & CallOptions = {}): Promise<void> {
+    const json = { path: await this.resolve(path, { signal }), user };
+    await this.#link.json('POST /v1/sandboxes/{id}/files/mkdir', { json, signal, repeat: 'harmless' });
   }
 
-  async move(from: string, to: string, options: { overwrite?: boolean } & CallOptions = {}): Promise<void> {
-    const { overwrite, signal } = options;
-    await this.#link.json('POST /v1/sandboxes/{id}/files/move', { json: { from, to, overwrite }, signal });
+  async move(
+    from: string,
+    to: string,
+    options: { overwrite?: boolean } & OwnerOptions & CallOptions = {},
+  ): Promise<void> {
+    const { overwrite, user, signal } = options;
+    const json = {
+      from: await this.resolve(from, { signal }),
+      to: await this.resolve(to, { signal }),
+      overwrite,
+      user,
+    };
+    await this.#link.json('POST /v1/sandboxes/{id}/files/move', { json, signal });
   }
 
-  remove(path: string, { recursive, signal }: { recursive?: boolean } & CallOptions = {}): Promise<void> {
-    return this.#link.remove('DELETE /v1/sandboxes/{id}/files', { query: { path, recursive }, signal });
+  async remove(path: string, { recursive, signal }: { recursive?: boolean } & CallOptions = {}): Promise<void> {
+    // An unset variable in a path must not take the whole working folder with it.
+    if (/^[~./]*$/.test(path) && !path.startsWith('/')) {
+      throw new TorporError('invalid_request', `To remove "${path}", give its absolute path.`);
+    }
+    const query = { path: await this.resolve(path, { signal }), recursive };
+    return this.#link.remove('DELETE /v1/sandboxes/{id}/files', { query, signal });
   }
 
-  #open(path: string, signal: AbortSignal | undefined): Promise<Response> {
-    return this.#link.open('GET /v1/sandboxes/{id}/files', { query: { path }, signal });
+  async #open(path: string, signal: AbortSignal | undefined): Promise<Response> {
+    return this.#link.open('GET /v1/sandboxes/{id}/files', {
+      query: { path: await this.resolve(path, { signal }) },
+      signal,
+    });
   }
 }

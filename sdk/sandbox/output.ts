@@ -38,7 +38,8 @@ export function follow(
       if (frame.type === 'error') throw new ConnectionError(frame.error);
       alive();
       if (frame.type === 'exit') {
-        return { exit_code: frame.exit_code ?? NO_EXIT_CODE, signal: frame.signal, timed_out: frame.timed_out };
+        const { exit_code = NO_EXIT_CODE, signal, timed_out, out_of_memory } = frame;
+        return { exit_code, signal, timed_out, out_of_memory };
       }
       if (frame.type !== 'data') continue;
       after = frame.seq;

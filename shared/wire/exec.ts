@@ -1,10 +1,12 @@
 import { z } from 'zod';
-import { HOUR_MS, KIB, MIB } from '../units.ts';
+import { HOUR_MS, KIB, MIB, SECOND_MS } from '../units.ts';
 import { AbsolutePath, Environment, QueryFlag, text } from './common.ts';
 
 /** Of each stream, in a buffered answer. */
 export const EXEC_OUTPUT_MAX_BYTES = MIB;
 export const EXEC_TIMEOUT_DEFAULT_MS = HOUR_MS;
+/** How long a command with an `Idempotency-Key` outlives its connection, so that its client can come back for it. */
+export const EXEC_REJOIN_MS = 30 * SECOND_MS;
 
 /** What exec and managed processes both take. Linux allows 128 KiB in one argument. */
 export const commandFields = {
@@ -44,6 +46,11 @@ export type ExecRequest = z.infer<typeof ExecRequest>;
 
 export const ExecQuery = z.object({ stream: QueryFlag.optional() });
 
+export const OutOfMemory = z
+  .boolean()
+  .optional()
+  .describe('The kernel killed the command, or a process that it started, for lack of memory.');
+
 /** Set when the answer ends before the command does. */
 const detachedFields = {
   process_id: z.string().optional().describe('The command lives on under this id.'),
@@ -55,10 +62,11 @@ export const ExecResponse = z
     result: z.object({
       stdout: z.string(),
       stderr: z.string(),
-      exit_code: z.int().describe('-1 if it did not start, died by a signal, or has not ended.'),
+      exit_code: z.int().describe('-1 if it did not start, died by a signal, timed out, or has not ended.'),
       error: z.string().optional(),
       signal: z.string().optional(),
       timed_out: z.boolean().optional(),
+      out_of_memory: OutOfMemory,
       stdout_truncated: z.boolean().optional(),
       stderr_truncated: z.boolean().optional(),
     }),
@@ -80,6 +88,7 @@ export const ExecFrame = z
     error: z.string().optional(),
     signal: z.string().optional(),
     timed_out: z.boolean().optional(),
+    out_of_memory: OutOfMemory,
     ...detachedFields,
   })
   .meta({ id: 'ExecFrame' });

@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import { GIB } from '../units.ts';
 import { AbsolutePath, PageQuery, QueryFlag } from './common.ts';
+import { commandFields } from './exec.ts';
 
 export const UPLOAD_MAX_BYTES = 10 * GIB;
 
@@ -24,6 +25,10 @@ const FilePath = AbsolutePath.refine(
   'must not contain "..": what it means depends on symlinks',
 );
 
+const Owner = commandFields.user.describe(
+  'Who owns the new files and folders: a name or number, with an optional `:group`. Default: the user that commands run as.',
+);
+
 export const PathQuery = z.object({ path: FilePath });
 export const UploadQuery = PathQuery.extend({
   mode: z
@@ -31,7 +36,14 @@ export const UploadQuery = PathQuery.extend({
     .regex(/^[0-7]{3,4}$/, 'must be octal, such as 0755')
     .transform((octal) => Number.parseInt(octal, 8))
     .optional(),
+  user: Owner,
 });
 export const ListFilesQuery = PageQuery.extend(PathQuery.shape);
 export const DeleteFileQuery = PathQuery.extend({ recursive: QueryFlag.optional() });
-export const MoveFile = z.strictObject({ from: FilePath, to: FilePath, overwrite: z.boolean().optional() });
+export const MoveFile = z.strictObject({
+  from: FilePath,
+  to: FilePath,
+  overwrite: z.boolean().optional(),
+  user: Owner,
+});
+export const MakeFolder = z.strictObject({ path: AbsolutePath, user: Owner });

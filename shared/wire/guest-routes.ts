@@ -2,7 +2,7 @@ import { z } from 'zod';
 import { route } from '../http/route.ts';
 import { Ok, pageOf } from './common.ts';
 import { ExecFrame, ExecQuery, ExecRequest, ExecResponse } from './exec.ts';
-import { DeleteFileQuery, FileEntry, ListFilesQuery, MoveFile, PathQuery, UploadQuery } from './files.ts';
+import { DeleteFileQuery, FileEntry, ListFilesQuery, MakeFolder, MoveFile, PathQuery, UploadQuery } from './files.ts';
 import {
   ConnectQuery,
   ProcessDetails,
@@ -24,6 +24,7 @@ export const GUEST_ROUTES = {
     method: 'POST',
     path: `${SANDBOX}/exec`,
     summary: 'Run a command, with buffered or streamed output',
+    once: 'resumable',
     query: ExecQuery,
     body: ExecRequest,
     data: ExecResponse,
@@ -34,7 +35,7 @@ export const GUEST_ROUTES = {
     method: 'POST',
     path: `${SANDBOX}/processes`,
     summary: 'Start a managed process or terminal',
-    once: 'unrepeatable',
+    once: 'resumable',
     body: StartProcess,
     data: ProcessDetails,
   }),
@@ -88,6 +89,7 @@ export const GUEST_ROUTES = {
     method: 'PUT',
     path: `${SANDBOX}/files`,
     summary: 'Write a file, whole or not at all',
+    once: 'resumable',
     query: UploadQuery,
     upload: true,
     data: z.object({ bytes: z.int(), path: z.string() }),
@@ -120,6 +122,13 @@ export const GUEST_ROUTES = {
     query: ListFilesQuery,
     data: pageOf(FileEntry),
   }),
+  makeFolder: route({
+    method: 'POST',
+    path: `${SANDBOX}/files/mkdir`,
+    summary: 'Make a folder and its parents, unless it is there',
+    body: MakeFolder,
+    data: Ok,
+  }),
   moveFile: route({
     method: 'POST',
     path: `${SANDBOX}/files/move`,
@@ -129,6 +138,13 @@ export const GUEST_ROUTES = {
   }),
 };
 
+/** Only a host serves it. It answers as `exec` does for the command that `PROCESS_ID_HEADER` names, and starts nothing. */
+export const REJOIN_EXEC = route({ ...GUEST_ROUTES.exec, path: `${SANDBOX}/exec/rejoin` });
+
+/** The id that the API has picked for the process of a request with an `Idempotency-Key`. */
+export const PROCESS_ID_HEADER = 'x-torpor-process-id';
+/** Set by a host to `not-started`, or to `detached` on a buffered answer that ends before its command does. */
+export const EXEC_STATE_HEADER = 'x-torpor-exec-state';
 /** Carries the API's ticket to a host. */
 export const TICKET_HEADER = 'x-torpor-ticket';
 /** Set by a host on a refusal made before it did anything, because the guest is not running there now. */

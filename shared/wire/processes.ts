@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import { queryInteger } from './common.ts';
-import { commandFields } from './exec.ts';
+import { commandFields, OutOfMemory } from './exec.ts';
 
 export const SignalName = z.enum([
   'SIGHUP',
@@ -34,6 +34,8 @@ export const ProcessDetails = z
     finished_at: z.iso.datetime().nullable(),
     exit_code: z.int().nullable(),
     signal: z.string().optional(),
+    timed_out: z.boolean().optional(),
+    out_of_memory: OutOfMemory,
     foreground: z.object({ pid: z.int(), cmd: z.string(), args: z.array(z.string()).optional() }).optional(),
     output: z.object({ oldest_seq: z.int(), newest_seq: z.int(), bytes: z.int() }),
   })
@@ -72,6 +74,7 @@ export const ProcessFrame = z
       exit_code: z.int().optional(),
       signal: z.string().optional(),
       timed_out: z.boolean().optional(),
+      out_of_memory: OutOfMemory,
     }),
     z.object({
       type: z.literal('error'),

@@ -132,7 +132,7 @@ test('sizes, durations and times are read as people write them, and never guesse
 test('a colon means a sandbox only after a name', () => {
   expect(['box:', 'box:~/a:b', './box:a', 'a b:c'].map(remotePlace)).toEqual([
     { ref: 'box', path: '' },
-    { ref: 'box', path: 'a:b' },
+    { ref: 'box', path: '~/a:b' },
     undefined,
     undefined,
   ]);
@@ -147,6 +147,7 @@ test('several sources of a copy go into a folder, and all are on one side', () =
   }
   expect(() => planOf(['-', 'a'], 'box:')).toThrow('a single file');
   expect(() => planOf(['box:a', 'box:b'], '-')).toThrow('a single file');
+  expect(() => planOf(['-'], 'box:~')).toThrow('Name the file');
   expect(() => planOf(['-'], 'box:new/')).toThrow('box:new/NAME');
 });
 

@@ -1,5 +1,6 @@
 import { createHash, randomBytes } from 'node:crypto';
 import { expect, test } from 'vitest';
+import { run } from '../../host-agent/system/run.ts';
 import { MIB } from '../../shared/units.ts';
 import { pieces, until } from './guest-vm.ts';
 
@@ -41,6 +42,27 @@ export function fileCases(box) {
     await expect(box.guest.writeFile('/atomic/file', broken())).rejects.toBe(reason);
     await until(async () => (await box.guest.listDirectory('/atomic', 0, 9)).total === 1);
     expect((await box.get('/atomic/file')).toString()).toBe('old');
+  });
+
+  test('each change is on the disk when it is answered', async () => {
+    /** What a boot would find now: a copy of the disk, with its journal replayed. */
+    const afterCrash = async (request) => {
+      const script = 'cp "$1" "$2"; e2fsck -y -E journal_only "$2" >&2; debugfs -R "$3" "$2"; rm "$2"';
+      const found = await run('sh', ['-c', script, 'sh', box.diskPath, `${box.dir}/crashed`, request]);
+      return found
+        .replace(/^\/\d+\/\d+\/\d+\/\d+\/([^/]*)\/.*$/gm, '$1')
+        .split('\n')
+        .filter((name) => !/^\.*$/.test(name))
+        .sort();
+    };
+    await box.put('/durable/file', 'text');
+    expect(await afterCrash('cat /durable/file')).toEqual(['text']);
+    await box.guest.makeDirectory('/durable/folder');
+    expect(await afterCrash('ls -p /durable')).toEqual(['file', 'folder']);
+    await box.guest.move('/durable/file', '/durable/moved', false);
+    expect(await afterCrash('ls -p /durable')).toEqual(['folder', 'moved']);
+    await box.guest.remove('/durable/moved', false);
+    expect(await afterCrash('ls -p /durable')).toEqual(['folder']);
   });
 
   test('what is not a file is refused without hanging', async () => {

@@ -62,6 +62,12 @@ export function processCases(box) {
     expect(await box.guest.wait(result.id, 'tree', LONG_MS)).toMatchObject({ tree_exited: true });
   });
 
+  test('a kill for memory is put down to the command that had it, and not to the next', async () => {
+    const hungry = await box.exec(box.bash('dd if=/dev/zero of=/dev/null bs=150M count=1; exit 0'));
+    expect(hungry).toMatchObject({ exitCode: 0, outOfMemory: true });
+    expect((await box.exec(box.bash('kill -9 $$'))).outOfMemory).toBeUndefined();
+  });
+
   test('terminate asks first, then kills', async () => {
     const polite = await box.guest.spawn(box.bash('trap "exit 3" TERM; echo; sleep 999 & wait'));
     const deaf = await box.guest.spawn(box.bash('trap "" TERM; setsid sleep 999 & echo $!; wait'));
@@ -137,8 +143,17 @@ export function processCases(box) {
     expect(await box.collect(id)).toMatchObject({ stdout: 'still here\n', exitCode: 0 });
   });
 
+  test("a slow reader gets all of the leader's output, though a child keeps the pipes open", async () => {
+    const id = newProcessId('exec');
+    await box.guest.exec(id, box.bash(`sleep 999 & head -c ${MIB + 30_000} /dev/zero`), 0);
+    await box.guest.wait(id, 'leader', LONG_MS);
+    await expect(box.guest.wait(id, 'tree', 3000)).rejects.toEqual(refused('timeout'));
+    expect((await box.collect(id)).bytes('stdout')).toHaveLength(MIB + 30_000);
+    await box.guest.terminate(id, 0);
+  });
+
   test('a background child outlives its exec, that timeout and the eviction of records', async () => {
-    const started = await box.exec(box.bash('sleep 999 > /dev/null 2>&1 & echo $!', { timeoutMs: 5000 }));
+    const started = await box.exec(box.bash('sleep 999 & echo $!', { timeoutMs: 5000 }));
     expect(await box.guest.getProcess(started.id)).toMatchObject({ leader_exited: true, tree_exited: false });
     const args = Array.from({ length: 50 }, () => 'x'.repeat(1000));
     const first = await box.exec({ cmd: 'true', args });

@@ -231,6 +231,21 @@ test('a process is started once, and not again when nobody knows whether it was'
   expect((await start('a')).data).toEqual({ process_id: 'p' });
 
   expect((await answered('b', (response) => response.destroy())).status).toBe(502);
-  for (const retry of [await start('b'), await start('b')]) expect(retry.data.message).toContain('may or may not');
+  const looked = [];
+  const lookUp = (reply) => (response) => {
+    looked.push(`${response.req.method} ${response.req.url}`);
+    reply(response);
+  };
+  expect((await answered('b', lookUp(json(404, {})))).data.message).toContain('may or may not');
+  expect((await answered('b', lookUp(json(200, { process_id: 'q' })))).data).toEqual({ process_id: 'q' });
+
+  // A pause that cuts the call off does not show that nothing was started.
+  expect((await answered('c', json(409, { code: 'wrong_state' }))).status).toBe(409);
+  await answered('c', lookUp(json(200, {})));
+  expect(looked).toEqual([
+    expect.stringMatching(/^GET .*\/processes\/proc_/),
+    looked[0],
+    expect.stringMatching(/^GET /),
+  ]);
   expect(replies).toEqual([]);
 });

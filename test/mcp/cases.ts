@@ -78,7 +78,7 @@ export function mcpCases(shared) {
     expect(await call('read_file', { path })).toBe('$& one\r\ntwo two\n');
     expect(await call('read_file', { path: '/usr/bin/true' })).toMatch(/^ERROR The file is not UTF-8 text/);
     expect(await call('read_file', { path: '/missing' })).toMatch(/^ERROR .*missing/);
-    expect(await call('read_file', { path: 'relative' })).toMatch(/^ERROR .*absolute/);
+    expect(await call('read_file', { path: 'relative' })).toMatch(/^ERROR .*\/root\/relative/);
     expect(await run('true', { sandbox_name: 'x' })).toMatch(/^ERROR .*sandbox_name/s);
   });
 

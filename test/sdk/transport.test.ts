@@ -61,13 +61,17 @@ test('a create is tried again under one idempotency key, and the next has anothe
   expect(JSON.parse(api.asked[4].body)).toEqual({ shape: 's-1vcpu-1gb' });
 });
 
-test('a command is sent again only when the server says that it did nothing', async () => {
-  const api = await standIn([ok(VIEW), refuse(503, 'unavailable'), lines({ exit_code: 0 }), HANG_UP, { status: 503 }]);
+test('a command is sent again under one idempotency key, which a stream of input cannot take from its caller', async () => {
+  const api = await standIn([ok(VIEW), refuse(503, 'unavailable'), HANG_UP, lines({ exit_code: 0 })]);
   const sandbox = await api.client().sandboxes.get(ID);
   expect(await sandbox.exec('true')).toEqual({ stdout: '', stderr: '', exit_code: 0 });
-  await expect(sandbox.exec('true')).rejects.toThrow(sdk.ConnectionError);
-  await expect(sandbox.exec('true')).rejects.toThrow('The server answered 503.');
-  expect(api.asked).toHaveLength(5);
+  const [first, ...rest] = api.asked.slice(1).map(({ key }) => key);
+  expect(first).toMatch(/^[0-9a-f]{32}$/);
+  expect(rest).toEqual([first, first]);
+  await expect(sandbox.exec('cat', { stdin: new Blob(['x']), idempotencyKey: 'k' })).rejects.toThrow(
+    'stdin must be text',
+  );
+  expect(api.asked).toHaveLength(4);
 });
 
 test('tries are limited, except while a host starts, and a long Retry-After is left to the caller', async () => {

@@ -11,6 +11,13 @@ export interface Attempt {
   readonly seed: string;
   /** An earlier attempt may have done some or all of the work. */
   readonly isRetry: boolean;
+  /**
+   * A handler sets it where its answer's status would mislead. After `nothing-done` the next attempt is a first one,
+   * and after `unfinished` it is a retry. Neither answer is kept.
+   */
+  verdict?: 'nothing-done' | 'unfinished';
+  /** An upload's handler sets it to the body's SHA-256, which a repeat must match. */
+  bodyDigest?: string;
   reseed(): Promise<void>;
 }
 

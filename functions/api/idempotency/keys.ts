@@ -6,6 +6,8 @@ import { deflateRawSync, inflateRawSync } from 'node:zlib';
 export interface StoredAnswer {
   status: number;
   body: string;
+  /** Of an upload's body. */
+  bodyDigest?: string;
 }
 
 const CIPHER = 'aes-256-gcm';

@@ -21,6 +21,8 @@ export class AttemptLease implements Attempt {
   readonly keys: RequestKeys;
   readonly isRetry: boolean;
   seed: string;
+  verdict: Attempt['verdict'];
+  bodyDigest: string | undefined;
   readonly #table: Table;
   readonly #record: OnceRecord;
   readonly #timer: NodeJS.Timeout;
@@ -54,7 +56,10 @@ export class AttemptLease implements Attempt {
   async end(outcome: { answer?: Buffer; didNothing?: boolean }): Promise<void> {
     clearInterval(this.#timer);
     // A `resumable` refusal may follow work that was undone, whose ids are spent, so its retry always looks.
-    const isFresh = this.#once === 'unrepeatable' && outcome.didNothing && !this.isRetry;
+    const didNothing = this.verdict
+      ? this.verdict === 'nothing-done'
+      : this.#once === 'unrepeatable' && outcome.didNothing;
+    const isFresh = didNothing && !this.isRetry;
     await this.#write(
       { answer: outcome.answer, lease_expires_at: 0 },
       isFresh ? ['holder', 'begun_by'] : ['holder'],

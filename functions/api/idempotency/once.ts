@@ -4,17 +4,21 @@
 //   2. Each of its writes is fenced by that lease, so one that stalled can do nothing after another has taken over.
 //   3. What it makes has ids derived from the record, so the next attempt finds whatever this one left.
 //   4. A successful answer is sealed into the record, and every later attempt gets that.
+import { createHash } from 'node:crypto';
+import type { Context } from 'hono';
 import { poll } from '../../../shared/async.ts';
 import { isOutage } from '../../../shared/aws/outage.ts';
 import { ERROR_STATUS, TorporError } from '../../../shared/errors.ts';
 import { success } from '../../../shared/http/answers.ts';
-import { invalid } from '../../../shared/http/input.ts';
+import { invalid, requestBody } from '../../../shared/http/input.ts';
 import type { Call, Handler, Route } from '../../../shared/http/route.ts';
 import { newId } from '../../../shared/ids.ts';
 import { HOLD_WAIT_MS, LIFECYCLE_WAIT_MS } from '../../../shared/limits.ts';
 import { aside, requestScope } from '../../../shared/request.ts';
 import { type OnceRecord, onceKey, takeRecord } from '../../../shared/store/idempotency.ts';
 import { KIB } from '../../../shared/units.ts';
+import { UPLOAD_MAX_BYTES } from '../../../shared/wire/files.ts';
+import { GUEST_ROUTES } from '../../../shared/wire/guest-routes.ts';
 import { credentialOf } from '../auth.ts';
 import type { Caller } from '../context.ts';
 import { RequestKeys, type StoredAnswer } from './keys.ts';
@@ -22,7 +26,7 @@ import { AttemptLease } from './lease.ts';
 
 export const KEY_HEADER = 'Idempotency-Key';
 export const KEY_FORMAT = /^[!-~]{1,255}$/;
-const REPLAYED_HEADER = 'Idempotent-Replayed';
+export const REPLAYED_HEADER = 'Idempotent-Replayed';
 
 /** An item holds 400 KB. A larger answer is not kept, and a retry works it out again. */
 const SEALED_MAX_BYTES = 300 * KIB;
@@ -32,18 +36,43 @@ const UNATTENDED_MAX_MS = 2 * HOLD_WAIT_MS;
 
 type Admitted = { caller: Caller };
 
+const recordKeyOf = (keys: RequestKeys): ReturnType<typeof onceKey> =>
+  onceKey(keys.derive('record').toString('base64url'));
+const fingerprintOf = (keys: RequestKeys, request: unknown): string =>
+  keys.derive('request', request).toString('base64url');
+
+function mismatch(): TorporError {
+  return new TorporError('idempotency_mismatch', `This ${KEY_HEADER} was used for a different request.`);
+}
+
+/** A key for a call to a guest belongs to that sandbox, so one that a source has seen is new to its fork. */
+async function keysFor(
+  route: Route,
+  { c, caller }: Pick<Call<unknown, unknown>, 'c'> & Admitted,
+  given: string,
+  request: unknown,
+): Promise<RequestKeys> {
+  const credential = credentialOf(c) as string;
+  const unscoped = new RequestKeys(credential, given);
+  if (!Object.values<Route>(GUEST_ROUTES).includes(route)) return unscoped;
+  if (route === GUEST_ROUTES.startProcess) {
+    // The first release stored the records of this route without the sandbox in their key.
+    const record = await caller.table.get<OnceRecord>(recordKeyOf(unscoped));
+    if (record?.fingerprint === fingerprintOf(unscoped, request)) return unscoped;
+  }
+  return new RequestKeys(credential, `${c.req.param('id')} ${given}`);
+}
+
 /** The record, once this request holds it or it has its answer. */
 async function turnAt(caller: Caller, keys: RequestKeys, request: unknown): Promise<OnceRecord> {
   const { table, requestId: holder, signal } = caller;
-  const key = onceKey(keys.derive('record').toString('base64url'));
-  const fingerprint = keys.derive('request', request).toString('base64url');
+  const key = recordKeyOf(keys);
+  const fingerprint = fingerprintOf(keys, request);
   const take = (): Promise<OnceRecord | undefined> =>
     takeRecord(table, key, { fingerprint, seed: newId(), holder }, Date.now());
   const look = async (): Promise<OnceRecord | undefined> => {
     const record = await table.get<OnceRecord>(key);
-    if (record && record.fingerprint !== fingerprint) {
-      throw new TorporError('idempotency_mismatch', `This ${KEY_HEADER} was used for a different request.`);
-    }
+    if (record && record.fingerprint !== fingerprint) throw mismatch();
     if (record?.answer) return record;
     return record && record.lease_expires_at >= Date.now() ? undefined : take();
   };
@@ -53,7 +82,12 @@ async function turnAt(caller: Caller, keys: RequestKeys, request: unknown): Prom
   throw new TorporError('unavailable', `An earlier attempt with this ${KEY_HEADER} is still under way. Try again.`);
 }
 
-function replay({ status, body }: StoredAnswer): Response {
+async function replay(c: Context, { status, body, bodyDigest }: StoredAnswer): Promise<Response> {
+  if (bodyDigest) {
+    const hash = createHash('sha256');
+    for await (const chunk of requestBody(c, UPLOAD_MAX_BYTES)) hash.update(chunk);
+    if (hash.digest('hex') !== bodyDigest) throw mismatch();
+  }
   return new Response(body, { status, headers: { 'Content-Type': 'application/json', [REPLAYED_HEADER]: 'true' } });
 }
 
@@ -68,8 +102,12 @@ async function attempt(lease: AttemptLease, run: () => Promise<Response>): Promi
   let outcome: Parameters<AttemptLease['end']>[0] = {};
   try {
     const response = await run();
-    const sealed = response.ok && lease.keys.seal({ status: response.status, body: await response.clone().text() });
-    if (!sealed) outcome = { didNothing: isRefusal(response.status) };
+    const { status, ok } = response;
+    const sealed =
+      ok &&
+      !lease.verdict &&
+      lease.keys.seal({ status, body: await response.clone().text(), bodyDigest: lease.bodyDigest });
+    if (!sealed) outcome = { didNothing: isRefusal(status) };
     else if (sealed.length <= SEALED_MAX_BYTES) outcome = { answer: sealed };
     return response;
   } catch (error) {
@@ -84,9 +122,10 @@ async function attempt(lease: AttemptLease, run: () => Promise<Response>): Promi
 
 /** Makes a handler honour `Idempotency-Key`, if its route has `once`. */
 export function withIdempotency<Query, Body, Data>(
-  { once, method }: Route<Query, Body, Data>,
+  route: Route<Query, Body, Data>,
   handler: Handler<Admitted, Query, Body, Data>,
 ): Handler<Admitted, Query, Body, Data> {
+  const { once, method } = route;
   if (!once) return handler;
   return async (call: Call<Query, Body> & Admitted) => {
     const { c, caller, query, body } = call;
@@ -94,9 +133,10 @@ export function withIdempotency<Query, Body, Data>(
     if (given === undefined) return handler(call);
     if (!KEY_FORMAT.test(given)) throw invalid(KEY_HEADER, 'must be 1 to 255 visible ASCII characters');
 
-    const keys = new RequestKeys(credentialOf(c) as string, given);
-    const record = await aside(() => turnAt(caller, keys, [method, c.req.path, query, body]));
-    if (record.answer) return replay(keys.open(record.answer));
+    const request = [method, c.req.path, query, body];
+    const keys = await keysFor(route, call, given, request);
+    const record = await aside(() => turnAt(caller, keys, request));
+    if (record.answer) return replay(c, keys.open(record.answer));
 
     const lease = new AttemptLease(caller.table, keys, record, once);
     return attempt(lease, async () => {

@@ -6,6 +6,7 @@ import type { Route } from '../../../shared/http/route.ts';
 import { UPLOAD_MAX_BYTES } from '../../../shared/wire/files.ts';
 import { GUEST_ROUTES } from '../../../shared/wire/guest-routes.ts';
 import type { AddRoute } from '../context.ts';
+import { callOnce } from '../idempotency/guest-calls.ts';
 import { reachGuest } from '../reach-guest.ts';
 
 const PASSED_HEADERS = [
@@ -57,13 +58,15 @@ export function guestRoutes(add: AddRoute): void {
     add(route, async ({ caller, c, param, body }) => {
       if (route.upload) checkDeclaredLength(c, UPLOAD_MAX_BYTES);
       const path = route.path.replace(/:(\w+)/g, (_match, name: string) => encodeURIComponent(param(name)));
-      const response = await reachGuest(caller, param('id'), {
+      const request = {
         method: route.method,
         path: `${path}${new URL(c.req.url).search}`,
         json: body,
         upload: route.upload && (() => requestBody(c, UPLOAD_MAX_BYTES)),
-      });
-      return relay(route, response);
+      };
+      const [{ attempt }, sandboxId] = [caller, param('id')];
+      if (!attempt) return relay(route, await reachGuest(caller, sandboxId, request));
+      return callOnce({ caller, attempt, route, sandboxId, request, relay: (answer) => relay(route, answer) });
     });
   }
 }

@@ -123,6 +123,7 @@ export async function followProcess(builder: Guest, lease: Lease, processId: str
     throw hasCode(error, 'not_found') ? new BuilderLost("The step's process is gone.") : error;
   });
   if (exit.exit_code === 0) return;
+  if (exit.out_of_memory) throw new BuildFailed('It ran out of memory: try a larger "shape".');
   const advice = exit.signal === 'SIGKILL' ? ' It may have run out of memory: try a larger "shape".' : '';
   throw new BuildFailed(
     exit.signal ? `It was ended by ${exit.signal}.${advice}` : `It exited with code ${exit.exit_code}.`,

@@ -1,5 +1,5 @@
 import { TorporError } from '../../../shared/errors.ts';
-import type { Batch, CallName, Calls } from '../protocol.ts';
+import { type Batch, type CallName, type Calls, FEATURES } from '../protocol.ts';
 import { listDirectory, makeDirectory, move, remove, statEntry } from './files.ts';
 import { adoptIdentity } from './identity.ts';
 import { growFilesystem, reseed, setClock, sync } from './machine.ts';
@@ -10,6 +10,7 @@ import { allProcesses, findProcess, startProcess } from './process-table.ts';
 import { connectLocally, Relay } from './relay.ts';
 import type { Dispatch, Exchange } from './server.ts';
 import { Download, Upload } from './transfers.ts';
+import { findOwner } from './users.ts';
 
 /** Under emulation, this much can pass between a short command's output and its exit. */
 const EXEC_LINGER_MS = 50;
@@ -47,7 +48,7 @@ const handlers: Handlers = {
     if (identity) adoptIdentity(identity);
     // Whoever followed these is gone.
     for (const record of allProcesses()) if (!record.finished) record.announceExit();
-    return { hasMounts: wakeMounts() };
+    return { hasMounts: wakeMounts(), features: FEATURES };
   },
   setClock: ({ nowMs }) => setClock(nowMs),
   sync,
@@ -62,6 +63,7 @@ const handlers: Handlers = {
   },
   async exec(command, exchange) {
     const started = await startProcess(command, exchange.body);
+    started.endWithLeader();
     return readInto(exchange, started.read(0, command.waitMs, EXEC_LINGER_MS));
   },
   read: async ({ id, after, waitMs }, exchange) => readInto(exchange, (await findProcess(id)).read(after, waitMs, 0)),
@@ -90,7 +92,7 @@ const handlers: Handlers = {
   },
 
   async upload({ open, last }, { body, connection }) {
-    if (open) connection.transfer = await Upload.open(open.path, open.mode);
+    if (open) connection.transfer = await Upload.open(open.path, open.mode, await findOwner(open.user));
     const { transfer } = connection;
     if (!(transfer instanceof Upload)) throw new Error('No upload is open.');
     await transfer.append(body);
@@ -106,8 +108,8 @@ const handlers: Handlers = {
   downloadMore: (_args, exchange) => sendBlock(exchange),
   stat: ({ path }) => statEntry(path),
   listDirectory: ({ path, offset, limit }) => listDirectory(path, offset, limit),
-  makeDirectory: ({ path }) => makeDirectory(path),
-  move: ({ from, to, overwrite }) => move(from, to, overwrite),
+  makeDirectory: async ({ path, user }) => makeDirectory(path, await findOwner(user)),
+  move: async ({ from, to, overwrite, user }) => move(from, to, overwrite, await findOwner(user)),
   remove: ({ path, recursive }) => remove(path, recursive),
 
   keepMounts: ({ wanted }) => keepMounts(wanted),

@@ -38,6 +38,11 @@ export class Cgroup {
     return isEmpty(this.path);
   }
 
+  /** Whether the kernel has killed one of its processes for lack of memory. */
+  ranOutOfMemory(): boolean {
+    return /^oom_kill [1-9]/m.test(readSmall(`${this.path}/memory.events`));
+  }
+
   /** A process that ends meanwhile is missed harmlessly. */
   signalAll(signal: number): void {
     if (!existsSync(this.path)) return;
@@ -57,7 +62,8 @@ export class Cgroup {
   /** Gives up the cgroup without harming what is in it. */
   release(): void {
     // Some kernels kill a process that is born straight into a cgroup that was once killed.
-    if (!this.#killed && spares.length < SPARES_MAX && existsSync(this.path) && this.isEmpty()) {
+    const isReusable = !this.#killed && existsSync(this.path) && this.isEmpty() && !this.ranOutOfMemory();
+    if (isReusable && spares.length < SPARES_MAX) {
       spares.push(this);
       return;
     }
@@ -66,12 +72,17 @@ export class Cgroup {
   }
 }
 
-function isEmpty(path: string): boolean {
-  const fd = open(`${path}/cgroup.events`, O_CLOEXEC);
-  if (fd < 0) return true;
+/** Gives no text if the cgroup is gone. */
+function readSmall(path: string): string {
+  const fd = open(path, O_CLOEXEC);
+  if (fd < 0) return '';
   const bytes = readSome(fd, scratch);
   close(fd);
-  return !scratch.toString('latin1', 0, Math.max(bytes, 0)).includes('populated 1');
+  return scratch.toString('latin1', 0, Math.max(bytes, 0));
+}
+
+function isEmpty(path: string): boolean {
+  return !readSmall(`${path}/cgroup.events`).includes('populated 1');
 }
 
 function subgroups(path: string): string[] {

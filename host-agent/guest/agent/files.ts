@@ -1,9 +1,11 @@
-import { lstat, mkdir, opendir, readlink, rename, rmdir, unlink } from 'node:fs/promises';
+import { lstat, opendir, readlink, rename, rmdir, unlink } from 'node:fs/promises';
 import { basename, dirname } from 'node:path';
 import { isErrno, TorporError } from '../../../shared/errors.ts';
 import type { Entry } from '../protocol.ts';
+import { flush, makeFolders } from './durable.ts';
 import { attempt } from './refusals.ts';
 import { inBackground, libc } from './syscalls.ts';
+import type { Owner } from './users.ts';
 
 /** A page is found by keeping every name before its end in memory. */
 const LISTED_NAMES_MAX = 100_000;
@@ -69,33 +71,44 @@ export function listDirectory(
   });
 }
 
-export async function makeDirectory(path: string): Promise<void> {
-  await attempt(`make ${path}`, () => mkdir(path, { recursive: true }));
+export function makeDirectory(path: string, owner: Owner | undefined): Promise<void> {
+  return attempt(`make ${path}`, async () => {
+    await makeFolders(path, owner);
+    // It may have been there already, made by a command that flushed nothing.
+    await flush(dirname(path));
+  });
 }
 
-export function move(from: string, to: string, overwrite: boolean): Promise<void> {
+export function move(from: string, to: string, overwrite: boolean, owner: Owner | undefined): Promise<void> {
   return attempt(`move ${from} to ${to}`, async () => {
-    await lstat(from);
+    const source = await lstat(from);
     if (to.startsWith(`${from}/`)) throw new TorporError('invalid_request', `Cannot move ${from} into itself.`);
-    // Where the parent cannot be made, the rename says why.
-    await mkdir(dirname(to), { recursive: true }).catch(() => {});
-    if (overwrite) return rename(from, to);
-    try {
-      await inBackground(renameAt, AT_FDCWD, from, AT_FDCWD, to, RENAME_NOREPLACE);
-    } catch (error) {
-      // Some mounts lack the flag, so there the check is a step of its own.
-      if (!isErrno(error, 'EINVAL')) throw error;
-      if (await lstat(to).catch(unlessGone)) throw Object.assign(new Error('exists'), { code: 'EEXIST' });
-      await rename(from, to);
-    }
+    // Where something else has the parent's name, the rename says so.
+    await makeFolders(dirname(to), owner).catch((error) => isErrno(error, 'EEXIST') || Promise.reject(error));
+    // Otherwise a crash could leave the new name on an empty file.
+    if (source.isFile()) await flush(from);
+    await (overwrite ? rename : renameUnlessTaken)(from, to);
+    for (const folder of new Set([dirname(to), dirname(from)])) await flush(folder);
   });
+}
+
+async function renameUnlessTaken(from: string, to: string): Promise<void> {
+  try {
+    await inBackground(renameAt, AT_FDCWD, from, AT_FDCWD, to, RENAME_NOREPLACE);
+  } catch (error) {
+    // Some mounts lack the flag, so there the check is a step of its own.
+    if (!isErrno(error, 'EINVAL')) throw error;
+    if (await lstat(to).catch(unlessGone)) throw Object.assign(new Error('exists'), { code: 'EEXIST' });
+    await rename(from, to);
+  }
 }
 
 export function remove(path: string, recursive: boolean): Promise<void> {
   return attempt(`remove ${path}`, async () => {
-    if (!(await lstat(path)).isDirectory()) return unlink(path);
     if (path === '/') throw new TorporError('invalid_request', 'Cannot remove the root directory.');
-    return recursive ? removeTree(path) : rmdir(path);
+    if (!(await lstat(path)).isDirectory()) await unlink(path);
+    else await (recursive ? removeTree : rmdir)(path);
+    await flush(dirname(path));
   });
 }
 

@@ -3,6 +3,7 @@ import { log } from '../../../shared/log.ts';
 import { SECOND_MS } from '../../../shared/units.ts';
 import { dispatch } from './calls.ts';
 import { pinCode } from './machine.ts';
+import { prepareDisk } from './prepare-disk.ts';
 import { forgetProcess, startProcess } from './process-table.ts';
 import { serveSelfSignals } from './self-signal.ts';
 import { serve } from './server.ts';
@@ -27,6 +28,7 @@ process.on('uncaughtException', (error) => log.error('the guest agent hit an une
 for (const signal of ['SIGUSR1', 'SIGTERM', 'SIGINT', 'SIGHUP'] as const) process.on(signal, () => {});
 
 pinCode();
+await prepareDisk();
 await warmUp();
 try {
   serveSelfSignals();

@@ -13,12 +13,11 @@ import { access, readdir, stat } from 'node:fs/promises';
 import { log } from '../../../shared/log.ts';
 import { MIB } from '../../../shared/units.ts';
 import type { WakeRequest } from '../guest.ts';
-import { FORK_HOOKS_DIR, RUN_DIR } from '../layout.ts';
+import { FORK_HOOKS_DIR, RUN_DIR, SANDBOX_ID_FILE } from '../layout.ts';
 import { takeNotices } from './notices.ts';
 import { forgetFinishedProcesses, startProcess } from './process-table.ts';
 import { checked, libc, randomName } from './syscalls.ts';
 
-const ID_FILE = `${RUN_DIR}/sandbox-id`;
 const FORK_FILE = `${RUN_DIR}/forked-from`;
 const EDITED_FILE_MAX_BYTES = 4 * MIB;
 const HOSTNAME_LINE = /^127\.0\.1\.1\s.*$/m;
@@ -26,7 +25,7 @@ const HOSTNAME_LINE = /^127\.0\.1\.1\s.*$/m;
 const setHostname = libc.func('int sethostname(const char *name, size_t bytes)');
 
 // The file tells a restarted agent who it is.
-let sandboxId = existsSync(ID_FILE) ? readFileSync(ID_FILE, 'utf8').trim() : undefined;
+let sandboxId = existsSync(SANDBOX_ID_FILE) ? readFileSync(SANDBOX_ID_FILE, 'utf8').trim() : undefined;
 
 export function adoptIdentity(identity: NonNullable<WakeRequest['identity']>): void {
   if (identity.sandboxId === sandboxId) return;
@@ -42,7 +41,7 @@ export function adoptIdentity(identity: NonNullable<WakeRequest['identity']>): v
     () => rewrite('/etc/hostname', () => `${hostname}\n`),
     () => rewrite('/etc/machine-id', () => `${machineId}\n`),
     () => rewrite('/etc/hosts', withHostname),
-    () => rewrite(ID_FILE, () => `${sandboxId}\n`),
+    () => rewrite(SANDBOX_ID_FILE, () => `${sandboxId}\n`),
     () => (forkedFrom ? rewrite(FORK_FILE, () => `${forkedFrom}\n`) : existsSync(FORK_FILE) && rmSync(FORK_FILE)),
   ];
   for (const step of steps) {

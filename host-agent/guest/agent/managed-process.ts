@@ -17,6 +17,7 @@ import { READABLE, Watch } from './watch.ts';
 
 const SHOWN_FOREGROUND_BYTES = 1024;
 const WNOHANG = 1;
+const KILLED = { exitCode: null, signal: 'SIGKILL' };
 
 const pidfdOpen = libc.func('int pidfd_open(int pid, unsigned int flags)');
 const waitPid = libc.func('int waitpid(int pid, void *status, int options)');
@@ -35,7 +36,7 @@ export class ManagedProcess {
   readonly #deadline: NodeJS.Timeout | undefined;
   /** Absent once the whole tree is dead. */
   #cgroup: Cgroup | undefined;
-  #exit: { exitCode: number | null; signal?: string; atMs: number } | undefined;
+  #exit: { exitCode: number | null; signal?: string; outOfMemory?: true; atMs: number } | undefined;
   #terminating = false;
   #timedOut = false;
   #announced = false;
@@ -50,7 +51,10 @@ export class ManagedProcess {
         const status = new Int32Array(1);
         if (waitPid(pid, status, WNOHANG) === 0) return;
         watch.close();
-        this.#exit = { ...decodeStatus(status[0] as number), atMs: Date.now() };
+        const outOfMemory = cgroup.ranOutOfMemory() || undefined;
+        // A leader that exited just as its time ran out has still lost its descendants, so it did not succeed.
+        const ending = this.#timedOut ? KILLED : decodeStatus(status[0] as number);
+        this.#exit = { ...ending, outOfMemory, atMs: Date.now() };
         this.output.leaderExited();
         this.#onChange();
         resolve();
@@ -61,9 +65,18 @@ export class ManagedProcess {
     if (command.timeoutMs !== undefined) this.#deadline = setTimeout(() => this.#timeOut(), command.timeoutMs);
   }
 
-  /** The leader has exited and the output is closed. Descendants may live on. */
+  get leaderExited(): boolean {
+    return this.#exit !== undefined;
+  }
+
+  /** The leader has exited and the output has ended. Descendants may live on. */
   get finished(): boolean {
     return this.#exit !== undefined && this.output.closed;
+  }
+
+  /** Ends the output soon after the leader exits. Otherwise it goes on for as long as a descendant can write. */
+  endWithLeader(): void {
+    void this.leaderExit.then(() => this.output.endSoon());
   }
 
   /** Has the host told when the leader exits. */
@@ -71,9 +84,12 @@ export class ManagedProcess {
     if (this.#announced) return;
     this.#announced = true;
     const { process_id: id, cmd } = this.#fixed;
-    void this.leaderExit.then(() =>
-      notify({ type: 'exit', id, cmd, exitCode: this.#exit?.exitCode ?? null, signal: this.#exit?.signal }),
-    );
+    void this.leaderExit.then(() => notify({ type: 'exit', id, cmd, ...this.#ending() }));
+  }
+
+  #ending(): NonNullable<Batch['exit']> {
+    const { exitCode = null, signal, outOfMemory } = this.#exit ?? {};
+    return { exitCode, signal, timedOut: this.#timedOut, outOfMemory };
   }
 
   treeExited(): boolean {
@@ -99,6 +115,8 @@ export class ManagedProcess {
       finished_at: this.#exit ? new Date(this.#exit.atMs).toISOString() : null,
       exit_code: this.#exit?.exitCode ?? null,
       signal: this.#exit?.signal,
+      timed_out: this.#timedOut || undefined,
+      out_of_memory: this.#exit?.outOfMemory,
       foreground,
       output: this.output.log.summary(),
     };
@@ -117,8 +135,7 @@ export class ManagedProcess {
     const { chunks, data } = log.read(after);
     if (!this.#exit || !this.finished || after + chunks.length < log.newestSeq) return { batch: { chunks }, data };
     this.exitDelivered = true;
-    const exit = { exitCode: this.#exit.exitCode, signal: this.#exit.signal, timedOut: this.#timedOut };
-    return { batch: { chunks, exit }, data };
+    return { batch: { chunks, exit: this.#ending() }, data };
   }
 
   input(data: Buffer): Promise<number> {
@@ -181,8 +198,8 @@ export class ManagedProcess {
   }
 
   #timeOut(): void {
-    // A process that only waits for a slow reader has ended in time.
-    if (this.treeExited()) return;
+    // The command has ended in time, whatever its descendants or a slow reader still do.
+    if (this.#exit) return;
     this.#timedOut = true;
     this.#killTree();
   }

@@ -1,12 +1,14 @@
 import { TorporError } from '../../../shared/errors.ts';
 import type { OutputStream } from '../../../shared/wire/processes.ts';
-import { HOLD_MS } from '../protocol.ts';
+import { HOLD_MS, LAST_OUTPUT_MAX_BYTES, LAST_OUTPUT_MAX_MS, LAST_OUTPUT_QUIET_MS } from '../protocol.ts';
 import type { OutputLog } from './output-log.ts';
+import { unreadBytes } from './stdio.ts';
 import { CLOSED, readSome, scratch } from './syscalls.ts';
 import { READABLE, Watch } from './watch.ts';
 
 /** More than the kernel buffers for a terminal. It ends the last read when a background job never stops writing. */
 const TERMINAL_TAIL_BYTES = 2 * scratch.length;
+const GRACE_TICK_MS = LAST_OUTPUT_QUIET_MS / 4;
 
 /** The most bytes that a UTF-8 character can have and still be incomplete. */
 const PARTIAL_MAX_BYTES = 3;
@@ -21,6 +23,15 @@ function partialCharacter(data: Buffer): number {
   return 0;
 }
 
+/** Reads a pipe to its end and keeps nothing, so that its writers neither block nor get SIGPIPE. */
+function discardRest(source: Watch): void {
+  source.want(0);
+  const sink: Watch = new Watch(source.fd, () => {
+    if (readSome(sink.fd, scratch) === CLOSED) sink.close();
+  });
+  sink.want(READABLE);
+}
+
 /** Moves a process's output into its log, and stops doing so while that would evict what a reader holds. */
 export class ProcessOutput {
   readonly log: OutputLog;
@@ -33,7 +44,10 @@ export class ProcessOutput {
   #passedSeq = 0;
   /** Set while reading is stopped. */
   #holdTimer: NodeJS.Timeout | undefined;
-  #tailBytes: number | undefined;
+  /** What has passed since the leader exited, while the output waits for its descendants' last words. */
+  #grace: { timer: NodeJS.Timeout; ms: number; quietMs: number; bytes: number } | undefined;
+  /** Once the output is ending, how much each stream may still bring. */
+  #tails: Map<OutputStream, number> | undefined;
 
   constructor(log: OutputLog, descriptors: number[], wholeCharacters: boolean, onChange: () => void) {
     this.log = log;
@@ -83,7 +97,54 @@ export class ProcessOutput {
 
   /** Takes what the leader left behind. A terminal then closes, whoever else has it open, as under sshd. */
   leaderExited(): void {
-    if (this.#sources.has('pty')) this.#tailBytes = TERMINAL_TAIL_BYTES;
+    if (this.#sources.has('pty')) this.#tails = new Map([['pty', TERMINAL_TAIL_BYTES]]);
+    this.#pumpAll();
+  }
+
+  /**
+   * Ends the output though descendants keep the pipes open. They get a moment first, because a filter such as the `tee`
+   * in `exec > >(tee log)` passes on the leader's output only after the leader has exited.
+   */
+  endSoon(): void {
+    if (this.closed || this.#tails) return;
+    const tick = (): void => {
+      // The wait for a slow reader does not count.
+      if (this.#holdTimer) return;
+      grace.ms += GRACE_TICK_MS;
+      grace.quietMs += GRACE_TICK_MS;
+      const isOver = grace.quietMs >= LAST_OUTPUT_QUIET_MS || grace.ms >= LAST_OUTPUT_MAX_MS;
+      if (isOver) this.#endAfterUnread();
+    };
+    const grace = { timer: setInterval(tick, GRACE_TICK_MS), ms: 0, quietMs: 0, bytes: 0 };
+    this.#grace = grace;
+  }
+
+  /** Ends the output at once, and leaves the descendants free to write. */
+  discard(): void {
+    for (const [stream, source] of this.#sources) this.#endStream(stream, source, false);
+    this.#onChange();
+  }
+
+  /** All that the leader wrote is in the log or the pipes by now, so this loses none of it. */
+  #endAfterUnread(): void {
+    this.#endGrace();
+    this.#tails = new Map([...this.#sources].map(([stream, { fd }]) => [stream, unreadBytes(fd)]));
+    this.#pumpAll();
+  }
+
+  #endGrace(): void {
+    clearInterval(this.#grace?.timer);
+    this.#grace = undefined;
+  }
+
+  #endStream(stream: OutputStream, source: Watch, hasNoWriter: boolean): void {
+    if (hasNoWriter || stream === 'pty') source.close();
+    else discardRest(source);
+    this.#sources.delete(stream);
+    if (this.closed) this.#endGrace();
+  }
+
+  #pumpAll(): void {
     for (const stream of this.#sources.keys()) this.#pump(stream);
   }
 
@@ -100,16 +161,20 @@ export class ProcessOutput {
       }
       const start = partial.copy(scratch);
       const count = readSome(source.fd, scratch.subarray(start), room - start);
+      const tail = this.#tails?.get(stream);
+      if (tail !== undefined) this.#tails?.set(stream, tail - count);
+      const isLast = count === CLOSED || (tail !== undefined && (count < 0 || count >= tail));
       const data = scratch.subarray(0, start + Math.max(count, 0));
-      const whole = data.length - (this.#partial && count !== CLOSED ? partialCharacter(data) : 0);
+      const whole = data.length - (this.#partial && !isLast ? partialCharacter(data) : 0);
       this.#partial?.set(stream, whole < data.length ? Buffer.from(data.subarray(whole)) : NO_BYTES);
       if (whole > 0) this.log.append(stream, data.subarray(0, whole));
-      if (this.#tailBytes !== undefined) this.#tailBytes = count > 0 ? this.#tailBytes - count : 0;
-      if (count === CLOSED || (this.#tailBytes !== undefined && this.#tailBytes <= 0)) {
-        source.close();
-        this.#sources.delete(stream);
+      if (this.#grace && count > 0) {
+        this.#grace.quietMs = 0;
+        this.#grace.bytes += count;
       }
-    } while (this.#tailBytes !== undefined && !source.closed);
+      if (isLast) this.#endStream(stream, source, count === CLOSED);
+    } while (this.#tails && this.#sources.has(stream));
+    if (this.#grace && this.#grace.bytes >= LAST_OUTPUT_MAX_BYTES) this.#endAfterUnread();
     this.#onChange();
   }
 
@@ -118,7 +183,7 @@ export class ProcessOutput {
     clearTimeout(this.#holdTimer);
     this.#holdTimer = undefined;
     this.#want(READABLE);
-    if (this.#tailBytes !== undefined) this.#pump('pty');
+    if (this.#tails) this.#pumpAll();
   }
 
   #want(events: number): void {

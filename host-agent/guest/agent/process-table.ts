@@ -43,6 +43,7 @@ export function allProcesses(): ManagedProcess[] {
 }
 
 export function forgetProcess(id: string): void {
+  records.get(id)?.output.discard();
   records.get(id)?.disown();
   records.delete(id);
 }
@@ -55,10 +56,13 @@ function isExpendable(record: ManagedProcess): boolean {
   return record.finished && (record.exitDelivered || !record.output.held);
 }
 
-/** A record whose descendants still run is the only handle on them, so it goes last. */
+/** A record whose descendants still run is the only handle on them, so it goes late, and last if they can still write to it. */
 function evictRecord(): void {
   const expendable = [...records].filter(([, record]) => isExpendable(record));
-  const victim = expendable.find(([, record]) => record.treeExited()) ?? expendable[0];
+  const victim =
+    expendable.find(([, record]) => record.treeExited()) ??
+    expendable[0] ??
+    [...records].find(([, record]) => record.leaderExited && !record.output.held);
   if (!victim) {
     throw new TorporError('too_many_requests', `This sandbox already has ${PROCESSES_MAX} managed processes.`);
   }

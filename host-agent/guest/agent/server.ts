@@ -86,7 +86,7 @@ export class Connection {
   }
 
   #abandonTransfer(): void {
-    // Nobody is left to tell, and the worst outcome is a temporary file that stays.
+    // Nobody is left to tell, and the worst outcome is a temporary file that stays until the agent next starts.
     this.transfer?.abandon().catch(() => {});
     this.transfer = undefined;
     if (this.onward !== undefined) close(this.onward);

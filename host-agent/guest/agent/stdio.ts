@@ -2,6 +2,10 @@ import { chownSync, constants, fchownSync, openSync } from 'node:fs';
 import { checked, close, ioctl, libc, O_CLOEXEC, O_NONBLOCK } from './syscalls.ts';
 
 const [TIOCGPGRP, TIOCSWINSZ, TIOCGPTN, TIOCSPTLCK] = [0x540f, 0x5414, 0x80045430, 0x40045431];
+const [TCGETS, TCSETS, FIONREAD] = [0x5401, 0x5402, 0x541b];
+const IUTF8 = 0x4000;
+/** Room for the kernel's `struct termios`, whose first word has the input flags. */
+const TERMIOS_WORDS = 16;
 const [F_SETFL, F_DUPFD_CLOEXEC] = [4, 1030];
 const TTY_GID = 5;
 
@@ -45,6 +49,7 @@ export function openTerminal(uid: number, rows: number, cols: number): Stdio {
     checked('TIOCSPTLCK', ioctl(master, TIOCSPTLCK, number));
     checked('TIOCGPTN', ioctl(master, TIOCGPTN, number));
     resizeTerminal(master, rows, cols);
+    eraseWholeCharacters(master);
     const terminalPath = `/dev/pts/${number[0]}`;
     if (uid !== 0) chownSync(terminalPath, uid, TTY_GID);
     const input = checked('fcntl', fcntl(master, F_DUPFD_CLOEXEC, 0));
@@ -53,6 +58,20 @@ export function openTerminal(uid: number, rows: number, cols: number): Stdio {
     close(master);
     throw error;
   }
+}
+
+/** Without this, Backspace takes one byte off a character such as `é`. */
+function eraseWholeCharacters(master: number): void {
+  const settings = new Uint32Array(TERMIOS_WORDS);
+  checked('TCGETS', ioctl(master, TCGETS, settings));
+  settings[0] = (settings[0] as number) | IUTF8;
+  checked('TCSETS', ioctl(master, TCSETS, settings));
+}
+
+export function unreadBytes(pipe: number): number {
+  const bytes = new Int32Array(1);
+  checked('FIONREAD', ioctl(pipe, FIONREAD, bytes));
+  return bytes[0] as number;
 }
 
 export function resizeTerminal(master: number, rows: number, cols: number): void {

@@ -1,13 +1,15 @@
 // Files go through Node's thread pool, so a slow mount holds up one transfer and not the agent.
 import { constants, type Stats } from 'node:fs';
-import { type FileHandle, mkdir, open, readlink, realpath, rename, stat, unlink } from 'node:fs/promises';
+import { type FileHandle, open, readlink, realpath, rename, stat, unlink } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import { isErrno, TorporError } from '../../../shared/errors.ts';
 import { GIB, KIB } from '../../../shared/units.ts';
 import { BLOCK_BYTES, FILE_MAX_BYTES } from '../protocol.ts';
+import { flush, makeFolders, unlessUnsupported } from './durable.ts';
 import { attempt } from './refusals.ts';
 import type { Transfer } from './server.ts';
-import { randomName } from './syscalls.ts';
+import { releaseTemporary, reserveTemporary } from './temporary-files.ts';
+import type { Owner } from './users.ts';
 
 const NEW_FILE_MODE = 0o644;
 const PERMISSION_BITS = 0o7777;
@@ -26,7 +28,8 @@ export class Upload implements Transfer {
     this.#paths = paths;
   }
 
-  static open(path: string, mode: number | undefined): Promise<Upload> {
+  /** `owner` gets a new file and the parents that are made for it. An existing file keeps its own. */
+  static open(path: string, mode: number | undefined, owner: Owner | undefined): Promise<Upload> {
     const action = `write ${path}`;
     return attempt(action, async () => {
       const existing = await stat(path).catch((error) =>
@@ -34,16 +37,18 @@ export class Upload implements Transfer {
       );
       if (existing) requireFile(action, existing);
       const target = await followLinks(path);
-      if (!existing) await mkdir(dirname(target), { recursive: true });
-      const temporary = `${dirname(target)}/.torpor-upload-${randomName()}`;
-      const file = await open(temporary, 'wx', 0o600);
+      if (!existing) await makeFolders(dirname(target), owner);
+      const temporary = await reserveTemporary(dirname(target));
+      const file = await open(temporary, 'wx', 0o600).catch(async (error: unknown) => {
+        await releaseTemporary(temporary);
+        throw error;
+      });
       const upload = new Upload(action, file, { temporary, target });
       try {
-        if (existing) await file.chown(existing.uid, existing.gid);
-        await file.chmod((mode ?? existing?.mode ?? NEW_FILE_MODE) & PERMISSION_BITS);
+        const ids = existing ?? owner;
+        if (ids) await file.chown(ids.uid, ids.gid).catch(unlessUnsupported);
+        await file.chmod((mode ?? existing?.mode ?? NEW_FILE_MODE) & PERMISSION_BITS).catch(unlessUnsupported);
       } catch (error) {
-        // Some file systems have no owners or modes.
-        if (isErrno(error, 'EPERM', 'ENOTSUP', 'ENOSYS')) return upload;
         await upload.abandon();
         throw error;
       }
@@ -66,11 +71,17 @@ export class Upload implements Transfer {
       await this.#file.sync();
       await this.#file.close();
       await rename(this.#paths.temporary, this.#paths.target);
+      await releaseTemporary(this.#paths.temporary);
+      await flush(dirname(this.#paths.target));
     });
   }
 
   async abandon(): Promise<void> {
-    await unlink(this.#paths.temporary).finally(() => this.#file.close());
+    const { temporary } = this.#paths;
+    await unlink(temporary)
+      .catch((error) => isErrno(error, 'ENOENT') || Promise.reject(error))
+      .finally(() => this.#file.close());
+    await releaseTemporary(temporary);
   }
 }
 

@@ -1,4 +1,5 @@
 import { readFile } from 'node:fs/promises';
+import { messageOf, TorporError } from '../../../shared/errors.ts';
 
 export interface User {
   name: string;
@@ -8,6 +9,8 @@ export interface User {
   home: string;
   shell: string;
 }
+
+export type Owner = Pick<User, 'uid' | 'gid'>;
 
 /** Commands without a user need no look-up, so they run whatever has become of /etc/passwd. */
 export const ROOT: User = { name: 'root', uid: 0, gid: 0, groups: [], home: '/root', shell: '/bin/bash' };
@@ -40,4 +43,12 @@ export async function findUser(spec: string): Promise<User> {
     home: home || '/',
     shell: shell || '/bin/sh',
   };
+}
+
+/** Who gets the files that a call makes. Without a user they stay root's. */
+export async function findOwner(spec: string | undefined): Promise<Owner | undefined> {
+  if (spec === undefined) return undefined;
+  return findUser(spec).catch((error: unknown) => {
+    throw new TorporError('invalid_request', `Cannot make files for ${spec}: ${messageOf(error)}.`);
+  });
 }

@@ -1,0 +1,81 @@
+import type { OutputBatch } from '../guest/guest.ts';
+import type { Visit } from '../sandbox/gate.ts';
+
+export type Exit = NonNullable<OutputBatch['exit']>;
+
+/** How a command ended, in the words of the audit trail. */
+export function outcomeOf({ signal, timedOut, outOfMemory }: Partial<Exit>): string {
+  if (timedOut) return 'timed out';
+  if (outOfMemory) return signal ? 'killed for lack of memory' : 'exited after a process was killed for lack of memory';
+  return signal ? `killed by ${signal}` : 'exited';
+}
+
+const commandsOf = new WeakMap<Visit, Map<string, RunningCommand>>();
+
+/**
+ * An exec that is under way, and the calls that follow its output. It keeps the guest from an idle pause, reports its
+ * outcome once, and is killed when nobody has followed it for `rejoinMs`.
+ */
+export class RunningCommand {
+  readonly #visit: Visit;
+  readonly #processId: string;
+  readonly #rejoinMs: number;
+  readonly #report: (outcome: string, exit?: Exit) => void;
+  readonly #release: () => void;
+  readonly #onVisitEnd = (): void => this.end('detached');
+  #followers = 0;
+  #timer: NodeJS.Timeout | undefined;
+  #hasEnded = false;
+
+  constructor(visit: Visit, processId: string, rejoinMs: number, report: (outcome: string, exit?: Exit) => void) {
+    this.#visit = visit;
+    this.#processId = processId;
+    this.#rejoinMs = rejoinMs;
+    this.#report = report;
+    this.#release = visit.hold();
+    commandsOf.set(visit, (commandsOf.get(visit) ?? new Map()).set(processId, this));
+    visit.ended.addEventListener('abort', this.#onVisitEnd);
+  }
+
+  static find(visit: Visit, processId: string): RunningCommand | undefined {
+    return commandsOf.get(visit)?.get(processId);
+  }
+
+  join(): void {
+    this.#followers++;
+    clearTimeout(this.#timer);
+  }
+
+  leave(): void {
+    if (--this.#followers > 0 || this.#hasEnded) return;
+    // The kill fails only when the guest has stopped or is wedged, and the command's own timeout still holds.
+    this.#timer = setTimeout(() => this.#kill().catch(() => this.end('detached')), this.#rejoinMs);
+  }
+
+  exited(exit: Exit): void {
+    this.end(outcomeOf(exit), exit);
+  }
+
+  /** Only the first call counts. */
+  end(outcome: string, exit?: Exit): void {
+    if (this.#hasEnded) return;
+    this.#hasEnded = true;
+    clearTimeout(this.#timer);
+    this.#visit.ended.removeEventListener('abort', this.#onVisitEnd);
+    commandsOf.get(this.#visit)?.delete(this.#processId);
+    this.#release();
+    this.#report(outcome, exit);
+  }
+
+  async #kill(): Promise<void> {
+    const { guest } = this.#visit;
+    const details = await guest.getProcess(this.#processId);
+    if (this.#followers > 0 || this.#hasEnded) return;
+    const { leader_exited, exit_code: exitCode, signal, timed_out: timedOut = false, out_of_memory } = details;
+    if (leader_exited) this.exited({ exitCode, signal, timedOut, outOfMemory: out_of_memory });
+    else this.end('killed when its client left');
+    await guest.release(this.#processId);
+    // What a command that ended by itself has left running lives on.
+    if (!leader_exited) await guest.terminate(this.#processId, 0);
+  }
+}

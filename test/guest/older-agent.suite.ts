@@ -1,0 +1,33 @@
+// A sandbox that the first release paused keeps that release's guest agent. Today's host makes up for what it lacks.
+import { afterAll, beforeAll, describe, expect, test } from 'vitest';
+import { Torpor } from '../../sdk/index.ts';
+import { Undo } from '../../shared/undo.ts';
+import { SHAPE } from '../support/stack.ts';
+import { newInstallation } from '../upgrade/installation.ts';
+import { commandCases, DOCKERFILE } from './command-cases.ts';
+
+const undo = new Undo();
+const context = {};
+
+beforeAll(async () => {
+  const installation = await newInstallation(undo);
+  const { release, current } = installation;
+  const oldStack = await installation.up(release);
+  const old = new release.Torpor(oldStack);
+  await old.templates.build({ name: 'app', dockerfile: DOCKERFILE, shape: SHAPE });
+  await old.sandboxes.create({ name: 'box', rootfs: 'app', shape: SHAPE, checkpoint_interval_seconds: 0 });
+  await oldStack.stop();
+  await installation.copyCache();
+  context.box = await new Torpor(await installation.up(current)).sandboxes.get('box');
+});
+afterAll(() => undo.run());
+
+test("the sandbox has the release's agent, and an upload is committed to the journal when it is answered", async () => {
+  const { box } = context;
+  expect(await box.files.readText('/run/torpor/tools/guest-agent.mjs')).not.toContain('durable-files');
+  await box.files.write('/tmp/durable', 'text', { user: 'root' });
+  const { stdout } = await box.exec(['debugfs', '-R', 'cat /tmp/durable', '/dev/vda'], { user: 'root' });
+  expect(stdout).toBe('text');
+});
+
+describe('commands and files', () => commandCases(context));
