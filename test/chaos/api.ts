@@ -32,10 +32,16 @@ export class Api {
     this.#onHang = onHang;
   }
 
-  call(method: string, path: string, body?: object): Promise<Reply> {
+  /** Text is sent as it is, and any other body as JSON. */
+  call(method: string, path: string, body?: object | string): Promise<Reply> {
     return this.#attempt(path, async (url, key, signal) => {
       const headers = { ...key, 'content-type': 'application/json' };
-      const response = await fetch(url, { method, headers, body: JSON.stringify(body), signal });
+      const response = await fetch(url, {
+        method,
+        headers,
+        body: typeof body === 'string' ? body : JSON.stringify(body),
+        signal,
+      });
       return replyOf(response.status, await response.text());
     });
   }

@@ -1,5 +1,5 @@
 // A short chaos run, and then bugs planted in the same cluster to show that its checks can fail.
-import { afterAll, afterEach, beforeAll, expect, test } from 'vitest';
+import { afterAll, afterEach, beforeAll, expect, test, vi } from 'vitest';
 import { sweep } from '../../functions/workers/sweeper.ts';
 import { getHost } from '../../shared/store/hosts.ts';
 import { MINUTE_MS, SECOND_MS } from '../../shared/units.ts';
@@ -35,6 +35,28 @@ test('random operations under random faults lose nothing', { timeout: 10 * MINUT
   const { operations } = await runChaos(trial, { seed: 1, least, faultEveryMs: 3 * SECOND_MS });
   expect(trial.findings, `See ${trial.cluster.logDir}`).toEqual([]);
   expect(operations.write.ok).toBeGreaterThan(0);
+});
+
+test('acknowledged changes to files survive a storage server, and one that is lost is caught', {
+  tags: 'long',
+}, async () => {
+  await trial.cluster.startAll();
+  const files = await firstSandbox(trial, { checkpoint_interval_seconds: 0 });
+  for (const kind of ['mkdir', 'move', 'delete', 'upload']) await must(ops.changeFile, files, kind);
+  const { host_id } = await trial.item(files.id);
+  const processes = trial.cluster.hosts.find(({ id }) => id === host_id).processes();
+  process.kill(processes.find(({ command }) => command.includes('storage-server.js')).pid, 'SIGKILL');
+  await trial.item(files.id, ({ status }) => status === 'error');
+  await must(ops.resume, files, { cold: true });
+  await must(ops.read, files);
+  expect(trial.findings).toEqual([]);
+  expect(files.model.possible).toEqual([expect.stringMatching(/ mkdir\d+ move\d+ delete\d+ upload\d+ boot$/)]);
+
+  vi.spyOn(trial.api, 'call').mockResolvedValueOnce({ ok: true, status: 200, data: {} });
+  await ops.changeFile(trial, files, 'upload');
+  await must(ops.read, files);
+  expect(trial.findings).toEqual([found('journal', /boot", and not ".*boot upload\d+"/)]);
+  await must(ops.destroy, files);
 });
 
 let subject;

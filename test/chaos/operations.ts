@@ -26,13 +26,13 @@ export async function look(trial: Trial, subject: Subject): Promise<Reply> {
   return reply;
 }
 
-/** Compares the guest's journal with the model, after adding `entry` if there is one. */
-export async function read(trial: Trial, subject: Subject, entry?: string): Promise<Reply> {
+/** Compares the guest's journal with the model, after adding `entry` or setting up `change`. */
+export async function read(trial: Trial, subject: Subject, entry?: string, change?: string): Promise<Reply> {
   const { id, model } = subject;
   const [sentAt, wasDestroyed] = [Date.now(), subject.destroyed];
   const expected = entry ? appended(model.possible, entry) : model.possible;
   model.holdsOneOf([...model.possible, ...expected]);
-  const reading = await askJournal(trial.api, id, entry);
+  const reading = await askJournal(trial.api, id, change ? `?${change}` : entry);
   if ('failed' in reading) return { ...reading.failed, ok: false };
   if (wasDestroyed) trial.find('journal', `${id} was destroyed, and answers.`);
   if ('damage' in reading) {
@@ -52,6 +52,28 @@ export async function write(trial: Trial, subject: Subject): Promise<Reply> {
   // Each write on top of an open question would double the possibilities.
   const settled = subject.model.possible.length > 1 ? await read(trial, subject) : undefined;
   return settled?.ok === false ? settled : read(trial, subject, trial.newName('w'));
+}
+
+/** Each is a call about a folder that holds the file `old`. */
+export const FILE_CHANGES = {
+  upload: (folder: string) => ['PUT', `/files?path=${folder}/old`, 'new'] as const,
+  mkdir: (folder: string) => ['POST', '/files/mkdir', { path: `${folder}/new` }] as const,
+  move: (folder: string) => ['POST', '/files/move', { from: `${folder}/old`, to: `${folder}/new` }] as const,
+  delete: (folder: string) => ['DELETE', `/files?path=${folder}/old`, undefined] as const,
+};
+
+/** It becomes an entry of the journal. No read follows, because the keeper's own flush would make the change durable. */
+export async function changeFile(trial: Trial, subject: Subject, kind: keyof typeof FILE_CHANGES): Promise<Reply> {
+  const { model } = subject;
+  const entry = trial.newName(kind);
+  const prepared = await read(trial, subject, undefined, entry);
+  if (!prepared.ok || subject.destroyed) return { ...prepared, ok: false };
+  const changed = appended(model.possible, entry);
+  model.holdsOneOf([...model.possible, ...changed]);
+  const [method, route, body] = FILE_CHANGES[kind](`/root/changes/${entry}`);
+  const reply = await trial.api.call(method, `${pathOf(subject)}${route}`, body);
+  if (reply.ok) model.holdsOneOf(changed);
+  return reply;
 }
 
 export async function pause(trial: Trial, subject: Subject): Promise<Reply> {

@@ -14,6 +14,8 @@ const REST_MS = 300;
 const REST_AFTER_FAILURE_MS = 700;
 /** Writers mostly let a sandbox sleep, or hardly a pause would run to its end. */
 const WAKE_SHARE = 0.1;
+/** This share of the writers' turns goes to the file routes. */
+const FILE_SHARE = 0.25;
 const RECOVERY_SHARE = 0.7;
 const STRAYS_EVERY_MS = 3000;
 const STRAYS_AMONG = 12;
@@ -123,11 +125,10 @@ export async function runWorkload(trial: Trial, random: Random, tally: Tally, si
   const write = async (): Promise<void> => {
     const { subject, status } = await pick(trial.living.filter(({ waiting }) => waiting === 0));
     if (!subject || (status !== 'running' && !random.chance(WAKE_SHARE))) return;
-    await count(
-      'write',
-      subject.id,
-      inTurn(subject, () => ops.write(trial, subject)),
-    );
+    const kinds = Object.keys(ops.FILE_CHANGES) as (keyof typeof ops.FILE_CHANGES)[];
+    const kind = random.chance(FILE_SHARE) ? random.pick(kinds) : undefined;
+    const change = (): Promise<Reply> => (kind ? ops.changeFile(trial, subject, kind) : ops.write(trial, subject));
+    await count(kind ? `file ${kind}` : 'write', subject.id, inTurn(subject, change));
   };
   const manage = async (): Promise<void> => {
     if (trial.checkpoints.size > CHECKPOINTS_MAX) {
