@@ -6,6 +6,7 @@ import type { Guest, OutputBatch } from '../guest/guest.ts';
 import { type AddRoute, type Admitted, commandOf } from './admitted.ts';
 import { answerExec, rejoinCommand, startCommand } from './exec.ts';
 import { type Broken, follow } from './follow.ts';
+import { RunningCommand } from './running-command.ts';
 
 type ProcessCall = Admitted & { param: (name: string) => string };
 
@@ -60,7 +61,11 @@ export function processRoutes(add: AddRoute): void {
     processes: await visit.finish(() => visit.guest.listProcesses()),
   }));
   add(GUEST_ROUTES.getProcess, (call) => ask(call, (guest, id) => guest.getProcess(id)));
-  add(GUEST_ROUTES.terminate, (call) => ask(call, (guest, id) => guest.terminate(id, call.query.grace_ms)));
+  add(GUEST_ROUTES.terminate, async (call) => {
+    const details = await ask(call, (guest, id) => guest.terminate(id, call.query.grace_ms));
+    RunningCommand.find(call.visit, details.process_id)?.terminated();
+    return details;
+  });
   add(GUEST_ROUTES.input, async (call) => ({
     input_seq: await ask(call, (guest, id) => guest.input(id, Buffer.from(call.body.data_base64, 'base64'))),
   }));

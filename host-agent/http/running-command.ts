@@ -52,6 +52,11 @@ export class RunningCommand {
     this.#timer = setTimeout(() => this.#kill().catch(() => this.end('detached')), this.#rejoinMs);
   }
 
+  /** A call has ended it. If anyone follows it, they will see its exit. */
+  terminated(): void {
+    if (this.#followers === 0) this.end('killed when its client left');
+  }
+
   exited(exit: Exit): void {
     this.end(outcomeOf(exit), exit);
   }
