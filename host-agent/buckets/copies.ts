@@ -2,7 +2,7 @@ import { setMaxListeners } from 'node:events';
 import type { CopyOrder } from '../../shared/buckets/host-routes.ts';
 import { TorporError } from '../../shared/errors.ts';
 import type { CopyResult } from '../../shared/wire/disks.ts';
-import type { Admitted } from '../http/admitted.ts';
+import { type Admitted, ownerOf } from '../http/admitted.ts';
 import { Copy } from './copy.ts';
 import { copyIn } from './copy-in.ts';
 import { copyOut } from './copy-out.ts';
@@ -30,7 +30,7 @@ export class Copies {
     const signal = AbortSignal.any([call.signal, visit.ended]);
     setMaxListeners(0, signal);
     const link = new DiskLink(this.#host, item.account_id, order);
-    const copy = new Copy(visit.guest, link, signal);
+    const copy = new Copy(visit.guest, link, signal, ownerOf(call));
     const run = async (): Promise<CopyResult> => {
       const release = visit.hold();
       let outcome = 'done';

@@ -26,10 +26,10 @@ async function fetchObject(copy: Copy, key: string, path: string): Promise<void>
   try {
     const { headers } = answer;
     const mode = Number(/^\d{1,6}$/.exec(`${headers['x-amz-meta-mode']}`)?.[0] ?? 0);
-    if (headers['content-type']?.startsWith(FOLDER_TYPE)) return await copy.guest.makeDirectory(path);
+    if (headers['content-type']?.startsWith(FOLDER_TYPE)) return await copy.guest.makeDirectory(path, copy.owner);
     if ((mode & S_IFMT) === S_IFLNK) throw new Skip('It is a symlink.');
     skipIfHuge(Number(headers['content-length']));
-    copy.copied(await copy.guest.writeFile(path, answer, { mode: mode & 0o777 || undefined }));
+    copy.copied(await copy.guest.writeFile(path, answer, { mode: mode & 0o777 || undefined, user: copy.owner }));
   } finally {
     answer.destroy();
   }
@@ -39,7 +39,7 @@ async function fetchObject(copy: Copy, key: string, path: string): Promise<void>
 export async function copyIn(copy: Copy, prefix: string, folder: string): Promise<void> {
   let isEmpty = true;
   for await (const keys of pagesOf(copy, prefix)) {
-    if (isEmpty && (keys.length > 0 || prefix === '')) await copy.guest.makeDirectory(folder);
+    if (isEmpty && (keys.length > 0 || prefix === '')) await copy.guest.makeDirectory(folder, copy.owner);
     isEmpty &&= keys.length === 0;
     await mapLimit(keys, FILES_AT_ONCE, (key) => {
       const name = key.slice(prefix.length);
@@ -47,7 +47,7 @@ export async function copyIn(copy: Copy, prefix: string, folder: string): Promis
         const complaint = key.startsWith(prefix) ? keyComplaint(prefix, name) : 'is outside the folder';
         if (complaint) throw new Skip(`Its key ${complaint}.`);
         const path = posix.join(folder, name);
-        if (key.endsWith('/')) await copy.guest.makeDirectory(path);
+        if (key.endsWith('/')) await copy.guest.makeDirectory(path, copy.owner);
         else await copy.persist(() => fetchObject(copy, key, path));
       });
     });

@@ -47,11 +47,14 @@ export class Copy {
   readonly result: CopyResult = { files: 0, bytes: 0, skipped_count: 0, skipped: [] };
   readonly link: DiskLink;
   readonly signal: AbortSignal;
+  /** Who gets the files and folders that are copied in. */
+  readonly owner: string | undefined;
   readonly #guest: Guest;
   #entries = 0;
 
-  constructor(guest: Guest, link: DiskLink, signal: AbortSignal) {
+  constructor(guest: Guest, link: DiskLink, signal: AbortSignal, owner?: string) {
     this.#guest = guest;
+    this.owner = owner;
     this.link = link;
     this.signal = signal;
   }

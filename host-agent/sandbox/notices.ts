@@ -7,6 +7,7 @@ import { MINUTE_MS, SECOND_MS } from '../../shared/units.ts';
 import { audit } from '../audit.ts';
 import type { Notice } from '../guest/guest.ts';
 import type { Host } from '../host.ts';
+import { outcomeOf } from '../http/running-command.ts';
 import type { Visit } from './gate.ts';
 import type { Ownership } from './ownership.ts';
 
@@ -39,8 +40,8 @@ export async function heedNotices(
   const { id } = ownership.item;
   const heed = async (notice: Notice): Promise<void> => {
     if (notice.type === 'self') return ownership.write((item) => orderFor(notice, item)).then(ring);
-    const { id: process_id, cmd, exitCode, signal } = notice;
-    const ending = { outcome: signal ? `killed by ${signal}` : 'exited', exit_code: exitCode ?? undefined };
+    const { id: process_id, cmd, exitCode } = notice;
+    const ending = { outcome: outcomeOf(notice), exit_code: exitCode ?? undefined };
     audit(host.table, id, { type: 'command', at: Date.now(), actor: 'guest', cmd, process_id, ...ending });
   };
 

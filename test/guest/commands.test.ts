@@ -54,6 +54,12 @@ test('a process that is killed for memory is named when its shell lives on, also
   expect([code, stderr]).toEqual([137, expect.stringContaining('killed for lack of memory. The sandbox has 256 MiB.')]);
 });
 
+test('the audit trail names a managed process that was killed for memory', async () => {
+  const { id } = await context.box.processes.start(['dd', 'if=/dev/zero', 'of=/dev/null', 'bs=150M', 'count=1']);
+  const isNamed = ({ process_id, outcome }) => process_id === id && outcome === 'killed for lack of memory';
+  await eventually(async () => (await context.box.events().all()).some(isNamed));
+});
+
 test("torpor cp starts at the template's folder, and gives the files to its user", async () => {
   const project = localProject();
   expect(await torpor('cp', project, 'box:copied')).toMatchObject({ code: 0 });
