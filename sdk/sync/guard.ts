@@ -2,6 +2,7 @@
 // The local `.gitignore` files are what every later sync reads, so the sandbox may only make them hide more. Any other
 // change to them is held back until the user releases it. That needs no stored state, and so holds after a reset, for
 // another sandbox, and for a folder that has been moved.
+import { lstatSync } from 'node:fs';
 import type { Context } from './apply.ts';
 import { batches } from './batches.ts';
 import { same } from './compare.ts';
@@ -23,7 +24,7 @@ import {
   isFailure,
   type Slice,
 } from './protocol.ts';
-import { ruleBypassedBy, weakeningOf } from './rule-changes.ts';
+import { ruleBypassedBy, ruleMisspelledBy, weakeningOf } from './rule-changes.ts';
 import type { Agreed } from './state.ts';
 import type { TrackedFiles } from './tracked.ts';
 import { type SyncMode, writes } from './types.ts';
@@ -56,6 +57,8 @@ export class Guard {
   readonly #verdicts = new WeakMap<FileEntry, { against: string; verdict: Verdict }>();
   /** The local rules by folder, for one plan. `undefined` stands for those that cannot be read. */
   readonly #localRules = new Map<string, string | undefined>();
+  readonly #patterns = new Map<string, Pattern[]>();
+  #folds: boolean | undefined;
 
   constructor(settings: GuardSettings) {
     this.#settings = settings;
@@ -69,6 +72,8 @@ export class Guard {
   async prepare(paths: string[], onFailure: (path: string, failure: Failure) => void): Promise<void> {
     const { sides, mode } = this.#settings;
     this.#localRules.clear();
+    this.#patterns.clear();
+    this.#folds = undefined;
     sides.local.replica.root.forgetChecks();
     if (!writes(mode, 'local')) return;
     const files = paths.flatMap((path): [string, FileEntry][] => {
@@ -132,8 +137,26 @@ export class Guard {
       return { reason: `it could take the place of a ${IGNORE_FILE} without being read as one` };
     if (isSpellingOf(GIT, name) && entry.kind !== 'folder')
       return { reason: 'it could point Git at an index that tracks ignored files' };
-    const rule = entry.kind === 'link' ? this.#ruleBypassedBy(path, entry.target) : undefined;
-    return { reason: rule && `it is a link, and files saved through it would escape ${rule}` };
+    const bypassed = entry.kind === 'link' ? this.#ruleBypassedBy(path, entry.target) : undefined;
+    if (bypassed) return { reason: `it is a link, and files saved through it would escape ${bypassed}` };
+    const misspelled =
+      !put.old && this.#foldsCase()
+        ? this.#findRule(path, (folder, patterns) => ruleMisspelledBy(path, folder, patterns))
+        : undefined;
+    return { reason: misspelled && `this file system takes its name for one that ${misspelled} is about` };
+  }
+
+  /** Whether the local file system finds an entry by its name in capitals. With no entry to try, macOS is taken to. */
+  #foldsCase(): boolean {
+    const { entries, replica } = this.#settings.sides.local;
+    if (this.#folds !== undefined) return this.#folds;
+    for (const path of entries.keys()) {
+      if (!/^[ -.0-~]+$/.test(path) || entries.has(path.toUpperCase())) continue;
+      this.#folds = lstatSync(replica.root.join(path.toUpperCase()), { throwIfNoEntry: false }) !== undefined;
+      return this.#folds;
+    }
+    this.#folds = process.platform === 'darwin';
+    return this.#folds;
   }
 
   #isTrusted(path: string, isFolder: boolean): boolean {
@@ -152,8 +175,13 @@ export class Guard {
 
   #compare(path: string, bytes: Buffer): Verdict {
     const before = this.#rulesOf(parentOf(path));
-    if (before === undefined || bytes.includes(0)) return UNREADABLE;
-    const weakening = weakeningOf(before, textOfRules(bytes));
+    if (before === undefined) return UNREADABLE;
+    let weakening: string | undefined;
+    try {
+      weakening = weakeningOf(before, textOfRules(bytes));
+    } catch {
+      return UNREADABLE;
+    }
     if (weakening) return { reason: `the sandbox's version ${weakening}, which could expose local files` };
     return { checkedHash: newHash().update(bytes).digest('base64url') };
   }
@@ -161,9 +189,15 @@ export class Guard {
   #ruleBypassedBy(path: string, target: string): string | undefined {
     // A link in the place of an included file would lead the user's next save to a name that is not ignored.
     if (this.#settings.sides.local.rules.hides(path)) return 'the rule that ignores it';
+    return this.#findRule(path, (folder, patterns) => ruleBypassedBy(path, target, folder, patterns));
+  }
+
+  /** Asks `find` about the local patterns of each folder above the path. */
+  #findRule(path: string, find: (folder: string, patterns: Pattern[]) => string | undefined): string | undefined {
     for (const folder of parentsOf(path)) {
-      const own = patternsIn(this.#rulesOf(folder) ?? '');
-      const rule = ruleBypassedBy(path, target, folder, folder === '' ? [...own, ...this.#excluded] : own);
+      const own = this.#patterns.get(folder) ?? patternsIn(this.#rulesOf(folder) ?? '');
+      this.#patterns.set(folder, own);
+      const rule = find(folder, folder === '' ? [...own, ...this.#excluded] : own);
       if (rule) return `the rule ${rule}`;
     }
     return undefined;

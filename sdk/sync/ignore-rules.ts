@@ -20,6 +20,9 @@ export function gitFolderOf(path: string): string | undefined {
 export function textOfRules(bytes: Buffer): string {
   // Windows PowerShell's `>` writes UTF-16.
   if (bytes.includes(0)) throw new Error('it is not UTF-8');
+  // Git would read it as one line, and so hide nothing.
+  if (!bytes.includes('\n') && /\r./.test(`${bytes}`))
+    throw new Error('its lines end in CR alone, and need LF or CRLF');
   return `${bytes}`;
 }
 

@@ -1,7 +1,7 @@
 // Whether a change to the local folder could make its `.gitignore` files hide less, for any file present or future.
 import { patternsIn } from './ignore-rules.ts';
 import { below } from './paths.ts';
-import { bytesOf, type Pattern } from './pattern.ts';
+import { bytesOf, type Pattern, parsePattern } from './pattern.ts';
 
 const SHOWN_CHARS_MAX = 80;
 
@@ -53,6 +53,30 @@ export function ruleBypassedBy(path: string, target: string, folder: string, pat
   const leaves = folder !== '' && mayLeave(folder, path, target);
   const rule = patterns.find(
     (each) => !each.negated && (leaves || each.leadsThrough(names) || (each.foldersOnly && each.matches(names))),
+  );
+  return rule && shown(rule);
+}
+
+const folded = (text: string): string => text.normalize().toLowerCase();
+const foldedPatterns = new WeakMap<Pattern, Pattern | undefined>();
+
+function foldedPattern(pattern: Pattern): Pattern | undefined {
+  if (!foldedPatterns.has(pattern)) foldedPatterns.set(pattern, parsePattern(folded(pattern.text)));
+  return foldedPatterns.get(pattern);
+}
+
+/**
+ * A rule of `folder` that misses a new entry only by its spelling. Where the file system takes `.ENV` for `.env`, what
+ * the user saves as `.env` would go into the sandbox's `.ENV`.
+ */
+export function ruleMisspelledBy(path: string, folder: string, patterns: Pattern[]): string | undefined {
+  const reaches = (pattern: Pattern | undefined, spelling: string): boolean => {
+    const names = bytesOf(spelling).split('/');
+    return pattern !== undefined && (pattern.matches(names) || pattern.leadsThrough(names));
+  };
+  const own = below(folder, path);
+  const rule = patterns.find(
+    (each) => !each.negated && !reaches(each, own) && reaches(foldedPattern(each), folded(own)),
   );
   return rule && shown(rule);
 }

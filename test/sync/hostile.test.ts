@@ -182,6 +182,15 @@ test("Git's folder, excluded files and temporary names are out of its reach", as
   expect(look(local)).toEqual({ '.env': 'not for the guest' });
 });
 
+test('another spelling of an ignored name is not made, since a secret would be saved into it', async () => {
+  const { local, sync } = setUp();
+  lay(local, { '.gitignore': '/config/key\n*.pem\n' });
+  const { problems } = await sync([file('.ENV'), folder('Config'), file('id.PEM'), file('Other')]);
+  const held = problems.filter(({ heldBack }) => heldBack).map(({ path }) => path);
+  expect(held).toEqual(expect.arrayContaining(['.ENV', 'Config', 'id.PEM']));
+  expect(Object.keys(look(local))).toEqual(['.gitignore', 'Other']);
+});
+
 test('a .gitignore is written only with the contents that were judged', async () => {
   const { local, sync } = setUp();
   let replies = 0;

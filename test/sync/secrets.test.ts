@@ -97,6 +97,15 @@ test('rules that only hide more arrive, however they are saved', async () => {
   expect(look(pair.local)).toMatchObject(more);
 });
 
+test('rules whose lines end in CR alone are not taken to hide nothing', async () => {
+  const pair = startPair();
+  lay(pair.local, { 'sub/.gitignore': '.env\r*.log\r', 'sub/.env': SECRET });
+  expect((await pair.once()).problems).toEqual([
+    { side: 'local', path: 'sub', reason: expect.stringContaining('CR alone') },
+  ]);
+  expect(leaked(pair)).toEqual([]);
+});
+
 test('the user is told why, and releases one version by name', async () => {
   const pair = await agreedOn({ '.gitignore': '.env\n*.key\n', '.env': 'shared later', 'a.key': SECRET });
   lay(pair.remote, { '.gitignore': '*.key\n' });

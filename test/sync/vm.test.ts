@@ -8,7 +8,7 @@ import { Torpor } from '../../sdk/index.ts';
 import { sleep } from '../../shared/async.ts';
 import { programPath } from '../../shared/programs.ts';
 import { eventually, startStack } from '../support/stack.ts';
-import { lay, look } from './support.ts';
+import { git, lay, look } from './support.ts';
 
 const REMOTE = '/srv/app/my "project"';
 const dir = fs.mkdtempSync('/var/tmp/torpor-sync-test-');
@@ -28,7 +28,7 @@ afterAll(async () => {
   fs.rmSync(dir, { recursive: true, force: true });
 });
 
-const inRemote = (script) => sandbox.sh(script, { cwd: REMOTE });
+const inRemote = (script, options) => sandbox.sh(script, { cwd: REMOTE, ...options });
 
 function cli(...flags) {
   const env = { ...process.env, TORPOR_URL: stack.url, TORPOR_API_KEY: stack.apiKey, XDG_STATE_HOME: dir };
@@ -96,6 +96,47 @@ test('after the rollback, --reset keeps both versions and exits with 3', async (
   expect(JSON.parse(stdout.trim().split('\n').at(-1))).toMatchObject({ type: 'report', conflicts, problems: [] });
   expect(code).toBe(3);
   expect(look(local)).toMatchObject({ 'dé/notes.txt': 'second', 'dé/notes.conflict-remote.txt': 'first' });
+});
+
+test("the guest's Git and its edit of .gitignore get it no ignored file, until the command releases one", async () => {
+  lay(local, { '.gitignore': '.env\n*.gen\n', '.env': 'secret' });
+  expect((await cli()).code).toBe(0);
+  const track = 'git add -f .env made.gen';
+  await inRemote(`git init -q; echo -n mine | tee .env made.gen; ${track}; echo '*.gen' >.gitignore`, {
+    user: '1234:1235',
+  });
+  const { code, stderr } = await cli();
+  expect([code, stderr]).toEqual([2, expect.stringContaining('To allow it, sync with --release .gitignore\n')]);
+  expect(await inRemote('cat .env*')).toBe('mine');
+  expect(look(local)).toMatchObject({ '.env': 'secret', 'made.gen': 'mine' });
+
+  await inRemote('rm .env');
+  expect((await cli('--release', '.gitignore')).code).toBe(0);
+  expect(await inRemote('cat .env')).toBe('secret');
+});
+
+test("after a template's USER and WORKDIR, files land where commands run and belong to their user", async () => {
+  const torpor = new Torpor({ url: stack.url, apiKey: stack.apiKey });
+  const { shape } = await sandbox.call('GET', '');
+  const dockerfile = 'FROM devbox:1\nWORKDIR /opt/work\nUSER 1500:1600\n';
+  await torpor.templates.build({ name: 'worker', dockerfile, shape });
+  const worker = await stack.create({ rootfs: 'worker' });
+  const client = await torpor.sandboxes.get(worker.id);
+  const project = join(dir, 'project');
+  lay(project, { '.gitignore': '*.log\n', 'keys/id': 'key', 'kept.log': '', link: '-> kept.log' });
+  git(project, 'init');
+  git(project, 'add', '-f', 'kept.log');
+  fs.chmodSync(join(project, 'keys/id'), 0o600);
+  fs.utimesSync(join(project, 'keys/id'), 1_600_000_000, 1_600_000_000);
+
+  // The first folder is made by the sync, and the second is there already and belongs to root.
+  for (const remote of ['new/app', '/mnt']) {
+    expect((await client.sync({ local: project, remote, once: true, stateDir: dir })).problems).toEqual([]);
+    const script = `cd ${remote}; stat -c '%u:%g' keys kept.log link | uniq; stat -c '%u %a %Y' keys/id; echo >>keys/id`;
+    expect(await worker.sh(script)).toBe('1500:1600\n1500 600 1600000000');
+  }
+  expect(await worker.sh('stat -c %u /opt/work/new /opt/work/new/app')).toBe('1500\n1500');
+  await worker.destroy();
 });
 
 test('the peer flushes what it wrote, and a destroyed sandbox is an error', async () => {
