@@ -2,15 +2,16 @@
 // even one that was there before. Files and links are made under a new name and renamed, which replaces a link and does
 // not follow it. A link that would point outside is not made, so that no later program follows one either.
 import { createWriteStream } from 'node:fs';
-import { lstat, mkdir, rename, rm, symlink, utimes } from 'node:fs/promises';
+import { lstat, lutimes, mkdir, readdir, rename, rm, symlink } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { pipeline } from 'node:stream/promises';
 import { extract, type Header } from 'tar-stream';
 import { isErrno } from '../../shared/errors.ts';
-import { GIB } from '../../shared/units.ts';
+import { GIB, SECOND_MS } from '../../shared/units.ts';
 import { TorporError } from '../errors.ts';
 import { randomKey } from '../http/call.ts';
 import type { Tally } from './tally.ts';
+import { timesOnArrival } from './times.ts';
 
 const ENTRIES_MAX = 1_000_000;
 /** More than the largest disk holds. */
@@ -43,7 +44,7 @@ async function putInPlace(path: string, make: (draft: string) => Promise<void>):
 export function saveFile(
   path: string,
   bytes: AsyncIterable<Uint8Array>,
-  { mode, mtime }: { mode: number; mtime?: Date },
+  { mode }: { mode: number },
   tally: Tally,
 ): Promise<void> {
   async function* bounded(): AsyncGenerator<Uint8Array> {
@@ -54,10 +55,15 @@ export function saveFile(
       yield piece;
     }
   }
-  return putInPlace(path, async (draft) => {
-    await pipeline(bounded, createWriteStream(draft, { flags: 'wx', mode: (mode & 0o777) | 0o600 }));
-    if (mtime && Number.isFinite(mtime.getTime())) await utimes(draft, mtime, mtime);
-  });
+  return putInPlace(path, (draft) =>
+    pipeline(bounded, createWriteStream(draft, { flags: 'wx', mode: (mode & 0o777) | 0o600 })),
+  );
+}
+
+/** The plain header has only whole seconds. */
+function modifiedMsOf({ mtime, pax }: Header): number {
+  const exact = (pax as { mtime?: string } | null | undefined)?.mtime;
+  return Math.max(0, (exact ? Number(exact) * SECOND_MS : mtime.getTime()) || 0);
 }
 
 class Target {
@@ -65,6 +71,8 @@ class Target {
   readonly #tally: Tally;
   /** Nothing here replaces a folder, so these stay real. */
   readonly #folders = new Set<string>();
+  /** Each file that has been saved, with its time in the archive. */
+  readonly #times = new Map<string, number>();
 
   constructor(root: string, tally: Tally) {
     this.#root = root;
@@ -72,10 +80,8 @@ class Target {
   }
 
   /** Gives the reason if the entry is left out. */
-  async add(
-    { name, type, linkname, mode, mtime }: Header,
-    body: AsyncIterable<Uint8Array>,
-  ): Promise<string | undefined> {
+  async add(header: Header, body: AsyncIterable<Uint8Array>): Promise<string | undefined> {
+    const { name, type, linkname, mode } = header;
     const names = namesIn(name);
     if (name.startsWith('/') || names.some((part) => UNSAFE_NAME.test(part))) return 'its name is not safe here';
     if (`${name}${linkname}`.includes('\uFFFD')) return 'its name is not UTF-8';
@@ -87,9 +93,19 @@ class Target {
 
     const path = join(this.#root, ...names);
     if (names.length === 0 || (await lstat(path).catch(() => {}))?.isDirectory()) return 'a folder is in its place';
-    if (type === 'file') await saveFile(path, body, { mode, mtime }, this.#tally);
+    if (type === 'file') await saveFile(path, body, { mode }, this.#tally);
     else await putInPlace(path, (draft) => symlink(linkname ?? '', draft));
+    if (type === 'file') this.#times.set(path, modifiedMsOf(header));
     return undefined;
+  }
+
+  /** Until this has run, every file has the time at which it was saved. */
+  async setTimes(isMerge: boolean): Promise<void> {
+    const timeOf = timesOnArrival([...this.#times.values()], Date.now() + 1, isMerge);
+    for (const [path, timeMs] of this.#times) {
+      const seconds = timeOf(timeMs) / SECOND_MS;
+      await lutimes(path, seconds, seconds);
+    }
   }
 
   async #enter(names: string[], mode = 0o777): Promise<boolean> {
@@ -110,6 +126,7 @@ class Target {
 /** Unpacks a tar archive into a folder, which is made if need be. What is in it already stays, unless it is replaced. */
 export async function unpack(archive: AsyncIterable<Uint8Array>, folder: string, tally: Tally): Promise<void> {
   await mkdir(folder, { recursive: true });
+  const isMerge = (await readdir(folder)).length > 0;
   const target = new Target(folder, tally);
   const reader = extract();
   // A failure destroys `reader`, and so reaches the loop below.
@@ -124,4 +141,5 @@ export async function unpack(archive: AsyncIterable<Uint8Array>, folder: string,
     entry.resume();
   }
   await fed;
+  await target.setTimes(isMerge);
 }
