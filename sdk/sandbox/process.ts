@@ -103,7 +103,8 @@ export class Process implements AsyncIterable<ProcessOutput> {
     for (;;) {
       try {
         const info = await this.#json<ProcessInfo>('GET /v1/sandboxes/{id}/processes/{process_id}/wait', call);
-        this.exit = { exit_code: info.exit_code ?? NO_EXIT_CODE, signal: info.signal };
+        const { signal, timed_out, out_of_memory } = info;
+        this.exit = { exit_code: info.exit_code ?? NO_EXIT_CODE, signal, timed_out, out_of_memory };
         return this.exit;
       } catch (error) {
         if (!(error instanceof ApiError)) throw error;
