@@ -73,7 +73,7 @@ test('a long-lived sandbox has its oldest transitions dropped', async () => {
   await command(T0 + 1, 'kept');
   await flushFollowUps(world.table, await world.start(sandbox, T0 + 2));
   expect(await mark()).toBeDefined();
-  await runMetering(world.services);
+  await runMetering(world.services, T0 + 3);
   expect(await mark()).toBeUndefined();
   expect(await story()).toEqual(['paused', 'kept', 'resuming', 'running']);
   await trimTrail(world.table, sandbox.id, 1);
@@ -99,9 +99,9 @@ test.each([
 
     await runMetering(world.services, end + days * DAY_MS - 1);
     expect(await story()).toEqual(['paused', 'ls', 'destroying', 'destroyed']);
-    // Each of these workers dies after two deletions.
+    // Each of these workers dies after three writes, the fewest that schedule the item and move one unsent event.
     const expire = (table) => runMetering({ ...world.services, table }, end + days * DAY_MS);
-    while (await dieAfter(world.table, 2, expire));
+    while (await dieAfter(world.table, 3, expire));
     for (const kind of ['EVENTS', 'SAMPLES']) {
       expect(await world.table.collect({ partition: `${kind}#${sandbox.id}` })).toEqual([]);
     }

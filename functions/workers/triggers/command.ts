@@ -92,7 +92,7 @@ async function lastOutput(guest: Guest, route: string, { output }: ProcessDetail
   return { stdout: text(tails.stdout), stderr: text(tails.stderr) };
 }
 
-function verdictOf({ exit_code, signal }: ProcessDetails, timeoutSeconds: number | undefined): Outcome {
+function verdictOf({ exit_code, signal, out_of_memory }: ProcessDetails, timeoutSeconds: number | undefined): Outcome {
   const ending = { exit_code: exit_code ?? undefined, signal };
   if (timeoutSeconds) {
     return {
@@ -103,7 +103,8 @@ function verdictOf({ exit_code, signal }: ProcessDetails, timeoutSeconds: number
     };
   }
   if (exit_code === 0) return { status: 'succeeded', ...ending };
-  const how = signal ? `was ended by ${signal}` : `exited with code ${exit_code}`;
+  const exit = signal ? `was ended by ${signal}` : `exited with code ${exit_code}`;
+  const how = out_of_memory ? 'ran out of memory' : exit;
   return { status: 'failed', ...ending, reason: `The command ${how}.` };
 }
 
