@@ -7,7 +7,7 @@ import { deleteTrail, ENDED_DUE, LONG_DUE, TRAIL_PREFIX, trimTrail } from '../..
 import { WATCH_DUE, watchAccount } from '../../../shared/store/credit.ts';
 import { ARRIVALS_DUE, ARRIVALS_PREFIX } from '../../../shared/store/ledger.ts';
 import { rateCards } from '../../../shared/store/rates.ts';
-import { scheduleDeletion } from '../../../shared/store/retention.ts';
+import { retentionKey, scheduleDeletion } from '../../../shared/store/retention.ts';
 import { deleteSamples } from '../../../shared/store/samples.ts';
 import { getSandbox } from '../../../shared/store/sandboxes.ts';
 import { DAY_MS, SECOND_MS } from '../../../shared/units.ts';
@@ -75,7 +75,7 @@ export async function runMetering(services: Services, now: number = Date.now()):
     inTime(long, 'trim an audit trail', (id) => trimTrail(table, id)),
     inTime(ended, 'delete an audit trail', async (id) => {
       const item = await getSandbox(table, id);
-      if (item) await scheduleDeletion(table, item);
+      if (item && !(await table.get(retentionKey(item.account_id, id)))) await scheduleDeletion(table, item);
       await deleteSamples(table, id);
       await deleteTrail(table, id);
     }),
