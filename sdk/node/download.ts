@@ -8,7 +8,7 @@ import type { Transfer, TransferOptions } from '../types.ts';
 import { Tally } from './tally.ts';
 import { saveFile, unpack } from './unpack.ts';
 
-const PACK = `cd -- "$1" || exit 2; exec tar -cf - --hard-dereference --warning=no-file-ignored .`;
+const PACK = `cd -- "$1" || exit 2; exec tar -cf - --format=posix --hard-dereference --warning=no-file-ignored .`;
 /** What tar exits with when a file changed while it was read. */
 const TAR_CHANGED = 1;
 const COMPLAINT_MAX_CHARS = 1000;

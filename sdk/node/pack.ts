@@ -5,11 +5,15 @@ import { join } from 'node:path';
 import { pipeline } from 'node:stream/promises';
 import { constants, createGzip } from 'node:zlib';
 import { type Header, pack } from 'tar-stream';
+import { SECOND_MS } from '../../shared/units.ts';
 import { TorporError } from '../errors.ts';
 import type { Tally } from './tally.ts';
 
 /** Whether a path is packed, left out with all below it, or left out unless something below it is packed. */
 export type Choice = 'take' | 'drop' | 'look inside';
+
+/** The plain header has only whole seconds. */
+const exactTime = (timeMs: number): object => ({ mtime: (timeMs / SECOND_MS).toFixed(6) });
 
 /** A folder's contents as a tar.gz archive. Links are packed as links, and never followed. */
 export async function* packFolder(
@@ -17,6 +21,7 @@ export async function* packFolder(
   tally: Tally,
   choose: (path: string) => Choice = () => 'take',
   owner: { uid?: number; gid?: number } = {},
+  timeOf?: (timeMs: number) => number,
 ): AsyncGenerator<Uint8Array> {
   const archive = pack();
   const gzip = createGzip({ level: constants.Z_BEST_SPEED });
@@ -26,7 +31,7 @@ export async function* packFolder(
       archive.entry(header, (error) => (error ? reject(error) : resolve())).on('error', reject);
     });
 
-  async function addFile(name: string, header: { size: number }): Promise<void> {
+  async function addFile(name: string, header: { size: number; pax?: object }): Promise<void> {
     const { size } = header;
     async function* bytes(): AsyncGenerator<Uint8Array> {
       const file = size > 0 ? createReadStream(join(folder, name), { end: size - 1 }) : undefined;
@@ -54,7 +59,7 @@ export async function* packFolder(
         // Only a folder has an inside.
       } else if (stats.isSymbolicLink()) {
         await addEmpty({ ...header, name, type: 'symlink', linkname: await readlink(join(folder, name)) });
-      } else if (stats.isFile()) await addFile(name, header);
+      } else if (stats.isFile()) await addFile(name, { ...header, pax: timeOf && exactTime(timeOf(stats.mtimeMs)) });
       else tally.skip(name, 'it is not a file, folder or link');
     }
   }

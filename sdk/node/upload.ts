@@ -9,6 +9,7 @@ import type { Link } from '../sandbox/link.ts';
 import type { Transfer, TransferOptions, UploadOptions } from '../types.ts';
 import { packFolder } from './pack.ts';
 import { Tally } from './tally.ts';
+import { timesIn, timesOnArrival } from './times.ts';
 
 const CLEAN_UP_MS = 10 * SECOND_MS;
 
@@ -23,6 +24,26 @@ async function ownerOf(link: Link, { user, signal }: UploadOptions): Promise<{ u
   const { stdout } = await runToEnd(link, ['/bin/sh', '-c', 'id -u && id -g'], { user, cwd: '/', check: true, signal });
   const [uid, gid] = stdout.split('\n').map(Number);
   return { uid, gid };
+}
+
+/** Prints the sandbox's clock, and a name if the folder has any. */
+const SURVEY = 'date +%s%3N; find "$1/" -mindepth 1 -maxdepth 1 -print -quit 2>/dev/null; true';
+
+async function timesFor(
+  link: Link,
+  from: string,
+  to: string,
+  { signal }: UploadOptions,
+): Promise<(timeMs: number) => number> {
+  const timesMs = await timesIn(from);
+  const { stdout } = await runToEnd(link, ['sh', '-c', SURVEY, 'survey', to], {
+    user: 'root',
+    cwd: '/',
+    check: true,
+    signal,
+  });
+  const [clock, entry] = stdout.split('\n');
+  return timesOnArrival(timesMs, Number(clock) + 1, Boolean(entry));
 }
 
 /** A stream gets one try from the transport, but one that comes from the disk can be made again. */
@@ -55,8 +76,8 @@ export async function upload(link: Link, from: string, to: string, options: Uplo
   }
   // One streamed file is far quicker than a request for each, and nothing is touched until all of it is there.
   const archive = `/tmp/.torpor-upload-${randomKey()}.tar.gz`;
-  const owner = await ownerOf(link, options);
-  const packed = (tally: Tally): AsyncIterable<Uint8Array> => packFolder(from, tally, undefined, owner);
+  const [owner, timeOf] = await Promise.all([ownerOf(link, options), timesFor(link, from, to, options)]);
+  const packed = (tally: Tally): AsyncIterable<Uint8Array> => packFolder(from, tally, undefined, owner, timeOf);
   const sent = await send(link, archive, packed, { ...options, mode: 0o600, user: 'root' });
   const files = new Files(link);
   const unpacking = { user: 'root', cwd: '/', check: true, signal: options.signal };
