@@ -1,4 +1,5 @@
 import { expect, test } from 'vitest';
+import { withinQuota } from '../../functions/api/billing/admission.ts';
 import { relocate } from '../../functions/workers/drain.ts';
 import { advanceFork } from '../../functions/workers/inheritance.ts';
 import { runMetering } from '../../functions/workers/metering/worker.ts';
@@ -117,4 +118,32 @@ test('a sandbox that runs with no watch on its account is found, and paused when
   await takeCredit();
   await runMetering(world.services);
   expect(await read(item)).toMatchObject({ status: 'pausing', ordered: { cause: 'out of credit' } });
+});
+
+test('two calls that wake one sandbox hold its slot until both are done', async () => {
+  const { world, account, setQuota } = await setUp();
+  await setQuota(1);
+  const start = (id, order) =>
+    withinQuota({ table: world.table, key: account.key, requestId: newId('req') }, [id], order);
+  const { id } = await world.sandbox(account);
+  let second;
+  let endSecond;
+  const secondEnded = new Promise((resolve) => {
+    endSecond = resolve;
+  });
+  // The first call ends without starting it, while the second is still on its way.
+  await start(
+    id,
+    () =>
+      new Promise((admitted) => {
+        second = start(id, () => {
+          admitted();
+          return secondEnded;
+        });
+      }),
+  );
+  await expect(start(newId('sb'), async () => 'started')).rejects.toMatchObject({ code: 'too_many_requests' });
+  endSecond();
+  await second;
+  expect(await start(newId('sb'), async () => 'started')).toBe('started');
 });

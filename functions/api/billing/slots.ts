@@ -16,8 +16,11 @@ const ATTEMPTS_MAX = 100;
 
 interface Slot {
   id: string;
-  /** Until the request that took it has stored its order or failed, the sandbox's item proves nothing. */
-  pending?: { request_id: string; at: number };
+  /**
+   * Until the request that took it has stored its order or failed, the sandbox's item proves nothing. The same goes for
+   * the requests that wake the same sandbox meanwhile, and share the slot.
+   */
+  pending?: { request_id: string; at: number; shared_with?: string[] };
 }
 
 interface Slots extends Generational {
@@ -41,6 +44,15 @@ function takesSlot(item: SandboxItem | undefined): boolean {
 }
 
 const isPending = ({ pending }: Slot): boolean => pending !== undefined && Date.now() - pending.at < ABANDONED_AFTER_MS;
+
+const requestsOf = ({ pending }: Slot): string[] =>
+  pending ? [pending.request_id, ...(pending.shared_with ?? [])] : [];
+
+function heldBy({ id, pending }: Slot, [request_id, ...shared_with]: string[]): Slot {
+  return pending && request_id ? { id, pending: { request_id, at: pending.at, shared_with } } : { id };
+}
+
+const sharedWith = (slot: Slot, requestId: string): Slot => heldBy(slot, [...requestsOf(slot), requestId]);
 
 async function stillTaken(table: Table, slots: Slot[]): Promise<Slot[]> {
   const taken = await mapLimit(
@@ -70,8 +82,13 @@ export async function takeSlots(
   for (let attempt = 0; attempt < ATTEMPTS_MAX; attempt++) {
     const item = await getSlots(table, accountId);
     const known = new Map([...indexed, ...item.slots].map((slot) => [slot.id, slot]));
-    // Many calls that wake one sandbox share the slot that the first took.
-    if (sandboxIds.every((id) => isPending(known.get(id) ?? { id }))) return;
+    if (sandboxIds.every((id) => isPending(known.get(id) ?? { id }))) {
+      // Many calls that wake one sandbox share the slot that the first took. Once it is starting they need no write.
+      const sandboxes = await mapLimit(sandboxIds, READS_AT_ONCE, (id) => getSandbox(table, id));
+      const slots = item.slots.map((slot) => (sandboxIds.includes(slot.id) ? sharedWith(slot, request.id) : slot));
+      if (sandboxes.every(takesSlot) || (await table.advance({ ...item, slots }))) return;
+      continue;
+    }
     let others = [...known.values()].filter(({ id }) => !sandboxIds.includes(id));
     if (others.length + sandboxIds.length > limit) others = await stillTaken(table, others);
     if (others.length + sandboxIds.length > limit) throw overQuota(limit, others.length, sandboxIds.length);
@@ -81,12 +98,17 @@ export async function takeSlots(
   throw new TorporError('unavailable', 'Too many sandboxes of this account are starting at once. Try again.');
 }
 
-/** From here on, the slots that a request took last only while their sandboxes run. */
+/** From here on, the slots that a request took last only while their sandboxes run, or another request shares them. */
 export async function settleSlots(table: Table, accountId: string, requestId: string): Promise<void> {
-  const isOwn = ({ pending }: Slot): boolean => pending?.request_id === requestId;
+  const isOwn = (slot: Slot): boolean => requestsOf(slot).includes(requestId);
+  const left = (slot: Slot): Slot =>
+    heldBy(
+      slot,
+      requestsOf(slot).filter((id) => id !== requestId),
+    );
   await table.change(await getSlots(table, accountId), (item) =>
     item.slots.some(isOwn)
-      ? { ...item, slots: item.slots.map((slot) => (isOwn(slot) ? { id: slot.id } : slot)) }
+      ? { ...item, slots: item.slots.map((slot) => (isOwn(slot) ? left(slot) : slot)) }
       : undefined,
   );
 }
