@@ -29,7 +29,7 @@ const RATIOS: Record<string, { of: Source; to: Source; target: Target }> = {
   ),
 };
 
-/** Over the soak's last 40,000 calls. Heaps and LevelDB's files rise and fall by about this much on their own. */
+/** From the soak's early readings to its late ones, which are 40,000 calls apart. */
 const SOAK_GROWTH_MAX = { memory_mib: 16, descriptors: 8, disk_mib: 8 };
 
 const LIMITS: [Source, number][] = [

@@ -23,7 +23,7 @@ import { newTicketKeys } from '../../shared/tickets.ts';
 import { Undo } from '../../shared/undo.ts';
 import { KIB, MIB, SECOND_MS } from '../../shared/units.ts';
 import { pausedSandbox } from '../rig/paused-sandbox.ts';
-import { type Figures, type Sample, summarise } from '../samples.ts';
+import { type Figures, type Sample, type Summary, summarise } from '../samples.ts';
 
 const CALLS = 100_000;
 const CALLS_PER_ROUND = 10;
@@ -123,16 +123,18 @@ function readingOf(dir: string, part: string, pid: number): Sample {
   return part === 'api' ? reading : { ...reading, disk_mib: diskMib(join(dir, part)) };
 }
 
-/** For each part, its readings in the early and the late half of the run, and the growth from one's peak to the other's. */
+/**
+ * For each part, its readings in the early and the late half of the run, and the growth from one median to the other. A
+ * single reading can be 30 MiB higher just before a garbage collection.
+ */
 function figuresOf(readings: Map<string, Sample[]>): Figures {
   const figures: Figures = {};
   for (const [part, all] of readings) {
     const middle = (WARM_UP_READINGS + READINGS) / 2;
-    const [early, late] = [all.slice(WARM_UP_READINGS, middle), all.slice(middle)];
-    const peak = (samples: Sample[], name: string): number => Math.max(...samples.map((sample) => sample[name] ?? 0));
-    const growth = Object.keys(all[0] ?? {}).map((name) => [name, peak(late, name) - peak(early, name)]);
-    figures[`soak_${part}_early`] = summarise(early);
-    figures[`soak_${part}_late`] = summarise(late);
+    const [early, late] = [summarise(all.slice(WARM_UP_READINGS, middle)), summarise(all.slice(middle))];
+    const growth = Object.entries(early).map(([name, { median }]) => [name, (late[name] as Summary).median - median]);
+    figures[`soak_${part}_early`] = early;
+    figures[`soak_${part}_late`] = late;
     figures[`soak_${part}_growth`] = summarise([Object.fromEntries(growth)]);
   }
   return figures;
