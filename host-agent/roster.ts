@@ -1,4 +1,5 @@
 import { mapLimit, poll } from '../shared/async.ts';
+import { SHUTDOWN_CAUSE } from '../shared/lifecycle.ts';
 import { ABANDONED_AFTER_MS } from '../shared/limits.ts';
 import { log } from '../shared/log.ts';
 import { getHost, release } from '../shared/store/hosts.ts';
@@ -126,7 +127,7 @@ export class Roster {
   async pauseAll(timeoutMs: number): Promise<string[]> {
     const unsettled = (): string[] =>
       [...this.#runners].filter(([, { tenancy }]) => tenancy?.ownership.item.status !== 'error').map(([id]) => id);
-    const ordered = { actor: 'host', cause: 'host shutdown' };
+    const ordered = { actor: 'host', cause: SHUTDOWN_CAUSE };
     const pause = async ({ ownership }: Tenancy): Promise<void> => {
       if (ownership.item.status !== 'running' || ownership.lost) return;
       await ownership.write(({ status }) =>

@@ -56,3 +56,5 @@ export function isInBetween(status: Status): boolean {
 
 /** The cause that a host gives when it pauses a sandbox for having nothing to do. */
 export const IDLE_CAUSE = 'idle';
+/** The one that it gives when its agent is told to stop. */
+export const SHUTDOWN_CAUSE = 'host shutdown';

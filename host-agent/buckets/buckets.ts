@@ -80,9 +80,12 @@ export class Buckets {
     await atMost(APPLY_WAIT_MS, this.#mounter?.review());
   }
 
-  /** Before a guest stops for good or for long. It never rejects: what it cannot do, it says on the item. */
-  flush(): Promise<void> {
-    this.#flushing ??= this.#flushAll()
+  /**
+   * Before a guest stops for good or for long. It never rejects: what it cannot do, it says on the item. `hasRun` is for a
+   * guest that may hold writes although it cannot be asked, as one that was adopted and not yet woken.
+   */
+  flush(hasRun: boolean): Promise<void> {
+    this.#flushing ??= this.#flushAll(hasRun)
       .catch((error: unknown) => log.warn('could not record a flush', { sandbox_id: this.#ownership.item.id, error }))
       .finally(() => {
         this.#flushing = undefined;
@@ -158,14 +161,14 @@ export class Buckets {
     return status === 'destroying' || !!cold || !!rollback;
   }
 
-  async #flushAll(): Promise<void> {
+  async #flushAll(hasRun: boolean): Promise<void> {
     const guest = this.#mounter?.guest;
     if (!guest && this.#flushed) return;
     const mounts = this.#writable(this.#mounts);
     const how = { openFiles: false, isEnding: () => this.#isEnding() };
     if (guest) await uploadOpenFiles(guest, mounts);
     const unfinished = guest && (await unfinishedWork(guest, mounts, how));
-    const held = guest || this.#ownership.item.status === 'pausing' ? await unflushedWork(guest, mounts) : undefined;
+    const held = guest || hasRun ? await unflushedWork(guest, mounts) : undefined;
     const { item } = this.#ownership;
     const unflushed = held ? (Object.keys(held).length > 0 ? held : undefined) : item.unflushed;
     // Without a guest to ask, nothing has shown that an earlier problem is over.

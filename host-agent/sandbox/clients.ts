@@ -1,7 +1,8 @@
 /** The calls, streams and tunnels that clients have open on one guest. Times are on the monotonic clock. */
 export class Clients {
   readonly #open = new Set<{ clientId: string | undefined }>();
-  #lastEndedAt = Number.NEGATIVE_INFINITY;
+  /** Clients that a move cut off need time to come back. */
+  #lastEndedAt = performance.now();
 
   /** Counts a call as open until the result is called. */
   add(clientId: string | undefined): () => void {

@@ -20,9 +20,9 @@ export interface Visit {
 
 /** Lets requests reach a guest only while it runs, and ends them in order when it stops. */
 export class Gate {
-  /** Of the present visit. */
+  /** Both are of the present visit. */
   activity = new Activity();
-  readonly clients = new Clients();
+  clients = new Clients();
   #current: { visit: Visit; end: AbortController } | undefined;
   #admitting = false;
   #unfinished = 0;
@@ -35,6 +35,7 @@ export class Gate {
     setMaxListeners(0, end.signal);
     const activity = new Activity();
     this.activity = activity;
+    this.clients = new Clients();
     const finish = async <T>(call: () => Promise<T>): Promise<T> => {
       end.signal.throwIfAborted();
       this.#unfinished++;

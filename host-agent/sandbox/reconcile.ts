@@ -1,9 +1,9 @@
 import { poll } from '../../shared/async.ts';
 import { messageOf, TorporError } from '../../shared/errors.ts';
-import { IDLE_CAUSE } from '../../shared/lifecycle.ts';
+import { IDLE_CAUSE, SHUTDOWN_CAUSE } from '../../shared/lifecycle.ts';
 import { log } from '../../shared/log.ts';
 import type { SandboxEdit } from '../../shared/store/sandbox-edit.ts';
-import type { SandboxItem } from '../../shared/store/sandbox-item.ts';
+import type { Cause, SandboxItem } from '../../shared/store/sandbox-item.ts';
 import { Stopwatch } from '../../shared/time.ts';
 import type { Host } from '../host.ts';
 import { LeaseLapsed } from '../lease.ts';
@@ -24,6 +24,11 @@ const DISK_GONE = 'Its host no longer has its disk. Any resume goes back to last
 /** Errors that say nothing about the sandbox: the step is simply taken again, or not at all. */
 function rethrowIfOurs(error: unknown): void {
   if (error instanceof LeaseLapsed || error instanceof NotOwner) throw error;
+}
+
+/** Whether a pause was ordered by the platform, which cannot let the guest run on. */
+function mustStop({ actor, cause }: Cause): boolean {
+  return actor === 'meter' || actor === 'drain' || cause === SHUTDOWN_CAUSE;
 }
 
 function sentence(what: string, error: unknown): string {
@@ -72,7 +77,7 @@ export class Reconciler {
       case 'error':
         return this.#tendError(item);
       case 'destroying':
-        await this.#tenancy.buckets.flush();
+        await this.#tenancy.flushBuckets();
         await this.#tenancy.discard(new TorporError('wrong_state', 'The sandbox was destroyed.'));
         return this.#move(item, { status: 'destroyed' });
       default:
@@ -85,7 +90,7 @@ export class Reconciler {
     const item = await this.#tenancy.ownership.write(({ status }) => (status === from.status ? edit : undefined));
     const { id: sandbox_id, request_id, status, reason } = item;
     log.info('sandbox moved', { sandbox_id, request_id, from: from.status, status, reason, ms: edit.timings_ms });
-    const moreToDo = item.disk_grown === false || item.checkpoints_wanted.length > 0;
+    const moreToDo = item.disk_grown === false || item.checkpoints_wanted.length > 0 || item.pause_when_idle;
     if (status !== edit.status || edit.ordered || (status === 'running' && moreToDo)) this.#ring();
   }
 
@@ -108,10 +113,14 @@ export class Reconciler {
     if (item.unsaved && !(item.cold ? tenancy.uploader : tenancy.alive)) return this.#reportDeath(item);
     const watch = stopwatchFor(item);
     const hadWork = tenancy.uploader !== undefined && (item.cold || item.unsaved);
+    const bootsSaved = item.cold ? !tenancy.uploader : !tenancy.alive && item.saved?.disk_only;
+    let facts: SandboxEdit;
     try {
       if (item.cold) await tenancy.boot(watch);
       else if (!tenancy.alive) await tenancy.restore(watch);
       await tenancy.wake(watch);
+      // An agent that answers after this is noticed by the next step, which grows the disk again.
+      facts = this.#guestFacts();
       await this.#growDisk();
     } catch (error) {
       rethrowIfOurs(error);
@@ -129,7 +138,8 @@ export class Reconciler {
     await this.#move(item, {
       status: 'running',
       unsaved: true,
-      ...this.#guestFacts(),
+      ...facts,
+      booted_unsynced: (bootsSaved && item.saved?.unsynced) || undefined,
       timings_ms: watch.phases,
       ...(item.running_at ? { last_resumed_at: now } : { running_at: now }),
       ...(item.status === 'creating' && { spawn_ms: now - item.created_at }),
@@ -314,14 +324,19 @@ export class Reconciler {
     if (tenancy.ownership.item.status !== 'pausing') this.#ring();
   }
 
-  /** Stops and captures the guest. If that fails, the sandbox runs on and says why. */
+  /** Stops and captures the guest. If that fails, the sandbox runs on and says why, unless it has to stop. */
   async #park(item: SandboxItem, watch: Stopwatch, why: TorporError): Promise<Captured | undefined> {
     try {
       return await this.#tenancy.park(watch, why);
     } catch (error) {
       rethrowIfOurs(error);
       log.warn('a snapshot could not be taken', { sandbox_id: item.id, request_id: item.request_id, error });
-      if (this.#tenancy.alive) {
+      if (this.#tenancy.alive && this.#tenancy.uploader?.loss && mustStop(item.ordered)) {
+        // It can never be saved, so the order would be repeated for ever. Its disk and its last good snapshot stay.
+        const reason = `It had to be stopped (${item.ordered.cause}), and its memory could not be saved. ${RECOVERY}`;
+        await this.#tenancy.shutDown(new TorporError('guest_unreachable', reason));
+        await this.#move(item, { status: 'error', reason });
+      } else if (this.#tenancy.alive) {
         await this.#tenancy.wake();
         const reason = sentence('Its state could not be saved, so it runs on as it was', error);
         await this.#move(item, { status: 'running', reason, deliver: { to: item.checkpoints_wanted, reason } });

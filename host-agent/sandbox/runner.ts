@@ -112,7 +112,7 @@ export class Runner {
     try {
       const { status } = await tenancy.ownership.refresh();
       if (status === 'destroying' || tenancy.ownership.lost) {
-        if (!tenancy.ownership.lost) await tenancy.buckets.flush();
+        if (!tenancy.ownership.lost) await tenancy.flushBuckets();
         await tenancy.discard(new TorporError('wrong_state', 'The sandbox was destroyed, or has left this host.'));
       }
     } catch (error) {

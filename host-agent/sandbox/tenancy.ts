@@ -144,15 +144,25 @@ export class Tenancy {
 
   /** Boots the newest disk that there is: the local one, or else that of the newest durable point. */
   async boot(watch: Stopwatch): Promise<void> {
-    this.gate.bar();
-    await this.buckets.flush();
-    await this.#sync(SYNC_TIMEOUT_MS);
-    await this.#endMachine(new TorporError('wrong_state', 'The sandbox was rebooted.'));
+    await this.shutDown(new TorporError('wrong_state', 'The sandbox was rebooted.'));
     watch.lap('stop');
 
     await this.#launch(await this.coldVolume(watch), watch);
     await this.machine?.waitForBoot();
     watch.lap('boot');
+  }
+
+  /** Has the guest write out what it can, and then ends the VM and keeps the disk. */
+  async shutDown(why: TorporError): Promise<void> {
+    this.gate.bar();
+    await this.flushBuckets();
+    await this.#sync(SYNC_TIMEOUT_MS);
+    await this.#endMachine(why);
+  }
+
+  /** A guest that a pause has captured was flushed then. */
+  flushBuckets(): Promise<void> {
+    return this.buckets.flush(this.alive && !this.ownership.item.frozen);
   }
 
   /** The newest disk that there is, without any memory. No VM may be on it. */
@@ -232,7 +242,7 @@ export class Tenancy {
     const machine = this.#savableMachine();
     await this.gate.drain(DRAIN_TIMEOUT_MS);
     this.gate.close(why);
-    await this.buckets.flush();
+    await this.flushBuckets();
     this.buckets.stop();
     this.connectivity.stop();
     const synced = await this.#sync(SYNC_TIMEOUT_MS);

@@ -94,7 +94,7 @@ export class Sandboxes {
 
   async #pickUp(name: string, { onDispose, signal }: GetOptions): Promise<Sandbox | undefined> {
     const sandbox = await this.find(name, { onDispose, signal });
-    if (!sandbox || sandbox.status === 'running') return sandbox;
+    if (!sandbox || (sandbox.status === 'running' && !sandbox.info.pause_when_idle)) return sandbox;
     // Resuming would drop whatever it did since it was last saved, which is the caller's to decide.
     if (sandbox.status === 'error') throw new StateError(sandbox.info);
     try {

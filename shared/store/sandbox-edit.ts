@@ -95,7 +95,9 @@ function applyMove(before: SandboxItem, after: SandboxItem, edit: SandboxEdit, n
   const leaving = status === 'paused' ? after.leaving : edit.leaving;
   Object.assign(after, { reason, cold, interrupted, source, rollback, leaving, rescued: undefined });
   after.destroy_refused = status === 'paused' ? after.destroy_refused : edit.destroy_refused;
-  after.pause_when_idle = undefined;
+  // A pause that waits for other clients outlasts a drain's move, and a host that is away for a while.
+  const isOver = isDoomed(status) || (status === 'pausing' && !leaving) || (status === 'error' && !interrupted);
+  if (isOver) after.pause_when_idle = undefined;
   if (status === 'running') after.frozen = undefined;
   // A guest whose mounts are served again is flushed anew before it next stops.
   if (status === 'running' && !after.agent_silent) after.unflushed = undefined;

@@ -111,7 +111,9 @@ export interface SandboxItem extends Generational, Inheritance, Connectivity, Mo
   agent_silent?: boolean;
   /** With `running`: why its last background checkpoint was not taken. */
   save_problem?: string;
-  /** With `running`: a pause that is to disturb no other client. Its host sets `waiting` once it has found one. */
+  /** With `running`: it booted the disk of an `unsynced` snapshot. */
+  booted_unsynced?: boolean;
+  /** A pause that is to disturb no other client. Its host sets `waiting` once it has found one. */
   pause_when_idle?: { actor: string; request_id: string; client_id?: string; waiting?: boolean };
   /** Who gave the newest order, why, and in which request. The moves that follow from it are put down to the same. */
   ordered: Cause;

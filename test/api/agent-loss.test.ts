@@ -62,6 +62,9 @@ test('a guest whose agent cannot answer resumes and says so, and is woken when i
   expect(reason).toContain('was not flushed');
   await expect(checkpoint(sandbox, { type: 'disk' })).rejects.toThrow('did not flush its file system');
 
+  const cold = await stack.create({ snapshot_id: await checkpoint(sandbox), cold: true });
+  expect((await cold.view()).reason).toContain('had not been flushed');
+
   const fork = handle(stack.api, (await sandbox.call('POST', '/fork', {})).id);
   const resumed = await Promise.all([sandbox.resume(), fork.reach('running')]);
   for (const view of resumed) expect(view.reason).toContain('guest agent has not answered');

@@ -47,7 +47,8 @@ test("leaving waits for another client's attached terminal, and not for its own"
   };
   const detachMine = await attach(mine);
   await leave(mine.id);
-  expect((await sandbox.view()).status).toBe('running');
+  expect(await sandbox.view()).toMatchObject({ status: 'running', pause_when_idle: true });
+  expect((await torpor.sandboxes.getOrCreate('shared')).info.pause_when_idle).toBeUndefined();
   await mine[Symbol.asyncDispose]();
   expect([mine.status, await pauses(sandbox)]).toEqual(['paused', 1]);
   detachMine();

@@ -68,7 +68,7 @@ async function running({ busyFor = {}, open } = {}) {
   const wake = () => buckets.start(1) ?? buckets.wake(guest);
   const flush = async (fields) => {
     Object.assign(item, fields);
-    await buckets.flush();
+    await buckets.flush(true);
     return { ...item, waitedMs: Date.now() - startedAt };
   };
   await wake();
@@ -106,6 +106,12 @@ test('a pause waits for no reader and no open file, and notes their mounts until
   await writer.flush({ status: 'pausing' });
   writer.buckets.stop();
   expect((await writer.flush()).unflushed).toEqual({ '/b': '/b/log is open for writing.' });
+});
+
+test.each(ENDINGS)('the mounts of a guest that cannot be asked are named: %o', async (ending) => {
+  const { buckets, flush } = await running();
+  buckets.stop();
+  expect((await flush(ending)).unflushed['/b']).toBe('The guest did not confirm a flush of /b.');
 });
 
 test.each([true, false])('a failed upload outlasts a fence (the guest wakes again: %s)', async (wakes) => {

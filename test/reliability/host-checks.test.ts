@@ -84,8 +84,13 @@ test('a guest that has had read errors never replaces its last good snapshot, an
   await expect(sandbox.pause()).rejects.toThrow('checksum');
   expect(await sandbox.view()).toMatchObject({ status: 'running', last_durable_at });
 
+  // A pause that the platform orders cannot be refused, so it ends the VM and keeps the disk.
   await sandbox.sh('rm /root/data');
-  expect((await sandbox.reboot()).reason).toBeUndefined();
+  expect(await cluster.hosts[1].agent.stop()).toBe(0);
+  await cluster.hosts[1].agent.start();
+  expect(await sandbox.view()).toMatchObject({ status: 'error', last_durable_at });
+  expect((await sandbox.resume({ cold: true })).reason).toBeUndefined();
+  expect(await sandbox.sh('ls /root/data || echo gone')).toBe('gone');
   expect((await sandbox.pause()).last_durable_at).not.toBe(last_durable_at);
 });
 

@@ -91,3 +91,18 @@ test('the earlier of the two limits counts, and the paused one only while paused
   expect(expiryOf(item(limits))).toEqual({ at: 101_000, cause: 'lifetime limit' });
   expect(expiryOf(item({ ...limits, status: 'paused' }))).toEqual({ at: 15_000, cause: 'paused limit' });
 });
+
+test('a pause that waits for other clients outlasts a drain and a lost lease, and no other stop', () => {
+  const pause_when_idle = { actor: 'key', request_id: 'req', waiting: true };
+  const after = (...edits) =>
+    edits.reduce((now, edit) => applyEdit(now, edit), item({ pause_when_idle })).pause_when_idle;
+  const moved = [
+    { status: 'pausing', leaving: true },
+    { status: 'paused' },
+    { status: 'resuming' },
+    { status: 'running' },
+  ];
+  expect(after(...moved)).toEqual(pause_when_idle);
+  expect(after({ status: 'error', interrupted: 'running' }, { status: 'running' })).toEqual(pause_when_idle);
+  for (const status of ['pausing', 'error', 'destroying']) expect(after({ status })).toBeUndefined();
+});

@@ -6,6 +6,7 @@ import { invalid } from '../../../shared/http/input.ts';
 import { isDoomed, isInBetween, STATUSES } from '../../../shared/lifecycle.ts';
 import { addressKey, claimant, nameKey } from '../../../shared/store/claims.ts';
 import type { SandboxItem } from '../../../shared/store/sandbox-item.ts';
+import { reasonOf } from '../../../shared/store/sandbox-reason.ts';
 import { pageOf } from '../../../shared/wire/common.ts';
 import { SANDBOX } from '../../../shared/wire/guest-routes.ts';
 import {
@@ -41,7 +42,8 @@ export function outcome(caller: Caller, item: SandboxItem, more?: object): Respo
 function pauseOutcome(caller: Caller, item: SandboxItem): Response {
   if (isPauseUndecided(item)) return success(sandboxView(item, caller), 202);
   const wasWoken = item.status === 'running' && !item.pause_when_idle;
-  return outcome(caller, item, wasWoken ? { reason: 'Another call woke it before the pause was over.' } : {});
+  const reason = `Another call woke it before the pause was over. ${reasonOf(item) ?? ''}`.trim();
+  return outcome(caller, item, wasWoken ? { reason } : {});
 }
 
 export function sandboxRoutes(add: AddRoute): void {

@@ -2,6 +2,7 @@ import { TorporError } from '../../../shared/errors.ts';
 import { isStarting } from '../../../shared/lifecycle.ts';
 import { LIFECYCLE_WAIT_MS } from '../../../shared/limits.ts';
 import { deleteCheckpoint } from '../../../shared/store/checkpoints.ts';
+import { getHost } from '../../../shared/store/hosts.ts';
 import { hasSealedEnvs } from '../../../shared/store/sandbox-envs.ts';
 import { inheritanceOf, type SandboxItem } from '../../../shared/store/sandbox-item.ts';
 import type { ForkMany } from '../../../shared/wire/sandboxes.ts';
@@ -19,8 +20,10 @@ import { bornEarlier, newSandboxIds } from './retries.ts';
 import { envsOf, mergeLabels, timersAfter } from './settings.ts';
 
 /** The key that the fork's snapshot will have. */
-function compatibilityKeyOf(source: SandboxItem): string | undefined {
-  return source.owner ? source.vm_compatibility_key : keyToRestore(source.saved);
+async function compatibilityKeyOf({ table }: Caller, source: SandboxItem): Promise<string | undefined> {
+  if (!source.owner) return keyToRestore(source.saved);
+  // A host that has not been upgraded yet stores no key on the sandbox.
+  return source.vm_compatibility_key ?? (await getHost(table, source.owner.host_id))?.compatibility_key;
 }
 
 /**
@@ -42,7 +45,7 @@ export async function forkSandbox(
   const envs = await envsOf(caller, request.envs, source);
   const timers = timersAfter(request, source);
   const mounts = await mountsOf(caller, request.disks, source);
-  const compatibilityKey = request.start_paused ? undefined : compatibilityKeyOf(source);
+  const compatibilityKey = request.start_paused ? undefined : await compatibilityKeyOf(caller, source);
   const need = {
     memMib: source.mem_mib,
     compatibilityKey,

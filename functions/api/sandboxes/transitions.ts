@@ -6,7 +6,7 @@ import { getHost, release } from '../../../shared/store/hosts.ts';
 import type { SandboxEdit } from '../../../shared/store/sandbox-edit.ts';
 import { hasSealedEnvs } from '../../../shared/store/sandbox-envs.ts';
 import type { SandboxItem } from '../../../shared/store/sandbox-item.ts';
-import { orderSandbox } from '../../../shared/store/sandboxes.ts';
+import { changeSandbox, orderSandbox } from '../../../shared/store/sandboxes.ts';
 import type { PauseSandbox, ResumeSandbox } from '../../../shared/wire/sandboxes.ts';
 import { beginDestroy } from '../../workers/destruction.ts';
 import { keyToRestore, place } from '../../workers/placement.ts';
@@ -79,8 +79,8 @@ export async function pauseSandbox(
 }
 
 /** Whether its host has yet to look for other clients. */
-export function isPauseUndecided({ pause_when_idle }: SandboxItem): boolean {
-  return pause_when_idle !== undefined && !pause_when_idle.waiting;
+export function isPauseUndecided({ status, pause_when_idle }: SandboxItem): boolean {
+  return status === 'running' && pause_when_idle !== undefined && !pause_when_idle.waiting;
 }
 
 function isOrderedBy({ requestId }: Caller, before: SandboxItem, now: SandboxItem): boolean {
@@ -187,7 +187,14 @@ export async function awaitRunning(caller: Caller, item: SandboxItem): Promise<S
 
 export async function resumeSandbox(caller: Caller, seen: SandboxItem, request: ResumeSandbox): Promise<SandboxItem> {
   const cause = request.cold ? 'cold resume' : 'resume';
-  return awaitRunning(caller, await beginResume(caller, seen, { ...request, cause }));
+  // Whoever resumes a sandbox wants it running, so a pause that waits for other clients is called off.
+  const item = await changeSandbox(caller.table, seen, ({ pause_when_idle }) =>
+    pause_when_idle ? { pause_when_idle: undefined } : undefined,
+  );
+  return awaitRunning(
+    caller,
+    await beginResume(caller, item, { ...request, cause, onlyIfAsleep: seen.status !== 'error' }),
+  );
 }
 
 export async function rebootSandbox(caller: Caller, seen: SandboxItem): Promise<SandboxItem> {
