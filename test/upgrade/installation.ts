@@ -1,11 +1,13 @@
 // One user's Torpor: a data folder, a cache and a port, served first by the release and then by this checkout.
 import { mkdtempSync, readFileSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
+import { expect } from 'vitest';
 import { runDirOf } from '../../cli/up/data-folder.ts';
 import { socketPath } from '../../cli/up/embedded.ts';
 import { run } from '../../host-agent/system/run.ts';
 import { packageRoot } from '../../shared/programs.ts';
-import { MINUTE_MS } from '../../shared/units.ts';
+import { scaled } from '../../shared/timeouts.ts';
+import { MINUTE_MS, SECOND_MS } from '../../shared/units.ts';
 import { AT, startOutside } from '../network/outside.ts';
 import { eventually, processesOf } from '../support/stack.ts';
 import { freePort } from '../support/tools.ts';
@@ -13,6 +15,7 @@ import { scanTable } from '../templates/support.ts';
 import { openRelease, programsIn } from './release.ts';
 
 const COPY_TIMEOUT_MS = 5 * MINUTE_MS;
+const MIGRATION_WAIT = { timeout: scaled(2 * MINUTE_MS), interval: SECOND_MS };
 
 /** Ends the guests and the storage server of a stack that was killed, if no later stack adopted them. */
 async function endSurvivors(dataDir, runDir) {
@@ -43,6 +46,13 @@ export async function newInstallation(undo) {
   const up = ['up', '--json', '--data-dir', dataDir, '--port', `${await freePort()}`, ...hosts, ...egress];
   let cacheDir = release.cacheDir;
 
+  /** The keys of the table's items that have this text in them. */
+  async function itemsWith(text) {
+    const { name } = JSON.parse(readFileSync(join(dataDir, 'torpor.json'), 'utf8'));
+    const items = await scanTable({ region: 'us-east-1', endpoint: `unix:${socketPath(runDir, 'dynamodb')}` }, name);
+    return items.filter((item) => JSON.stringify(item).includes(text)).map(({ pk, sk }) => `${pk} ${sk}`);
+  }
+
   return {
     release,
     current,
@@ -69,13 +79,10 @@ export async function newInstallation(undo) {
       const isPart = ({ command }) => /\/(embedded-service|host-agent)\.js/.test(command);
       await eventually(() => !processesOf(dataDir, runDir).some(isPart), 'the parts of the killed stack to end');
     },
-    /** The keys of the table's items that have any of these texts in them. */
-    async itemsWith(...texts) {
-      const { name } = JSON.parse(readFileSync(join(dataDir, 'torpor.json'), 'utf8'));
-      const items = await scanTable({ region: 'us-east-1', endpoint: `unix:${socketPath(runDir, 'dynamodb')}` }, name);
-      return items
-        .filter((item) => texts.some((text) => JSON.stringify(item).includes(text)))
-        .map(({ pk, sk }) => `${pk} ${sk}`);
+    itemsWith,
+    /** Waits for a migration in the background. A failure names the items that are left. */
+    async expectNoItemWith(text) {
+      await expect.poll(() => itemsWith(text), MIGRATION_WAIT).toEqual([]);
     },
   };
 }

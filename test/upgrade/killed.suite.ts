@@ -13,6 +13,7 @@ let installation;
 let stack;
 let torpor;
 let adopted;
+let clearItems;
 
 beforeAll(async () => {
   installation = await newInstallation(undo);
@@ -32,6 +33,7 @@ beforeAll(async () => {
   // No snapshot has these, so only the same VM can know them.
   await tell(sandbox, 'unsaved');
   await sandbox.files.write('/root/unsaved.txt', 'on the host alone');
+  clearItems = await installation.itemsWith(SECRET);
   await installation.kill(oldStack);
 
   stack = await installation.up(installation.current);
@@ -39,6 +41,11 @@ beforeAll(async () => {
   adopted = await torpor.sandboxes.get('adopted');
 });
 afterAll(() => undo.run());
+
+test('its variables are sealed while it runs', async () => {
+  expect(clearItems).toContainEqual(expect.stringContaining(adopted.id));
+  await installation.expectNoItemWith(SECRET);
+});
 
 test('the guest runs on with all that was never saved, under the same rules', async () => {
   // If the upgrade outlasted the lease, the sandbox is `error` until its host has reported back.
@@ -55,6 +62,7 @@ test("the release's storage server serves a fork of it, a copy of its checkpoint
   await fork.destroy();
   const copy = await torpor.sandboxes.create({ snapshot_id: 'saved' });
   expect(await tell(copy, 'copied')).toBe('saved copied');
+  expect(await reachableSites(copy)).toEqual(['mirror.test']);
   await copy.destroy();
   const fresh = await torpor.sandboxes.create({ name: 'fresh', shape: SHAPE });
   expect(await sh(fresh, 'hostname')).toBe('fresh');
@@ -66,5 +74,6 @@ test('a stop pauses it, and it resumes on the current storage server', async () 
   stack = await installation.up(installation.current);
   expect((await adopted.refresh()).status).toBe('paused');
   expect(await tell(adopted, 'resumed')).toBe('saved unsaved adopted resumed');
+  expect(await sh(adopted, 'echo "$SECRET"')).toBe(SECRET);
   expect(await adopted.files.readText('/root/unsaved.txt')).toBe('on the host alone');
 });

@@ -1,5 +1,6 @@
 // Stores one of everything through the release's own SDK, CLI and server.
 import { randomBytes } from 'node:crypto';
+import { chmodSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect } from 'vitest';
 import { GIB } from '../../shared/units.ts';
@@ -7,12 +8,15 @@ import { eventually, SHAPE } from '../support/stack.ts';
 import { lay } from '../sync/support.ts';
 import { outputUntil, reachableSites, sh, startRememberer, tell } from './guest.ts';
 
-/** The values of `envs` and of triggers' `env`. No command line or output has one, since those are stored in clear. */
+/** Every secret has this in it. */
+export const SECRET_MARK = 'secret of ';
+/** The values of variables. No command line or output has one, since those are stored in clear. */
 export const SECRETS = {
   paused: 'secret of the paused sandbox: é "$HOME"',
   running: 'secret of the running sandbox',
   destroyed: 'secret of the destroyed sandbox',
   trigger: 'secret of a trigger',
+  template: 'secret of a template',
 };
 export const PREVIEW_TOKEN = 'a-long-preview-token';
 export const QUOTA_BYTES = 3 * GIB;
@@ -21,6 +25,7 @@ export const REMOTE = '/root/project';
 export const PROJECT = {
   '.gitignore': '.env\n',
   '.env': 'LOCAL_ONLY=1\n',
+  'private.key': 'key',
   'run.sh': '#!/bin/sh\necho ran\n',
   'edited-here.txt': 'first',
   'edited-there.txt': 'first',
@@ -29,7 +34,8 @@ export const PROJECT = {
 };
 
 const DOCKERFILE = `FROM devbox:1
-ENV PATH=/opt/tool/bin:$PATH GREETING=hello
+ARG KEY
+ENV PATH=/opt/tool/bin:$PATH GREETING=hello TOOL_KEY=$KEY
 COPY greet /opt/tool/bin/greet
 RUN useradd --create-home app
 USER app
@@ -76,6 +82,7 @@ async function stockFamily(torpor, cli, home) {
 
   const local = join(home, 'project');
   lay(local, PROJECT);
+  chmodSync(join(local, 'private.key'), 0o600);
   await cli('sync', 'paused', local, REMOTE, '--once');
 
   await tell(paused, 'one');
@@ -119,7 +126,8 @@ export async function stock({ release, cliEnv, home }, { url, apiKey }, { store,
 
   const context = join(home, 'context');
   lay(context, { greet: '#!/bin/sh\necho "$GREETING from $(whoami) in $PWD"\n' });
-  await torpor.templates.build({ name: 'app', dockerfile: DOCKERFILE, context, shape: SHAPE });
+  const build_args = { KEY: SECRETS.template };
+  await torpor.templates.build({ name: 'app', dockerfile: DOCKERFILE, context, build_args, shape: SHAPE });
 
   const firstExample = await release.example('second-run', [], { TORPOR_URL: url, TORPOR_API_KEY: apiKey });
 

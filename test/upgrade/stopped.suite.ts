@@ -2,10 +2,10 @@
 // The cases share one stack, and run in order.
 import { createHash } from 'node:crypto';
 import { once } from 'node:events';
-import { readFileSync, rmSync } from 'node:fs';
+import { createReadStream, readFileSync, rmSync, statSync } from 'node:fs';
 import { get } from 'node:http';
 import { join } from 'node:path';
-import { text } from 'node:stream/consumers';
+import { buffer, text } from 'node:stream/consumers';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { Torpor } from '../../sdk/index.ts';
 import { programPath } from '../../shared/programs.ts';
@@ -16,7 +16,17 @@ import { collect, eventually, SHAPE } from '../support/stack.ts';
 import { lay, look } from '../sync/support.ts';
 import { outputUntil, reachableSites, sh, tell } from './guest.ts';
 import { newInstallation } from './installation.ts';
-import { BLOB, describeStock, PREVIEW_TOKEN, PROJECT, QUOTA_BYTES, REMOTE, SECRETS, stock } from './stock.ts';
+import {
+  BLOB,
+  describeStock,
+  PREVIEW_TOKEN,
+  PROJECT,
+  QUOTA_BYTES,
+  REMOTE,
+  SECRET_MARK,
+  SECRETS,
+  stock,
+} from './stock.ts';
 
 const undo = new Undo();
 let installation;
@@ -41,8 +51,10 @@ beforeAll(async () => {
   old.description = await describeStock(oldClient, old);
   old.trail = await old.paused.events().all();
   old.buildLog = await collect(oldClient.templates.logs('app'));
+  old.clearItems = await installation.itemsWith(SECRET_MARK);
   expect(await oldStack.stop()).toBe(0);
 
+  old.bucketCanShrink = await bucketCanShrink();
   await installation.copyCache();
   stack = await installation.up(current);
   torpor = new Torpor(stack);
@@ -55,17 +67,30 @@ const withKey = (apiKey) => new Torpor({ url: stack.url, apiKey, retries: 0 });
 const agentOf = (sandbox) => sh(sandbox, 'sha256sum /run/torpor/tools/guest-agent.mjs | cut -c -64');
 const fire = async (trigger, event) => torpor.triggers.waitForRun(await torpor.triggers.fire(trigger, event));
 
-/** Asks for a page at the preview URL that the release gave. Node does not resolve such names everywhere. */
-async function preview(oldSandbox, headers = {}) {
-  const { host } = new URL(oldSandbox.network.previewUrl(8000));
+/** The four bytes at offset 52 of SQLite's header are zero unless the file has `auto_vacuum`. */
+async function bucketCanShrink() {
+  const file = join(installation.dataDir, 'services', 's3', 'fauxqs.db');
+  return (await buffer(createReadStream(file, { start: 52, end: 55 }))).readUInt32BE() !== 0;
+}
+
+/** Asks for a page below a sandbox's preview URL. Node does not resolve such names everywhere. */
+async function preview(sandbox, headers = {}) {
+  const { host, pathname } = new URL(`${sandbox.network.previewUrl(8000)}/page.txt`);
   const [response] = await once(
-    get(`${stack.url}/page.txt`, { agent: false, headers: { host, ...headers } }),
+    get(`${stack.url}${pathname}`, { agent: false, headers: { host, ...headers } }),
     'response',
   );
   return { status: response.statusCode, body: await text(response) };
 }
 
 describe('records', () => {
+  // This comes first, so that every later case reads variables that the migration has sealed.
+  test('variables that were stored in clear are sealed, though nobody touches their items', async () => {
+    const kinds = new Set(old.clearItems.map((key) => key.split('#')[0]));
+    expect([...kinds]).toEqual(expect.arrayContaining(['SANDBOX', 'CHECKPOINT', 'ACCOUNT', 'TEMPLATE']));
+    await installation.expectNoItemWith(SECRET_MARK);
+  });
+
   test('everything is described as the release described it, to either SDK', async () => {
     expect(old.description.sandboxes.map(({ status }) => status)).toEqual(['paused', 'paused', 'destroyed']);
     expect(await describeStock(torpor, old)).toMatchObject(old.description);
@@ -148,6 +173,11 @@ describe("the paused sandbox, through the release's guest agent", () => {
     expect(await paused.exec('sleep 600', { timeout_ms: 500 })).toMatchObject({ timed_out: true });
   });
 
+  test('a command that starts a server returns, and the server lives on', async () => {
+    const pid = await sh(paused, 'sleep 600 & echo $!', { timeout_ms: 120_000 });
+    expect(await sh(paused, `cat /proc/${pid}/comm; kill ${pid}`)).toBe('sleep');
+  });
+
   test('its terminal carries on, and a new one opens', async () => {
     const terminal = await paused.processes.get(old.terminal.id);
     await terminal.write('echo "times $((kept * 7))"\n');
@@ -179,9 +209,10 @@ describe("the paused sandbox, through the release's guest agent", () => {
     expect(used_bytes).toBeGreaterThan(0);
   });
 
-  test('its preview needs the same token', async () => {
+  test('its preview needs the same token at the same URL, and has a link too', async () => {
     expect(await preview(old.paused)).toMatchObject({ status: 401 });
     expect(await preview(old.paused, { 'x-preview-token': PREVIEW_TOKEN })).toEqual({ status: 200, body: 'a page' });
+    expect(await preview(paused)).toEqual({ status: 200, body: 'a page' });
   });
 
   test('its token works for it alone, until it is revoked', async () => {
@@ -198,11 +229,20 @@ describe("the paused sandbox, through the release's guest agent", () => {
     await eventually(async () => (await store.text('work/after.txt').catch(() => '')) === 'before\noutside\n');
   });
 
+  const sync = () => installation.current.torpor(['sync', 'paused', old.local, REMOTE, '--once'], installation.cliEnv);
+
+  test('the first sync after the upgrade does not send a file that the guest has stopped ignoring', async () => {
+    await sh(paused, ': >.gitignore', { cwd: REMOTE });
+    await expect(sync()).rejects.toThrow(/exit 2.*Held back \.gitignore/s);
+    expect(await paused.files.exists(`${REMOTE}/.env`)).toBe(false);
+    await paused.files.write(`${REMOTE}/.gitignore`, PROJECT['.gitignore']);
+  });
+
   test('a sync carries on from the agreed state, so edits are no conflicts and deletions are carried', async () => {
     lay(old.local, { 'edited-here.txt': 'here' });
     rmSync(join(old.local, 'deleted-here.txt'));
     await sh(paused, 'printf there >edited-there.txt; rm deleted-there.txt', { cwd: REMOTE });
-    await installation.current.torpor(['sync', 'paused', old.local, REMOTE, '--once'], installation.cliEnv);
+    await sync();
 
     const { 'deleted-here.txt': _here, 'deleted-there.txt': _there, ...kept } = PROJECT;
     const { '.env': localOnly, ...shared } = { ...kept, 'edited-here.txt': 'here', 'edited-there.txt': 'there' };
@@ -210,6 +250,9 @@ describe("the paused sandbox, through the release's guest agent", () => {
     const copy = join(installation.home, 'remote');
     await paused.files.download(REMOTE, copy);
     expect(look(copy)).toEqual(shared);
+    // The release sent this file as 0644, and that must not come back.
+    expect(statSync(join(old.local, 'private.key')).mode & 0o777).toBe(0o600);
+    expect(await sh(paused, 'stat -c %a private.key', { cwd: REMOTE })).toBe('600');
   });
 
   test('the sandbox that was left running wakes, and reaches it over their network', async () => {
@@ -265,7 +308,13 @@ describe('copies', () => {
     const fork = await named('fork');
     await fork.rollback('green');
     expect(await tell(fork, 'back')).toBe('one back');
-    await fork.pause();
+  });
+
+  test("a request from the release's guest to destroy itself only pauses the fork", async () => {
+    const fork = await named('fork');
+    await fork.processes.start('sleep 1; echo retire >/run/self');
+    await fork.waitFor('paused');
+    expect(fork.info.reason).toContain('self_destroy');
   });
 
   test.each([
@@ -275,18 +324,22 @@ describe('copies', () => {
     const sandbox = await torpor.sandboxes.create({ snapshot_id: source.checkpoint });
     expect(await tell(sandbox, 'new')).toBe(`${source.words} new`);
     expect(await sh(sandbox, 'echo "$SECRET"')).toBe(source.secret);
-    expect(await reachableSites(sandbox)).toContain(source.site);
+    expect(await reachableSites(sandbox)).toEqual([source.site]);
+    expect(sandbox.info.bandwidth_quota_bytes).toBe(QUOTA_BYTES);
     await sandbox.destroy();
   });
 
-  test("a trigger's fork has the variables of the trigger and of the checkpoint", async () => {
-    const stdout = expect.stringContaining(`${sha256(SECRETS.trigger + SECRETS.paused)}  -\n`);
+  test("a trigger's fork has the trigger's variables, and the checkpoint's variables and egress rules", async () => {
+    const stdout = `mirror.test\n${sha256(SECRETS.trigger + SECRETS.paused)}  -\n`;
     expect(await fire('forks')).toMatchObject({ status: 'succeeded', stdout });
   });
 
   test('a sandbox from the template has its files, variables, user and folder', async () => {
     const sandbox = await torpor.sandboxes.create({ rootfs: 'app' });
     expect(await sh(sandbox, ['greet'])).toBe('hello from app in /home/app');
+    expect(await sh(sandbox, 'echo "$TOOL_KEY"')).toBe(SECRETS.template);
+    await sandbox.files.write('notes/first.txt', 'mine');
+    expect(await sh(sandbox, 'stat -c %U /home/app/notes /home/app/notes/first.txt')).toBe('app\napp');
     await sandbox.destroy();
   });
 });
@@ -362,5 +415,10 @@ describe('afterwards', () => {
     const running = await named('running');
     expect(await tell(running, 'last')).toBe('awake again last');
     expect(await sh(running, 'echo "$SECRET"')).toBe(SECRETS.running);
+    expect(await installation.itemsWith(SECRET_MARK)).toEqual([]);
+  });
+
+  test("the embedded bucket's file has been rewritten into one that can shrink", async () => {
+    expect([old.bucketCanShrink, await bucketCanShrink()]).toEqual([false, true]);
   });
 });
