@@ -6,7 +6,7 @@ export default defineConfig({
   test: {
     ...base.test,
     // Not `*.test.ts`, so that `npm test` never picks them up.
-    include: ['test/upgrade/*.suite.ts'],
+    include: ['test/upgrade/*.suite.ts', 'test/guest/older-agent.suite.ts'],
     // The files share the release's build and its cache.
     maxWorkers: 1,
     reporters: ['verbose'],
