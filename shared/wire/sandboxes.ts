@@ -73,7 +73,7 @@ export const CreateSandbox = z
     name: SandboxName.optional(),
     disk_mib: z.literal([0, ...DISK_SIZES_MIB], diskError).optional(),
     ...birthFields,
-    region: z.string().max(32).optional().describe("Must be the deployment's region, or its first part, such as `eu`."),
+    region: z.string().max(32).optional().describe('Accepted and ignored: a deployment is one region.'),
     node_selector: z.record(z.string(), z.string()).nullish(),
     snapshot_id: z.string().max(128).optional().describe('Start from this checkpoint.'),
     cold: z.boolean().optional().describe("Boot the checkpoint's disk without its memory."),

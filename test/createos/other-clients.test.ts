@@ -42,11 +42,8 @@ test("the CLI can read every error's data as a map of strings", async () => {
   expect((await create(world, {})).data).toMatchObject({ limit: 1, message: refused.data.message });
 });
 
-test('a region or a base that cannot be had is refused by name', async () => {
-  const world = await newWorld({ region: 'eu-west-1' });
-  for (const region of ['', 'eu', 'eu-west-1']) expect((await create(world, { region })).status).toBe(200);
-  expect(await create(world, { region: 'us' })).toMatchObject({ status: 400, data: { region: expect.any(String) } });
-
+test("a template's base that is not what FROM names is refused by name", async () => {
+  const world = await newWorld();
   const template = (name, base) => world.send('POST', '/v1/templates', { name, base, dockerfile: 'FROM devbox:1' });
   expect(await template('a', 'alpine:3.20')).toMatchObject({ status: 400, data: { base: expect.any(String) } });
   for (const [index, base] of ['', 'devbox:1', 'nodeops/sandbox:debian'].entries()) {

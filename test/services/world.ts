@@ -86,7 +86,7 @@ export function useServices(...kinds) {
 
 /** Each `world()` is an empty table, and ends with its test. */
 export function useApiWorlds(services = useServices('dynamodb', 'sqs')) {
-  return async function world({ lagging = false, host = {}, answering = true, region = 'test' } = {}) {
+  return async function world({ lagging = false, host = {}, answering = true } = {}) {
     const { dynamodb, sqs } = services;
     const undo = new Undo();
     onTestFinished(() => undo.run());
@@ -112,7 +112,7 @@ export function useApiWorlds(services = useServices('dynamodb', 'sqs')) {
     if (host) await startHost(undo, table, queues, host, answering);
     const secrets = newSecrets();
     const apiOn = (clients) => {
-      const app = createApp({ table: clients.table, queues: clients.queues, secrets, region, ticketKey });
+      const app = createApp({ table: clients.table, queues: clients.queues, secrets, region: 'test', ticketKey });
       return { ...clients, secrets, ...clientOf(app, secret), as: (other) => clientOf(app, other) };
     };
     return {

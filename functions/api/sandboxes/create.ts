@@ -21,12 +21,8 @@ import { bornEarlier, UNDONE } from './retries.ts';
 import { envsOf, timersAfter } from './settings.ts';
 
 /** Ignoring one of these would give the caller a sandbox that is not what was asked for. */
-function refuseMissingFeatures({ region }: Caller, request: CreateSandbox): void {
+function refuseMissingFeatures(request: CreateSandbox): void {
   if (Object.keys(request.node_selector ?? {}).length > 0) throw notImplemented('node selectors');
-  // CreateOS names its regions by their part of the world.
-  if (request.region && ![region, region.split('-')[0]].includes(request.region)) {
-    throw invalid('region', `must be ${region}, the only region of this deployment, or be left out`);
-  }
 }
 
 export function shapeNamed(id: string | undefined): Shape {
@@ -110,7 +106,7 @@ export async function createSandbox(
     builds,
   };
   if (request.host_id) requireOperator(caller, 'Choosing a host');
-  refuseMissingFeatures(caller, request);
+  refuseMissingFeatures(request);
 
   const item = await bear(caller, request, id, traits).catch((error: unknown) => {
     // A template's memory only saves a boot.
