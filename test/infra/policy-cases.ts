@@ -56,6 +56,8 @@ export function policyCases(getCloud) {
       NotesIntake: [],
       Hosts: [
         'dynamodb:GetItem table/table DISKS#*',
+        // A role changes before its hosts are replaced, and a host of the release before takes its lease with a put.
+        'dynamodb:PutItem table/table HOST#*',
         'dynamodb:DeleteItem table/table ATTACHED#*',
         expect.stringMatching(/^kms:Decrypt .* disk,env,template$/),
         expect.stringMatching(/^s3:GetObject cdk-.*\.zip$/),
