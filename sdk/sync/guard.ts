@@ -120,6 +120,14 @@ export class Guard {
       : 'it is ignored, and a sandbox may have made Git track it';
   }
 
+  /** Why the sandbox may not write, change or remove a local file. `git status` would not show that it had. */
+  whyProtected(path: string): string | undefined {
+    const { sides, released, tracked } = this.#settings;
+    const isHidden = sides.local.gitVersion !== undefined && sides.local.rules.isException(path, false);
+    if (!isHidden || tracked.isTrusted(path) || released.has(path)) return undefined;
+    return 'it is ignored here, and you have not made Git track it';
+  }
+
   judge(put: Put): Verdict {
     const { sides, released, tracked } = this.#settings;
     const { side, path, entry } = put;
@@ -132,6 +140,9 @@ export class Guard {
     }
     if (released.has(path)) return {};
     const name = nameOf(path);
+    const isPlainFolder = entry.kind === 'folder' && !put.old;
+    const protectedBecause = isPlainFolder ? undefined : this.whyProtected(path);
+    if (protectedBecause) return { reason: protectedBecause };
     if (name === IGNORE_FILE && entry.kind === 'file') return this.#verdictOn(path, entry) ?? UNREADABLE;
     if (isSpellingOf(IGNORE_FILE, name))
       return { reason: `it could take the place of a ${IGNORE_FILE} without being read as one` };

@@ -181,7 +181,9 @@ class Planner {
     const wanted = modeChanges(held, base, this.#mode);
     // The sandbox goes first, because the local side may take only part of the change.
     const [side, next] = (['remote', 'local'] as const).filter((each) => wanted[each] && writes(this.#mode, each));
-    if (editor && (!side || (side !== editor && !next)))
+    const protectedBecause = side === 'local' && held.local.kind === 'file' && this.#guard.whyProtected(path);
+    if (protectedBecause) this.#holdBack('remote', path, protectedBecause);
+    else if (editor && (!side || (side !== editor && !next)))
       this.#carry(path, editor, wanted[otherThan(editor)] ?? held[otherThan(editor)].mode);
     else if (side) {
       const [mode, other] = [wanted[side] as number, otherThan(side)];
@@ -267,7 +269,11 @@ class Planner {
   #remove(side: SyncSide, path: string, old: Content): void {
     const folder = parentOf(path);
     const isRules = side === 'remote' && nameOf(path) === IGNORE_FILE && this.#sides[side].rules.has(folder);
-    if (side === 'local' && this.#guard.keepsRules(path)) {
+    const protectedBecause = side === 'local' && old.kind !== 'folder' && this.#guard.whyProtected(path);
+    if (protectedBecause) {
+      this.#holdBack('remote', path, protectedBecause);
+      addParents(this.#pinned.local, path);
+    } else if (side === 'local' && this.#guard.keepsRules(path)) {
       if (this.#made.has(folder) && this.#mode === 'two-way') this.#carry(path, side);
       else this.#holdBack('remote', path, 'the sandbox deleted it, which would stop it hiding local files');
     } else if (isRules && this.#pinned[side].has(folder) && !this.#sides[otherThan(side)].isFolder(folder)) {

@@ -1,7 +1,7 @@
 // Files that Git tracks are carried even if a `.gitignore` matches them. The repositories are made by the real Git.
 import * as fs from 'node:fs';
 import { join } from 'node:path';
-import { expect, test } from 'vitest';
+import { expect, test, vi } from 'vitest';
 import { eventually } from '../support/stack.ts';
 import { git, lay, look, startPair } from './support.ts';
 
@@ -40,6 +40,40 @@ test("the sandbox's edit of one comes back, and what it builds beside it does no
   await pair.once();
   expect(git(pair.local, 'status', '--short')).toBe(' M dist/lib/app.js\n');
   expect(look(pair.local)).not.toHaveProperty(['dist/lib/new.js']);
+});
+
+test("by tracking an ignored path, a sandbox cannot write, replace or delete it in the user's repository", async () => {
+  const pair = startPair();
+  repository(pair.local);
+  await pair.once();
+  const [added, replaced, deleted] = ['dist/cache/tool', 'dist/cache/x', 'other.log'];
+  lay(pair.remote, { [added]: 'new', [replaced]: '', [deleted]: '' });
+  git(pair.remote, 'init');
+  git(pair.remote, 'add', '-f', added, replaced, deleted);
+  await pair.once();
+  lay(pair.remote, { [replaced]: 'changed' });
+  fs.rmSync(join(pair.remote, deleted));
+  const { problems } = await pair.once();
+  expect(problems.map(({ path, heldBack }) => [path, heldBack]).sort()).toEqual(
+    [added, replaced, deleted].map((path) => [path, true]),
+  );
+  expect([added, replaced, deleted].map((path) => look(pair.local)[path])).toEqual([undefined, '', '']);
+  await pair.once({ release: [added] });
+  expect(look(pair.local)[added]).toBe('new');
+});
+
+test('a program that the sandbox has put on the PATH is not taken for Git', async ({ onTestFinished }) => {
+  const pair = startPair();
+  repository(pair.local);
+  lay(pair.remote, { 'bin/git': `#!/bin/sh\n: >${pair.local}/ran` });
+  fs.chmodSync(join(pair.remote, 'bin/git'), 0o755);
+  await pair.once();
+  vi.stubEnv('PATH', `${pair.local}/bin:${process.env.PATH}`);
+  onTestFinished(() => vi.unstubAllEnvs());
+  expect((await pair.once()).problems).toEqual([]);
+  expect(Object.keys(look(pair.local)).filter((path) => /git$|ran$/.test(path) && path !== '.git')).toEqual([
+    'bin/git',
+  ]);
 });
 
 test('a local edit of one that only the sandbox tracks waits to be released', async () => {

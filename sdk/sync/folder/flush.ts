@@ -1,6 +1,6 @@
-import { closeSync, constants, fsync, mkdirSync, openSync, realpathSync } from 'node:fs';
+import { closeSync, constants, existsSync, fsync, mkdirSync, openSync, realpathSync } from 'node:fs';
 import { createRequire } from 'node:module';
-import { dirname } from 'node:path';
+import { dirname, isAbsolute } from 'node:path';
 import { isErrno } from '../../../shared/errors.ts';
 
 /** For more paths than this, one flush of the whole file system is quicker. */
@@ -14,10 +14,24 @@ export function childProcesses(): typeof import('node:child_process') {
   return createRequire('/')('node:child_process');
 }
 
+const SYSTEM_FOLDERS = ['/usr/local/bin', '/opt/homebrew/bin', '/usr/bin', '/bin'];
+
+/**
+ * The `PATH` for the programs that a sync runs. A sandbox can write to the synced folder, and npm, for one, puts a folder
+ * of the project first on the user's `PATH`.
+ */
+export function pathOutside(folder: string): string {
+  const real = (path: string): string => (existsSync(path) ? realpathSync(path) : path);
+  const isOutside = (entry: string): boolean => isAbsolute(entry) && !`${real(entry)}/`.startsWith(`${real(folder)}/`);
+  return [...SYSTEM_FOLDERS, ...(process.env.PATH ?? '').split(':').filter(isOutside)].join(':');
+}
+
 export const flushFileSystem: FlushAll = (folder) => {
   const args = process.platform === 'linux' ? ['-f', folder] : [];
   return new Promise((resolve, reject) => {
-    childProcesses().execFile('sync', args, (error) => (error ? reject(error) : resolve()));
+    childProcesses().execFile('sync', args, { env: { PATH: pathOutside(folder) } }, (error) =>
+      error ? reject(error) : resolve(),
+    );
   });
 };
 

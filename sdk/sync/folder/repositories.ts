@@ -9,7 +9,7 @@ import { MINUTE_MS } from '../../../shared/units.ts';
 import { GIT, gitFolderOf } from '../ignore-rules.ts';
 import { childOf, isPath, parentOf, takeWithin } from '../paths.ts';
 import { PATH_CHARS_MAX, TEMP_PREFIX, TREE_CHARS_MAX, type User } from '../protocol.ts';
-import { childProcesses, flushPath } from './flush.ts';
+import { childProcesses, flushPath, pathOutside } from './flush.ts';
 import { failureOf, Root, stampOf } from './root.ts';
 
 /** A list of paths from the top of the work tree, each ended by a NUL, as `git ls-files -z` prints them. */
@@ -59,7 +59,7 @@ function stampOrNothing(path: string): string {
 /** The lines of `git ls-files --stage` for what lies in `cwd`. */
 function readIndex(gitDir: string, workTree: string, cwd: string, user: User | undefined): Promise<string[]> {
   const args = [...GIT_FLAGS, `--git-dir=${gitDir}`, `--work-tree=${workTree}`, 'ls-files', '-z', '--stage'];
-  const env = { ...GIT_ENV, PATH: process.env.PATH ?? '/usr/local/bin:/usr/bin:/bin' };
+  const env = { ...GIT_ENV, PATH: pathOutside(workTree) };
   const options = { ...user, cwd, env, timeout: GIT_WAIT_MS, maxBuffer: 2 * TREE_CHARS_MAX };
   return new Promise((done, fail) => {
     childProcesses().execFile('git', args, options, (error, stdout, stderr) => {
