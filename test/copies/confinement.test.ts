@@ -30,6 +30,21 @@ test('what starts from a checkpoint is confined as its source was, unless the cr
   expect(open.egress).toBeUndefined();
 });
 
+test("a sandbox takes over a fork's state only once it reaches no more than that fork did", async () => {
+  const world = await newWorld();
+  const source = await world.create();
+  const fork = await world.call('POST', `/v1/sandboxes/${source.id}/fork`, { egress: ['example.com', 'example.org'] });
+  const { id: snapshot_id } = await world.order(fork, 'snapshots');
+  await world.order(source, 'pause');
+  const rollBack = async (egress) => {
+    await world.call('PUT', `/v1/sandboxes/${source.id}/egress`, { egress });
+    const answer = world.send('POST', `/v1/sandboxes/${source.id}/rollback`, { snapshot_id });
+    return (await answer).status;
+  };
+  expect([await rollBack(null), await rollBack(['example.com', 'example.net'])]).toEqual([409, 409]);
+  expect(await rollBack(['example.com'])).toBeLessThan(300);
+});
+
 test("a trigger's fork is confined as the checkpoint's source was", async () => {
   const { world, snapshot_id } = await confinedCheckpoint();
   expect(await forkAsTrigger(world, { snapshot_id })).toMatchObject(CONFINED);

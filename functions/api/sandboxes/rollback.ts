@@ -1,7 +1,7 @@
 import { TorporError } from '../../../shared/errors.ts';
 import { isDoomed } from '../../../shared/lifecycle.ts';
 import { LIFECYCLE_WAIT_MS } from '../../../shared/limits.ts';
-import { getCheckpoint } from '../../../shared/store/checkpoints.ts';
+import { type CheckpointItem, confinementFrom, getCheckpoint } from '../../../shared/store/checkpoints.ts';
 import type { SandboxItem } from '../../../shared/store/sandbox-item.ts';
 import { changeSandbox, getSandbox } from '../../../shared/store/sandboxes.ts';
 import { Undo } from '../../../shared/undo.ts';
@@ -15,6 +15,17 @@ import { sameMachine, shapeNamed } from './create.ts';
 import { wrongState } from './lookup.ts';
 import { askedEarlier } from './retries.ts';
 import { awaitRunning, beginResume, started } from './transitions.ts';
+
+/** Taking over another sandbox's state copies its processes, which must not reach more than they could there. */
+async function refuseWiderEgress({ table }: Caller, sandbox: SandboxItem, target: CheckpointItem): Promise<void> {
+  if (target.sandbox_id === sandbox.id) return;
+  const { egress: allowed } = await confinementFrom(table, target);
+  if (!allowed || allowed.includes('*')) return;
+  if (sandbox.egress?.every((rule) => rule === 'none' || allowed.includes(rule))) return;
+  const why = `is of a sandbox whose egress was only ${allowed.join(', ')}`;
+  const advice = "Narrow this sandbox's egress to that first, or create a sandbox from the snapshot.";
+  throw new TorporError('conflict', `The snapshot ${why}. ${advice}`, { snapshot_id: why });
+}
 
 /**
  * Takes a sandbox back to a checkpoint, and leaves it running. Its host first saves the present state for the undo
@@ -37,6 +48,7 @@ export async function rollBack(
     const why = 'is not from this sandbox or its family, or has another shape or a larger disk';
     throw new TorporError('conflict', `The snapshot ${why}. Create a sandbox from it instead.`, { snapshot_id: why });
   }
+  await refuseWiderEgress(caller, sandbox, target);
 
   const ordered = await Undo.onFailure(async (undo) => {
     const { item, pinned, isOurs } = await bringIn(table, sandbox, target);
