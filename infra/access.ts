@@ -87,7 +87,8 @@ export const ACCESS = {
   },
   collector: {
     items: {
-      GetItem: ['COLLECTION', 'COLLECTION#*', 'SANDBOX#*', 'CHECKPOINT#*', 'HOST#*'],
+      // A repeated delete of a pin reads it, to learn whether the first one landed.
+      GetItem: ['COLLECTION', 'COLLECTION#*', 'PINS#*', 'SANDBOX#*', 'CHECKPOINT#*', 'HOST#*'],
       Query: ['COLLECTION#*', 'PINS#*'],
       // Compaction points a sandbox or checkpoint at its new manifest.
       PutItem: ['COLLECTION', 'COLLECTION#*', 'PINS#*', 'SANDBOX#*', 'CHECKPOINT#*'],

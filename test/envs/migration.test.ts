@@ -97,6 +97,16 @@ test('it waits for hosts that cannot open values, and comes back to what failed'
   expect(await leaks(world)).toEqual([]);
 });
 
+test('a sandbox stays in clear while an old host that is away may carry on with it', async () => {
+  const world = await newWorld();
+  const { id } = await world.create();
+  await world.table.change(await getSandbox(world.table, id), (item) => ({ ...item, envs }));
+  const host = await getHost(world.table, 'host-1');
+  await world.table.update(host, 'SET #status = :dead REMOVE #opens_envs', { values: { ':dead': 'dead' } });
+  await runMigration(world);
+  expect((await getSandbox(world.table, id)).envs).toEqual(envs);
+});
+
 test('a sandbox that is destroyed while it is being sealed keeps no values', async () => {
   const world = await newWorld();
   const { id } = await world.create();

@@ -2,6 +2,7 @@
 import type { Key, Query } from '../../../shared/aws/table.ts';
 import { markEnded } from '../../../shared/store/audit.ts';
 import { confinementFrom, getCheckpoint } from '../../../shared/store/checkpoints.ts';
+import { getHost } from '../../../shared/store/hosts.ts';
 import { hasClearRecipe, sealRecipe } from '../../../shared/store/recipe-envs.ts';
 import { hasClearEnvs, sealEnvs } from '../../../shared/store/sandbox-envs.ts';
 import type { SandboxItem } from '../../../shared/store/sandbox-item.ts';
@@ -49,7 +50,9 @@ async function migrateSandbox({ table, secrets, hostsOpenEnvs }: Migrating, list
   // Values are only ever taken out of clear, so a copy in the index that has none is right, however old it is.
   const seen = hasClearEnvs(listed as SandboxItem) ? await getSandbox(table, listed.id) : undefined;
   if (!seen || !hasClearEnvs(seen)) return false;
-  if (!hostsOpenEnvs) return true;
+  // A host that is away may come back without an upgrade, and carry on with its sandboxes.
+  const host = seen.owner && (await getHost(table, seen.owner.host_id));
+  if (!hostsOpenEnvs || (host && !host.opens_envs)) return true;
   const envs = await sealEnvs(secrets, seen.account_id, seen);
   // One that was destroyed meanwhile has no values, and must not get them back.
   await table.change(seen, (newest) => (hasClearEnvs(newest) ? { ...newest, ...envs } : undefined));
