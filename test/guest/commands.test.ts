@@ -63,8 +63,9 @@ test('the audit trail names a managed process that was killed for memory', async
 test("torpor cp starts at the template's folder, and gives the files to its user", async () => {
   const project = localProject();
   expect(await torpor('cp', project, 'box:copied')).toMatchObject({ code: 0 });
+  expect(await sandbox.sh('echo >>copied/src/new; stat -c %u copied/src/main.c')).toBe('1500');
   expect(await torpor('cp', '--user', 'root', `${project}/src/main.c`, 'box:~')).toMatchObject({ code: 0 });
-  expect(await sandbox.sh('stat -c %u /srv/app/copied/src/main.c /home/app/main.c')).toBe('1500\n0');
+  expect(await sandbox.sh('stat -c %u /home/app/main.c')).toBe('0');
   expect((await torpor('cp', 'box:copied/src/main.c', '-')).stdout).toBe('int main;');
 });
 

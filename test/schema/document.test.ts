@@ -16,7 +16,7 @@ test('every POST honours Idempotency-Key, unless it is known to make nothing', a
   // Orders and settings, which are the same when repeated; calls into a guest; and uploads, which expire unused.
   const known = [
     /\/(pause|resume|reboot|resize|drain|networks|disks|ssh-pubkeys|retry)$/,
-    /\/(exec|shell|tunnel\/.*|processes\/.*|files\/.*|copies|sync.*)$/,
+    /\/(shell|tunnel\/.*|processes\/.*|files\/.*|copies|sync.*)$/,
     /\/template-contexts$/,
   ];
   expect(others.filter((path) => !known.some((pattern) => pattern.test(path)))).toEqual([]);
