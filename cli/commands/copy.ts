@@ -22,12 +22,12 @@ export function remotePlace(text: string): { ref: string; path: string } | undef
 const isContents = (path: string): boolean => /(^|\/)(\.\.?\/*)$|^~?\/*$/.test(path);
 
 /** A relative path starts where the sandbox's commands do. */
-async function absolute(sandbox: Sandbox, path: string): Promise<string> {
-  return posix.resolve(await sandbox.files.resolve(path || '.'));
+async function absolute(sandbox: Sandbox, path: string, options: UploadOptions): Promise<string> {
+  return posix.resolve(await sandbox.files.resolve(path || '.', options));
 }
 
 async function copyIn(from: string, sandbox: Sandbox, to: string, options: UploadOptions): Promise<Transfer> {
-  const path = await absolute(sandbox, to);
+  const path = await absolute(sandbox, to, options);
   if (from === STANDARD_STREAM) {
     return { files: 1, bytes: await sandbox.files.write(path, process.stdin, options), skipped_count: 0, skipped: [] };
   }
@@ -82,7 +82,7 @@ async function copy(first: string, rest: string[], flags: JsonFlag & { user?: st
   if (isToStdout && flags.json) throw new Error('A copy to stdout leaves no room for --json.');
   const sandbox = await sandboxNamed(ref);
   if (isToStdout) {
-    for await (const piece of sandbox.files.readStream(await absolute(sandbox, from[0] as string)))
+    for await (const piece of sandbox.files.readStream(await absolute(sandbox, from[0] as string, flags)))
       await write(process.stdout, piece);
     return;
   }
@@ -103,7 +103,7 @@ async function copy(first: string, rest: string[], flags: JsonFlag & { user?: st
     };
     for (const path of from) {
       const copied = isOut
-        ? await sandbox.files.download(await absolute(sandbox, path), localTarget(path, to), options)
+        ? await sandbox.files.download(await absolute(sandbox, path, options), localTarget(path, to), options)
         : await copyIn(path, sandbox, to, options);
       done = { ...sumOf(done, copied), skipped: [...done.skipped, ...copied.skipped] };
     }

@@ -109,6 +109,9 @@ export function createGuest(connect: (port: number) => Promise<Socket>): Guest {
     async release(id) {
       await pool.call('release', { id });
     },
+    async killUnlessRead(id, afterMs) {
+      await pool.call('killUnlessRead', { id, afterMs });
+    },
     listProcesses: async () => (await pool.call('listProcesses', {})).result.processes,
     getProcess: async (id) => detailsOf(id, await pool.call('getProcess', { id })),
     terminate: async (id, graceMs) =>

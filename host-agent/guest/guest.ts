@@ -90,6 +90,8 @@ export interface Guest {
   read(processId: string, after: number, waitMs: number): Promise<OutputBatch>;
   hold(processId: string): Promise<void>;
   release(processId: string): Promise<void>;
+  /** Kills the tree after this much running time, unless its leader exits or a `read` or `hold` comes first. */
+  killUnlessRead(processId: string, afterMs: number): Promise<void>;
   listProcesses(): Promise<ProcessDetails[]>;
   getProcess(processId: string): Promise<ProcessDetails>;
   /** SIGTERM, then SIGKILL after `graceMs`, for the whole tree. Returns once it is dead. */

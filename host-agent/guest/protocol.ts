@@ -103,6 +103,7 @@ export interface Calls {
   read: Call<{ id: string; after: number; waitMs: number }, Batch>;
   hold: Call<{ id: string }>;
   release: Call<{ id: string }>;
+  killUnlessRead: Call<{ id: string; afterMs: number }>;
   listProcesses: Call<Nothing, { processes: ProcessDetails[] }>;
   getProcess: Call<{ id: string }, ProcessDetails>;
   terminate: Call<{ id: string; graceMs: number }, ProcessDetails>;

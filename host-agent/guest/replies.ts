@@ -108,6 +108,7 @@ export const RESULTS: { [Name in CallName]: z.ZodType<Calls[Name]['result']> } =
   read: Batch,
   hold: Nothing,
   release: Nothing,
+  killUnlessRead: Nothing,
   listProcesses: z.object({ processes: arrayOf(Details, PROCESSES_MAX) }),
   getProcess: Details,
   terminate: Details,

@@ -1,4 +1,4 @@
-import { messageOf, TorporError } from '../../shared/errors.ts';
+import { hasCode, messageOf, TorporError } from '../../shared/errors.ts';
 import { SECOND_MS } from '../../shared/units.ts';
 import type { OutputBatch } from '../guest/guest.ts';
 import type { Visit } from '../sandbox/gate.ts';
@@ -83,7 +83,11 @@ export function follow({
     } catch (error) {
       stop();
       // A follower that has left has no say: another may have taken its place.
-      if (!signal.aborted) command?.end('detached');
+      if (!signal.aborted) {
+        // Falling behind another follower says nothing about the command.
+        if (hasCode(error, 'output_evicted')) command?.leave();
+        else command?.end('detached');
+      }
       yield brokenBy(error);
     }
   })();

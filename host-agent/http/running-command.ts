@@ -1,3 +1,4 @@
+import { SECOND_MS } from '../../shared/units.ts';
 import type { OutputBatch } from '../guest/guest.ts';
 import type { Visit } from '../sandbox/gate.ts';
 
@@ -9,6 +10,9 @@ export function outcomeOf({ signal, timedOut, outOfMemory }: Partial<Exit>): str
   if (outOfMemory) return signal ? 'killed for lack of memory' : 'exited after a process was killed for lack of memory';
   return signal ? `killed by ${signal}` : 'exited';
 }
+
+/** The guest waits this much longer than the host, whose kill also tells the audit trail why. */
+const GUEST_MARGIN_MS = 5 * SECOND_MS;
 
 const commandsOf = new WeakMap<Visit, Map<string, RunningCommand>>();
 
@@ -50,6 +54,10 @@ export class RunningCommand {
     if (--this.#followers > 0 || this.#hasEnded) return;
     // The kill fails only when the guest has stopped or is wedged, and the command's own timeout still holds.
     this.#timer = setTimeout(() => this.#kill().catch(() => this.end('detached')), this.#rejoinMs);
+    if (this.#rejoinMs === 0) return;
+    // That timer ends with the visit. The guest's own goes with it through a pause or a move. An older agent has none.
+    const { guest, finish } = this.#visit;
+    finish(() => guest.killUnlessRead(this.#processId, this.#rejoinMs + GUEST_MARGIN_MS)).catch(() => {});
   }
 
   /** A call has ended it. If anyone follows it, they will see its exit. */

@@ -29,13 +29,13 @@ export class Files {
     this.#link = link;
   }
 
-  /** The absolute path for one that starts at the folder in which commands run, or with `~` at their user's home. */
-  async resolve(path: string, { signal }: CallOptions = {}): Promise<string> {
+  /** The absolute path for one that starts at the folder in which commands run, or with `~` at the home of `user`. */
+  async resolve(path: string, { user, signal }: OwnerOptions & CallOptions = {}): Promise<string> {
     if (path.startsWith('/')) return path;
     if (path === '') throw new TorporError('invalid_request', 'The path is empty.');
     const [, tilde, rest = ''] = /^(~(?:\/+|$))?(.*)$/s.exec(path) ?? [];
     const print = ['/bin/sh', '-c', tilde ? 'echo "$HOME"' : 'pwd -P'];
-    const { stdout } = await runToEnd(this.#link, print, { check: true, signal });
+    const { stdout } = await runToEnd(this.#link, print, { user: tilde ? user : undefined, check: true, signal });
     const steps = `${stdout.replace(/\n$/, '')}/${rest}`.split('/').filter((step) => step !== '' && step !== '.');
     return `/${steps.join('/')}`;
   }
@@ -77,7 +77,7 @@ export class Files {
       }
     }
     const upload = whole instanceof Uint8Array || whole instanceof Blob ? whole : streamOf(noted());
-    const query = { path: await this.resolve(path, { signal }), mode: mode?.toString(8).padStart(4, '0'), user };
+    const query = { path: await this.resolve(path, options), mode: mode?.toString(8).padStart(4, '0'), user };
     const call = { query, upload, signal, idempotencyKey, repeat: 'keyed' } as const;
     try {
       return (await this.#link.json<{ bytes: number }>('PUT /v1/sandboxes/{id}/files', call)).bytes;
@@ -124,7 +124,7 @@ export class Files {
 
   /** Makes a folder and its parents, unless it is there. */
   async mkdir(path: string, { user, signal }: OwnerOptions & CallOptions = {}): Promise<void> {
-    const json = { path: await this.resolve(path, { signal }), user };
+    const json = { path: await this.resolve(path, { user, signal }), user };
     await this.#link.json('POST /v1/sandboxes/{id}/files/mkdir', { json, signal, repeat: 'harmless' });
   }
 
@@ -135,8 +135,8 @@ export class Files {
   ): Promise<void> {
     const { overwrite, user, signal } = options;
     const json = {
-      from: await this.resolve(from, { signal }),
-      to: await this.resolve(to, { signal }),
+      from: await this.resolve(from, options),
+      to: await this.resolve(to, options),
       overwrite,
       user,
     };

@@ -65,7 +65,7 @@ test("torpor cp starts at the template's folder, and gives the files to its user
   expect(await torpor('cp', project, 'box:copied')).toMatchObject({ code: 0 });
   expect(await sandbox.sh('echo >>copied/src/new; stat -c %u copied/src/main.c')).toBe('1500');
   expect(await torpor('cp', '--user', 'root', `${project}/src/main.c`, 'box:~')).toMatchObject({ code: 0 });
-  expect(await sandbox.sh('stat -c %u /home/app/main.c')).toBe('0');
+  expect(await sandbox.sh('stat -c %u /root/main.c', { user: 'root' })).toBe('0');
   expect((await torpor('cp', 'box:copied/src/main.c', '-')).stdout).toBe('int main;');
 });
 
@@ -126,6 +126,7 @@ describe('Idempotency-Key', () => {
     await eventually(() => context.box.files.exists('/tmp/moved'));
     leave.abort();
     await expect(first).rejects.toThrow('abort');
+    await (await keyed(sandbox, 'deserted', 'POST', '/exec', bash('sleep 906', { stream: true }))).body.cancel();
     await sandbox.pause();
     await sandbox.resume({ host_id: 'host-2' });
     await sandbox.write('/tmp/on', '');
@@ -137,6 +138,9 @@ describe('Idempotency-Key', () => {
     await fork.reach('running');
     expect((await dataOf(keyed(fork, 'move', 'POST', '/exec', body))).result.stdout).toBe('before\nran\nran\n');
     await fork.destroy();
+
+    // Nobody came back for this one, and the move did not save it.
+    await eventually(async () => !(await runs(sandbox, 'sleep 906')));
   });
 });
 

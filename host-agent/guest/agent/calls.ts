@@ -67,7 +67,8 @@ const handlers: Handlers = {
     return readInto(exchange, started.read(0, command.waitMs, EXEC_LINGER_MS));
   },
   read: async ({ id, after, waitMs }, exchange) => readInto(exchange, (await findProcess(id)).read(after, waitMs, 0)),
-  hold: async ({ id }) => (await findProcess(id)).output.hold(),
+  hold: async ({ id }) => (await findProcess(id)).hold(),
+  killUnlessRead: async ({ id, afterMs }) => (await findProcess(id)).killUnlessRead(afterMs),
   release: async ({ id }) => (await findProcess(id)).output.release(),
   listProcesses: async () => ({ processes: await Promise.all(allProcesses().map((record) => record.details())) }),
   getProcess: async ({ id }) => (await findProcess(id)).details(),

@@ -37,6 +37,7 @@ export class ManagedProcess {
   /** Absent once the whole tree is dead. */
   #cgroup: Cgroup | undefined;
   #exit: { exitCode: number | null; signal?: string; outOfMemory?: true; atMs: number } | undefined;
+  #unreadDeadline: NodeJS.Timeout | undefined;
   #terminating = false;
   #timedOut = false;
   #announced = false;
@@ -125,7 +126,7 @@ export class ManagedProcess {
   /** After the first output it waits `lingerMs` more for the end, which saves a short command a round trip. */
   async read(after: number, waitMs: number, lingerMs: number): Promise<{ batch: Batch; data: Buffer }> {
     const { log } = this.output;
-    this.output.hold();
+    this.hold();
     this.output.pass(after);
     if (await this.#changed.until(() => this.finished || log.newestSeq > after, waitMs)) {
       await this.#changed.until(() => this.finished, Math.min(lingerMs, waitMs));
@@ -136,6 +137,16 @@ export class ManagedProcess {
     if (!this.#exit || !this.finished || after + chunks.length < log.newestSeq) return { batch: { chunks }, data };
     this.exitDelivered = true;
     return { batch: { chunks, exit: this.#ending() }, data };
+  }
+
+  hold(): void {
+    clearTimeout(this.#unreadDeadline);
+    this.output.hold();
+  }
+
+  killUnlessRead(afterMs: number): void {
+    clearTimeout(this.#unreadDeadline);
+    this.#unreadDeadline = setTimeout(() => this.#exit || this.#killTree(), afterMs);
   }
 
   input(data: Buffer): Promise<number> {
