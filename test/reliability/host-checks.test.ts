@@ -101,7 +101,8 @@ test('a new lease does not let a host thaw a guest that was claimed while it had
   const [host] = cluster.hosts;
   const [proxy] = cluster.proxies({ client: 'host-1', service: 'dynamodb' });
   const { lease_id } = await getHost(cluster.table, 'host-1');
-  const isFrozen = () => host.guests().every(({ frozen }) => frozen);
+  const guests = () => host.guests().filter(({ sandboxId }) => sandboxId === sandbox.id);
+  const isFrozen = () => guests().every(({ frozen }) => frozen);
 
   // The host's next read of the item is answered late, and any after it later still.
   const gates = [0, 1].map(() => new AbortController());
@@ -115,7 +116,7 @@ test('a new lease does not let a host thaw a guest that was claimed while it had
       return answer;
     }),
   );
-  await sandbox.call('PATCH', '', { labels: { rings: 'its host' } });
+  await sandbox.call('PATCH', '', { labels: { notifies: 'its host' } });
   await eventually(() => reads > 0);
   const heal = proxy.add(when(({ body }) => body.includes('HOST#host-1'), fail));
   await sandbox.reach('error');
@@ -125,7 +126,7 @@ test('a new lease does not let a host thaw a guest that was claimed while it had
   await eventually(async () => (await getHost(cluster.table, 'host-1')).lease_id !== lease_id && reads > readsBefore);
 
   try {
-    expect([host.guests().length, isFrozen()]).toEqual([1, true]);
+    expect([guests().length, isFrozen()]).toEqual([1, true]);
     gates[0].abort();
     for (let look = 0; look < 60; look++) {
       expect(isFrozen()).toBe(true);
@@ -135,6 +136,6 @@ test('a new lease does not let a host thaw a guest that was claimed while it had
     gates[1].abort();
     stopHolding();
   }
-  await eventually(() => host.guests().length === 0);
+  await eventually(() => guests().length === 0);
   expect(await askKeeper(sandbox)).toEqual(keeper);
 });
