@@ -54,3 +54,12 @@ export function messageOf(error: unknown): string {
 export function isErrno(error: unknown, ...names: string[]): boolean {
   return names.includes((error as NodeJS.ErrnoException | undefined)?.code ?? '');
 }
+
+/** A 400 that names the field, in its message and as a key of `data`. */
+export function invalid(field: string, complaint: string, details: Record<string, unknown> = {}): TorporError {
+  return new TorporError('invalid_request', `${field} ${complaint}.`, { [field]: complaint, ...details });
+}
+
+export function notImplemented(feature: string): TorporError {
+  return new TorporError('not_implemented', `Torpor does not have ${feature}.`, { feature });
+}

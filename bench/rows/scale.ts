@@ -7,9 +7,9 @@ import { join } from 'node:path';
 import { say } from '../../cli/terminal.ts';
 import { socketPath, startEmbedded } from '../../cli/up/embedded.ts';
 import { createApp } from '../../functions/api/app.ts';
-import type { ApiServices } from '../../functions/api/context.ts';
+import type { ControlServices } from '../../functions/control/caller.ts';
+import { place } from '../../functions/control/placement/place.ts';
 import { INDEX_LAG_MS, settleBatch } from '../../functions/workers/bookkeeping/settle.ts';
-import { place } from '../../functions/workers/placement.ts';
 import { sweep } from '../../functions/workers/sweeper.ts';
 import { mapLimit } from '../../shared/async.ts';
 import type { ServiceAddress } from '../../shared/aws/clients.ts';
@@ -63,7 +63,7 @@ async function fill(size: Size, queues: Queues, undo: Undo): Promise<Calls> {
   await ensureTable(address, 'scale');
   const table = new Table(address, 'scale');
   // None of these calls uses another service.
-  const services = { table, queues, region: 'us-east-1' } as ApiServices;
+  const services = { table, queues, region: 'us-east-1' } as ControlServices;
   const queue_url = await queues.ensure(newId('hosts'));
   await addHosts(table, size.hosts, queue_url);
   const account = await createAccount(table, 'large');

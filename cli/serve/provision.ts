@@ -1,6 +1,6 @@
 // Makes what a deployment needs from its three services. Whatever is there already is left as it is.
 import { CreateQueueCommand, GetQueueAttributesCommand, GetQueueUrlCommand } from '@aws-sdk/client-sqs';
-import { QUEUE_SETTINGS, sqsClient } from '../../functions/workers/triggers/event-queues.ts';
+import { QUEUE_SETTINGS, sqsClient } from '../../functions/control/events/event-queues.ts';
 import { parseSources } from '../../functions/workers/triggers/sources.ts';
 import { Bucket } from '../../shared/aws/bucket.ts';
 import type { ServiceAddress } from '../../shared/aws/clients.ts';

@@ -1,52 +1,37 @@
 import { type Context, Hono } from 'hono';
 import { Breaker } from '../../shared/aws/outage.ts';
-import { requiredSetting } from '../../shared/config.ts';
 import { failure } from '../../shared/http/answers.ts';
 import { answerOf, type Route, readCall, serve } from '../../shared/http/route.ts';
 import { aside } from '../../shared/request.ts';
-import { signingKey } from '../../shared/tickets.ts';
-import { servicesFromEnvironment } from '../services.ts';
-import { EventQueues } from '../workers/triggers/event-queues.ts';
-import { identify, requireOperator } from './auth.ts';
-import { admitRequest } from './billing/admission.ts';
-import { serveConsole } from './console/serve.ts';
-import type { AddRoute, ApiEnv, ApiServices } from './context.ts';
-import { withIdempotency } from './idempotency/once.ts';
-import { noSuchRoute } from './missing.ts';
-import { parsePresets } from './network/presets.ts';
-import { parsePreviewUrl } from './network/preview-url.ts';
-import { requireScope } from './network/tokens.ts';
-import { openApiDocument } from './openapi.ts';
-import { eachRequest, errorAnswer } from './requests.ts';
-import { whileValid } from './revocation/cut.ts';
-import { RevocationWatch } from './revocation/watch.ts';
-import { accessRoutes } from './routes/access.ts';
-import { accountRoutes } from './routes/accounts.ts';
-import { billingRoutes } from './routes/billing.ts';
-import { checkpointRoutes } from './routes/checkpoints.ts';
-import { diskRoutes } from './routes/disks.ts';
-import { egressRoutes } from './routes/egress.ts';
-import { hostRoutes, openRoutes } from './routes/fleet.ts';
-import { guestRoutes } from './routes/guest.ts';
-import { networkRoutes } from './routes/networks.ts';
-import { sandboxRoutes } from './routes/sandboxes.ts';
-import { templateRoutes } from './routes/templates.ts';
-import { triggerRoutes } from './routes/triggers.ts';
-import { webhookRoutes } from './routes/webhooks.ts';
-
-export function apiServicesFromEnvironment(): ApiServices {
-  return {
-    ...servicesFromEnvironment(),
-    eventQueues: EventQueues.fromEnvironment(),
-    ticketKey: signingKey(requiredSetting('TORPOR_TICKET_PRIVATE_KEY')),
-    region: requiredSetting('AWS_REGION'),
-    presets: parsePresets(process.env.TORPOR_EGRESS_PRESETS),
-    previewUrl: parsePreviewUrl(process.env.TORPOR_PREVIEW_URL),
-  };
-}
+import { admitRequest } from '../control/billing/admission.ts';
+import type { ControlServices } from '../control/caller.ts';
+import { requireOperator } from '../control/caller.ts';
+import { identify } from './http/auth.ts';
+import type { AddRoute, ApiEnv } from './http/context.ts';
+import { withIdempotency } from './http/idempotency/once.ts';
+import { eachRequest, errorAnswer } from './http/requests.ts';
+import { whileValid } from './http/revocation/cut.ts';
+import { RevocationWatch } from './http/revocation/watch.ts';
+import { requireScope } from './http/token-scope.ts';
+import { serveConsole } from './native/console.ts';
+import { noSuchRoute } from './native/missing.ts';
+import { openApiDocument } from './native/openapi.ts';
+import { accessRoutes } from './native/routes/access.ts';
+import { accountRoutes } from './native/routes/accounts.ts';
+import { billingRoutes } from './native/routes/billing.ts';
+import { checkpointRoutes } from './native/routes/checkpoints.ts';
+import { diskRoutes } from './native/routes/disks.ts';
+import { egressRoutes } from './native/routes/egress.ts';
+import { hostRoutes, openRoutes } from './native/routes/fleet.ts';
+import { guestRoutes } from './native/routes/guest.ts';
+import { networkRoutes } from './native/routes/networks.ts';
+import { sandboxRoutes } from './native/routes/sandboxes.ts';
+import { templateRoutes } from './native/routes/templates.ts';
+import { triggerRoutes } from './native/routes/triggers.ts';
+import { webhookRoutes } from './native/routes/webhooks.ts';
 
 /** The whole HTTP API. It is the same under Lambda and under the edge's server. */
-export function createApp(services: ApiServices): Hono<ApiEnv> {
+export function createApp(services: ControlServices): Hono<ApiEnv> {
   const app = new Hono<ApiEnv>();
   app.use(eachRequest);
   app.onError(errorAnswer);

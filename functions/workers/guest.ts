@@ -2,8 +2,8 @@ import type { IncomingMessage } from 'node:http';
 import { json } from 'node:stream/consumers';
 import { TorporError } from '../../shared/errors.ts';
 import { errorIn } from '../../shared/http/answers.ts';
-import type { Caller } from '../api/context.ts';
-import { reachGuest } from '../api/reach-guest.ts';
+import type { Caller } from '../control/caller.ts';
+import { reachGuest } from '../control/guest/reach-guest.ts';
 
 /** A worker's calls into one sandbox, by the routes that users have. */
 export class Guest {

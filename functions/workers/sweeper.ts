@@ -8,12 +8,12 @@ import { flushFollowUps, getSandbox, orderSandbox, ring } from '../../shared/sto
 import { timestamp } from '../../shared/time.ts';
 import { scaled } from '../../shared/timeouts.ts';
 import { SECOND_MS } from '../../shared/units.ts';
-import type { Services } from '../services.ts';
-import { beginDestroy } from './destruction.ts';
-import { relocate } from './drain.ts';
+import { relocate } from '../control/placement/drain.ts';
+import { advanceFork, sweepCheckpoint } from '../control/sandboxes/checkpoint-pins.ts';
+import { beginDestroy } from '../control/sandboxes/destroy.ts';
+import type { Services } from '../control/services.ts';
+import { tryEach } from '../control/try-each.ts';
 import { dueKeys, inFairOrder } from './due-keys.ts';
-import { advanceFork, sweepCheckpoint } from './inheritance.ts';
-import { tryEach } from './try-each.ts';
 
 /** A pass begins on no further sandbox or checkpoint after this long. */
 const BUDGET_MS = 30 * SECOND_MS;

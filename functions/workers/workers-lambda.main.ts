@@ -1,9 +1,10 @@
 // Each export is a Lambda handler for a schedule or a queue.
-import { loadTicketKey } from '../api/lambda/secrets.ts';
-import { servicesFromEnvironment } from '../services.ts';
+
+import { runDrains } from '../control/placement/drain.ts';
+import { servicesFromEnvironment } from '../control/services.ts';
+import { loadTicketKey } from '../control/ticket-secret.ts';
 import { runBookkeeping } from './bookkeeping/worker.ts';
 import { runCollection } from './collection/worker.ts';
-import { runDrains } from './drain.ts';
 import { runMetering } from './metering/worker.ts';
 import { runMigration } from './migration/worker.ts';
 import { sweep } from './sweeper.ts';

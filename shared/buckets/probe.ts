@@ -1,6 +1,5 @@
 import type { IncomingMessage } from 'node:http';
-import { TorporError } from '../errors.ts';
-import { invalid } from '../http/input.ts';
+import { invalid, TorporError } from '../errors.ts';
 import { AddressRefused } from '../network/dial.ts';
 import { scaled } from '../timeouts.ts';
 import { SECOND_MS } from '../units.ts';

@@ -3,7 +3,7 @@ import { setMaxListeners } from 'node:events';
 import type { HttpBindings } from '@hono/node-server';
 import type { Context } from 'hono';
 import type { z } from 'zod';
-import { TorporError } from '../errors.ts';
+import { invalid, TorporError } from '../errors.ts';
 import { scaled } from '../timeouts.ts';
 import { MINUTE_MS, SECOND_MS } from '../units.ts';
 import { JSON_BODY_MAX_BYTES, JSON_DEPTH_MAX } from '../wire/common.ts';
@@ -21,11 +21,6 @@ export const UPLOAD_STALL_MS = scaled(MINUTE_MS);
 const UPLOAD_LIMITS: BodyLimits = { silenceMs: UPLOAD_STALL_MS };
 /** The largest JSON body arrives in time at 20 kbit/s. */
 const JSON_LIMITS: BodyLimits = { silenceMs: scaled(30 * SECOND_MS), totalMs: scaled(2 * MINUTE_MS) };
-
-/** A 400 that names the field, in its message and as a key of `data`. */
-export function invalid(field: string, complaint: string, details: Record<string, unknown> = {}): TorporError {
-  return new TorporError('invalid_request', `${field} ${complaint}.`, { [field]: complaint, ...details });
-}
 
 /** Aborts when the client leaves before the whole answer has gone. */
 export function clientGone(c: Context): AbortSignal {

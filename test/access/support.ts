@@ -1,7 +1,7 @@
 import { once } from 'node:events';
 import { createServer, request } from 'node:http';
 import { afterEach } from 'vitest';
-import { edgeServer } from '../../functions/api/network/edge-server.ts';
+import { edgeServer } from '../../functions/api/edge/edge-server.ts';
 import { listen } from '../../shared/http/server.ts';
 import { createKey } from '../../shared/store/accounts.ts';
 import { useWorlds } from '../billing/support.ts';

@@ -1,5 +1,5 @@
 import { afterEach, beforeEach, expect, test, vi } from 'vitest';
-import { LAST_WORD_MS, RevocationWatch } from '../../functions/api/revocation/watch.ts';
+import { LAST_WORD_MS, RevocationWatch } from '../../functions/api/http/revocation/watch.ts';
 
 beforeEach(() => vi.useFakeTimers());
 afterEach(() => vi.useRealTimers());

@@ -1,14 +1,14 @@
 import { randomBytes } from 'node:crypto';
 import fc from 'fast-check';
 import { afterEach, beforeEach, expect, test, vi } from 'vitest';
-import { usageOf } from '../../functions/api/billing/usage.ts';
+import { usageOf } from '../../functions/control/billing/usage.ts';
+import { balanceOf, getTally, hasCredit } from '../../functions/control/store/credit.ts';
+import { listActive } from '../../functions/control/store/recent-runs.ts';
 import { fileBatch } from '../../functions/workers/metering/filing.ts';
 import { runMetering } from '../../functions/workers/metering/worker.ts';
 import { log } from '../../shared/log.ts';
-import { balanceOf, getTally, hasCredit } from '../../shared/store/credit.ts';
 import { arrivalsOf, filedOf } from '../../shared/store/ledger.ts';
 import { addRateCard, costOf, rateCards } from '../../shared/store/rates.ts';
-import { listActive } from '../../shared/store/recent-runs.ts';
 import { flushFollowUps, getSandbox } from '../../shared/store/sandboxes.ts';
 import { DAY_MS, HOUR_MS } from '../../shared/units.ts';
 import { dieAfter, stallingAfter, sum, T0, tampered, useWorlds } from './support.ts';

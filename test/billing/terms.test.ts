@@ -1,12 +1,12 @@
 import { afterEach, expect, test, vi } from 'vitest';
-import { admitRequest, admitStart, withinQuota } from '../../functions/api/billing/admission.ts';
-import { takeRequest } from '../../functions/api/billing/request-rate.ts';
-import { takeSlots } from '../../functions/api/billing/slots.ts';
+import { admitRequest, admitStart, withinQuota } from '../../functions/control/billing/admission.ts';
+import { takeRequest } from '../../functions/control/billing/request-rate.ts';
+import { takeSlots } from '../../functions/control/billing/slots.ts';
+import { watchKey } from '../../functions/control/store/credit.ts';
 import { WATCH_AFTER_START_MS } from '../../functions/workers/metering/enforcement.ts';
 import { runMetering } from '../../functions/workers/metering/worker.ts';
 import { newId } from '../../shared/ids.ts';
 import { ABANDONED_AFTER_MS } from '../../shared/limits.ts';
-import { watchKey } from '../../shared/store/credit.ts';
 import { flushFollowUps, getSandbox } from '../../shared/store/sandboxes.ts';
 import { DAY_MS, HOUR_MS, MINUTE_MS } from '../../shared/units.ts';
 import { T0, tampered, useWorlds } from './support.ts';

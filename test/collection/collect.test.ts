@@ -1,11 +1,11 @@
 import { describe, expect, test } from 'vitest';
+import { getHolder } from '../../functions/control/store/holders.ts';
 import { getRecord, LineageLease } from '../../functions/workers/collection/lease.ts';
 import { collectFor } from '../../functions/workers/collection/worker.ts';
 import { ABANDONED_AFTER_MS } from '../../shared/limits.ts';
 import { manifestKey, packKey } from '../../shared/snapshots/keys.ts';
 import { collectionKey, pin, pinsOf, untilCollectorLeaves } from '../../shared/snapshots/pins.ts';
 import { deleteCheckpoint } from '../../shared/store/checkpoints.ts';
-import { getHolder } from '../../shared/store/holders.ts';
 import { acquireLease, endLease, setHostBases } from '../../shared/store/hosts.ts';
 import { DAY_MS, HOUR_MS } from '../../shared/units.ts';
 import { checkpoint, createFrom, destroy, fork, Guest, insert, pausedSandbox, rollBack, savedDisk } from './holders.ts';

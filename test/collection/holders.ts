@@ -1,11 +1,12 @@
 // What the API and the hosts do to items and pins, in their order and through their code, but without VMs.
-import { beginDestroy } from '../../functions/workers/destruction.ts';
-import { bringIn, isReady, pinFor } from '../../functions/workers/inheritance.ts';
+
+import { bringIn, isReady, pinFor } from '../../functions/control/sandboxes/checkpoint-pins.ts';
+import { beginDestroy } from '../../functions/control/sandboxes/destroy.ts';
+import { getHolder } from '../../functions/control/store/holders.ts';
 import { newId } from '../../shared/ids.ts';
 import { pin } from '../../shared/snapshots/pins.ts';
 import { OPERATOR_ACCOUNT_ID } from '../../shared/store/accounts.ts';
 import { checkpointKey, deleteCheckpoint, getCheckpoint, withCheckpointKeys } from '../../shared/store/checkpoints.ts';
-import { getHolder } from '../../shared/store/holders.ts';
 import { inheritanceOf, sandboxKey } from '../../shared/store/sandbox-item.ts';
 import { changeSandbox, getSandbox, insertSandbox } from '../../shared/store/sandboxes.ts';
 import { download, rewritten, upload } from './pages.ts';

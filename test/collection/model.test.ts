@@ -1,5 +1,6 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
+import { getHolder } from '../../functions/control/store/holders.ts';
 import { collectLineage } from '../../functions/workers/collection/lineage.ts';
 import { objectsOf } from '../../functions/workers/collection/objects.ts';
 import { newId } from '../../shared/ids.ts';
@@ -7,7 +8,6 @@ import { ABANDONED_AFTER_MS } from '../../shared/limits.ts';
 import { manifestKey, packKey } from '../../shared/snapshots/keys.ts';
 import { pinsOf } from '../../shared/snapshots/pins.ts';
 import { deleteCheckpoint } from '../../shared/store/checkpoints.ts';
-import { getHolder } from '../../shared/store/holders.ts';
 import { checkpoint, createFrom, destroy, fork, Guest, rollBack } from './holders.ts';
 import { download } from './pages.ts';
 import { Scheduler } from './scheduler.ts';

@@ -1,7 +1,7 @@
 // The console's routes as the build makes them, at the edge and behind a gateway's stage.
 import { Hono } from 'hono';
 import { afterAll, beforeAll, expect, test, vi } from 'vitest';
-import { serveConsole } from '../../functions/api/console/serve.ts';
+import { serveConsole } from '../../functions/api/native/console.ts';
 import { consoleFiles } from '../../scripts/console.mjs';
 import { failure } from '../../shared/http/answers.ts';
 

@@ -1,7 +1,7 @@
 // Placement, fencing and the sweeper, on the real table and queue. Hosts are items only.
 import { afterAll, beforeAll, beforeEach, expect, test } from 'vitest';
 import { createApp } from '../../functions/api/app.ts';
-import { place } from '../../functions/workers/placement.ts';
+import { place } from '../../functions/control/placement/place.ts';
 import { sweep } from '../../functions/workers/sweeper.ts';
 import { NotOwner, Ownership } from '../../host-agent/sandbox/ownership.ts';
 import { Queues } from '../../shared/aws/queues.ts';

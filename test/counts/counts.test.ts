@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { accountMetrics } from '../../functions/api/billing/account-metrics.ts';
+import { accountMetrics } from '../../functions/control/billing/account-metrics.ts';
 import { INDEX_LAG_MS, settleBatch } from '../../functions/workers/bookkeeping/settle.ts';
 import { runBookkeeping } from '../../functions/workers/bookkeeping/worker.ts';
 import { mapLimit } from '../../shared/async.ts';

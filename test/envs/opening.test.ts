@@ -1,9 +1,9 @@
 import fc from 'fast-check';
 import { expect, test, vi } from 'vitest';
+import { findTrigger, openCommand } from '../../functions/control/store/triggers.ts';
 import { openVariables, sealVariables } from '../../shared/secrets/variables.ts';
 import { openEnvs } from '../../shared/store/sandbox-envs.ts';
 import { getSandbox } from '../../shared/store/sandboxes.ts';
-import { findTrigger, openCommand } from '../../shared/store/triggers.ts';
 import { KIB } from '../../shared/units.ts';
 import { useApiWorlds } from '../services/world.ts';
 import { newSecrets } from '../support/secrets.ts';

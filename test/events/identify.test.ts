@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
+import { identify } from '../../functions/control/events/identify.ts';
 import { signedHeaders } from '../../functions/workers/events/post.ts';
-import { identify } from '../../functions/workers/triggers/identify.ts';
 import { parseSources } from '../../functions/workers/triggers/sources.ts';
 import { busEvent, S3_TEST_EVENT, s3BusEvent, s3Notification, scheduledEvent, snsNotification } from './shapes.ts';
 

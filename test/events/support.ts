@@ -12,8 +12,8 @@ import {
   SendMessageCommand,
 } from '@aws-sdk/client-sqs';
 import { afterAll, beforeAll, onTestFinished, vi } from 'vitest';
+import { EventQueues, sqsClient } from '../../functions/control/events/event-queues.ts';
 import { dispatch } from '../../functions/workers/events/dispatch.ts';
-import { EventQueues, sqsClient } from '../../functions/workers/triggers/event-queues.ts';
 import { listen } from '../../shared/http/server.ts';
 import { dialFromEnvironment } from '../../shared/network/dial.ts';
 import { ensureKeyFile, keyFileSecrets } from '../../shared/secrets/key-file.ts';

@@ -1,5 +1,7 @@
 // Triggers on real services, with no host.
 import { expect, test } from 'vitest';
+import { changeRun, getRun, RUN_LEASE_MS } from '../../functions/control/store/trigger-runs.ts';
+import { findTrigger, scheduledAt } from '../../functions/control/store/triggers.ts';
 import { RING_WAIT_MAX_MS, ringOverdue } from '../../functions/workers/triggers/due.ts';
 import { takeInBatch } from '../../functions/workers/triggers/intake.ts';
 import { leaveSeat, takeSeat } from '../../functions/workers/triggers/lane.ts';
@@ -7,8 +9,6 @@ import { readQueue } from '../../functions/workers/triggers/reader.ts';
 import { attendBatch, attendRun } from '../../functions/workers/triggers/run.ts';
 import { parseSources } from '../../functions/workers/triggers/sources.ts';
 import { START_WITHIN_MS } from '../../functions/workers/triggers/target.ts';
-import { changeRun, getRun, RUN_LEASE_MS } from '../../shared/store/trigger-runs.ts';
-import { findTrigger, scheduledAt } from '../../shared/store/triggers.ts';
 import { DAY_MS, HOUR_MS, MINUTE_MS } from '../../shared/units.ts';
 import { EVENT_MAX_BYTES } from '../../shared/wire/triggers.ts';
 import { dieAfter } from '../billing/support.ts';

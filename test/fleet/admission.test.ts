@@ -1,12 +1,12 @@
 import { expect, test } from 'vitest';
-import { withinQuota } from '../../functions/api/billing/admission.ts';
-import { relocate } from '../../functions/workers/drain.ts';
-import { advanceFork } from '../../functions/workers/inheritance.ts';
+import { withinQuota } from '../../functions/control/billing/admission.ts';
+import { relocate } from '../../functions/control/placement/drain.ts';
+import { advanceFork } from '../../functions/control/sandboxes/checkpoint-pins.ts';
+import { watchAccount, watchKey } from '../../functions/control/store/credit.ts';
 import { runMetering } from '../../functions/workers/metering/worker.ts';
 import { sweep } from '../../functions/workers/sweeper.ts';
 import { newId } from '../../shared/ids.ts';
 import { checkpointKey } from '../../shared/store/checkpoints.ts';
-import { watchAccount, watchKey } from '../../shared/store/credit.ts';
 import { endLease, getHost } from '../../shared/store/hosts.ts';
 import { getSandbox } from '../../shared/store/sandboxes.ts';
 import { DAY_MS, MINUTE_MS } from '../../shared/units.ts';

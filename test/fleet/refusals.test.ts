@@ -1,7 +1,7 @@
 // What a start that finds no room is told.
 import { afterEach, expect, test, vi } from 'vitest';
-import { place } from '../../functions/workers/placement.ts';
-import { storeFleetState } from '../../functions/workers/scaling/demand.ts';
+import { storeFleetState } from '../../functions/control/placement/demand.ts';
+import { place } from '../../functions/control/placement/place.ts';
 import { endLease, getHost } from '../../shared/store/hosts.ts';
 import { useWorlds } from '../billing/support.ts';
 import { addHost, runningOn, SMALL, savedState } from './support.ts';

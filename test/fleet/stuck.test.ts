@@ -1,14 +1,14 @@
 // Items that stay due, however many, keep no other work from being done.
 import fc from 'fast-check';
 import { afterEach, expect, test, vi } from 'vitest';
-import { advanceDrain, orderDrain } from '../../functions/workers/drain.ts';
+import { advanceDrain, orderDrain } from '../../functions/control/placement/drain.ts';
+import { getTally, watchAccount } from '../../functions/control/store/credit.ts';
 import { inFairOrder } from '../../functions/workers/due-keys.ts';
 import { runMetering } from '../../functions/workers/metering/worker.ts';
 import { sweep } from '../../functions/workers/sweeper.ts';
 import { mapLimit } from '../../shared/async.ts';
 import { shardOf } from '../../shared/aws/shards.ts';
 import { log } from '../../shared/log.ts';
-import { getTally, watchAccount } from '../../shared/store/credit.ts';
 import { endLease } from '../../shared/store/hosts.ts';
 import { ARRIVALS_DUE, arrivalKey } from '../../shared/store/ledger.ts';
 import { sandboxKey } from '../../shared/store/sandbox-item.ts';

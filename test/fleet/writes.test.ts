@@ -1,10 +1,10 @@
 // Writes that race, that arrive late, or whose answers are lost, on the real table behind a fault proxy.
 import { expect, test } from 'vitest';
-import { takeRequest } from '../../functions/api/billing/request-rate.ts';
-import { place } from '../../functions/workers/placement.ts';
+import { takeRequest } from '../../functions/control/billing/request-rate.ts';
+import { place } from '../../functions/control/placement/place.ts';
+import { findTrigger, insertTrigger, triggerPartition } from '../../functions/control/store/triggers.ts';
 import { acquireLease, getHost, reserve, setHostBases, setHostProblem } from '../../shared/store/hosts.ts';
 import { findNetwork, insertNetwork } from '../../shared/store/networks.ts';
-import { findTrigger, insertTrigger, triggerPartition } from '../../shared/store/triggers.ts';
 import { useApiWorlds } from '../services/world.ts';
 import { addHost } from './support.ts';
 

@@ -1,12 +1,12 @@
 import { once } from 'node:events';
 import { createServer } from 'node:http';
 import { afterEach, beforeEach, describe, expect, onTestFinished, test, vi } from 'vitest';
+import { ATTEMPT_LEASE_MS, RECORD_KEPT_MS } from '../../functions/control/store/idempotency.ts';
 import { runBookkeeping } from '../../functions/workers/bookkeeping/worker.ts';
 import { sweep } from '../../functions/workers/sweeper.ts';
 import { listen } from '../../shared/http/server.ts';
 import { isDoomed } from '../../shared/lifecycle.ts';
 import { OVERDUE_AFTER_MS } from '../../shared/limits.ts';
-import { ATTEMPT_LEASE_MS, RECORD_KEPT_MS } from '../../shared/store/idempotency.ts';
 import { SANDBOX_PREFIX } from '../../shared/store/sandbox-item.ts';
 import { useApiWorlds } from '../services/world.ts';
 import { hook, when } from '../support/faults/faults.ts';

@@ -8,8 +8,8 @@ import { packageRoot } from '../../shared/programs.ts';
 const whole = (...files) => files.map((file) => `export * from './${file}.main.ts';`).join('');
 
 const ENTRIES = {
-  api: whole('functions/api/api-lambda'),
-  edge: whole('functions/api/edge'),
+  api: whole('functions/api/lambda/api-lambda'),
+  edge: whole('functions/api/edge/edge'),
   host: whole('host-agent/host-agent', 'host-agent/snapshots/storage-server', 'cli/setup/host-setup'),
   scaler: whole('functions/workers/scaling/scaler-lambda'),
   keys: whole('functions/api/lambda/keys-lambda'),

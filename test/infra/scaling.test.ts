@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { afterAll, afterEach, beforeAll, describe, expect, test, vi } from 'vitest';
-import { DEMAND_LASTS_MS, noRoom, recentDemand, storeFleetState } from '../../functions/workers/scaling/demand.ts';
+import { DEMAND_LASTS_MS, noRoom, recentDemand, storeFleetState } from '../../functions/control/placement/demand.ts';
 import { plan, REPLACE_AFTER_MS } from '../../functions/workers/scaling/plan.ts';
 import { Table } from '../../shared/aws/table.ts';
 import { ensureTable } from '../../shared/aws/table-schema.ts';

@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
 import { z } from 'zod';
 import { createApp } from '../../functions/api/app.ts';
-import { openApiDocument } from '../../functions/api/openapi.ts';
+import { openApiDocument } from '../../functions/api/native/openapi.ts';
 
 test('no two schemas of the document share an id', async () => {
   expect((await createApp({}).request('/openapi.json')).status).toBe(200);

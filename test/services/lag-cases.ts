@@ -1,7 +1,7 @@
 // The control plane while its indexes are behind, as DynamoDB's can be.
 import { expect, test, vi } from 'vitest';
+import { place } from '../../functions/control/placement/place.ts';
 import { INDEX_LAG_MS, settleBatch } from '../../functions/workers/bookkeeping/settle.ts';
-import { place } from '../../functions/workers/placement.ts';
 import { sweep } from '../../functions/workers/sweeper.ts';
 import { allShards } from '../../shared/aws/shards.ts';
 import { OPERATOR_ACCOUNT_ID } from '../../shared/store/accounts.ts';

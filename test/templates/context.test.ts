@@ -7,12 +7,12 @@ import { buffer } from 'node:stream/consumers';
 import { gzipSync } from 'node:zlib';
 import fc from 'fast-check';
 import { expect, onTestFinished, test } from 'vitest';
-import { inPieces } from '../../functions/api/templates/context/pieces.ts';
-import { repack } from '../../functions/api/templates/context/repack.ts';
-import { select } from '../../functions/api/templates/context/select.ts';
-import { readTree } from '../../functions/api/templates/context/tree.ts';
-import { stepDigest } from '../../functions/api/templates/digest.ts';
-import { Effort } from '../../functions/api/templates/glob.ts';
+import { inPieces } from '../../functions/control/templates/context/pieces.ts';
+import { repack } from '../../functions/control/templates/context/repack.ts';
+import { select } from '../../functions/control/templates/context/select.ts';
+import { readTree } from '../../functions/control/templates/context/tree.ts';
+import { stepDigest } from '../../functions/control/templates/digest.ts';
+import { Effort } from '../../functions/control/templates/glob.ts';
 import { LineSplitter } from '../../functions/workers/templates/lines.ts';
 import { tarOf } from './support.ts';
 

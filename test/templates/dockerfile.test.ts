@@ -2,10 +2,10 @@
 import { execFileSync } from 'node:child_process';
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
-import { stepDigest } from '../../functions/api/templates/digest.ts';
-import { IMAGE_PATH, Planner } from '../../functions/api/templates/dockerfile/plan.ts';
-import { withPlainSpacing } from '../../functions/api/templates/dockerfile/words.ts';
-import { Effort, Glob } from '../../functions/api/templates/glob.ts';
+import { stepDigest } from '../../functions/control/templates/digest.ts';
+import { IMAGE_PATH, Planner } from '../../functions/control/templates/dockerfile/plan.ts';
+import { withPlainSpacing } from '../../functions/control/templates/dockerfile/words.ts';
+import { Effort, Glob } from '../../functions/control/templates/glob.ts';
 import { TorporError } from '../../shared/errors.ts';
 import { STEPS_MAX } from '../../shared/wire/templates.ts';
 

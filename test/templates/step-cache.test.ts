@@ -1,10 +1,10 @@
 import fc from 'fast-check';
 import { afterAll, beforeAll, expect, test } from 'vitest';
+import { holdStep, offerStep, releaseStep } from '../../functions/control/store/template-steps.ts';
 import { Table } from '../../shared/aws/table.ts';
 import { ensureTable } from '../../shared/aws/table-schema.ts';
 import { newId } from '../../shared/ids.ts';
 import { checkpointKey, getCheckpoint } from '../../shared/store/checkpoints.ts';
-import { holdStep, offerStep, releaseStep } from '../../shared/store/template-steps.ts';
 import { startService } from '../support/services.ts';
 import { scanTable } from './support.ts';
 

@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
+import { refsHeldBy } from '../../functions/control/store/holders.ts';
 import { canMove, isFinal, STATUSES } from '../../shared/lifecycle.ts';
-import { refsHeldBy } from '../../shared/store/holders.ts';
 import { applyEdit, expiryOf } from '../../shared/store/sandbox-edit.ts';
 
 const owner = (reservation_id) => ({ host_id: 'host-1', url: 'u', queue_url: 'q', reservation_id });

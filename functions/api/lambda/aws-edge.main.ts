@@ -1,5 +1,5 @@
 // The edge as the AWS stack runs it, with its key from Secrets Manager.
-import { loadTicketKey } from './secrets.ts';
+import { loadTicketKey } from '../../control/ticket-secret.ts';
 
 await loadTicketKey();
-await import('../edge.main.ts');
+await import('../edge/edge.main.ts');

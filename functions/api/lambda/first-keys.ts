@@ -8,7 +8,7 @@ import { log } from '../../../shared/log.ts';
 import { authenticate, createAccount, createKey, OPERATOR_ACCOUNT_ID } from '../../../shared/store/accounts.ts';
 import { newTicketKeys } from '../../../shared/tickets.ts';
 import { SECOND_MS } from '../../../shared/units.ts';
-import { parseTicketSecret, readSecret, writeSecret } from './secrets.ts';
+import { parseTicketSecret, readSecret, writeSecret } from '../../control/ticket-secret.ts';
 
 const REPORT_ATTEMPTS_MAX = 5;
 const REPORT_TIMEOUT_MS = 10 * SECOND_MS;

@@ -8,7 +8,7 @@ import { manifestKey } from '../../../shared/snapshots/keys.ts';
 import type { Manifest } from '../../../shared/snapshots/manifest.ts';
 import { pin } from '../../../shared/snapshots/pins.ts';
 import { lineageOf, type SnapshotRef } from '../../../shared/snapshots/ref.ts';
-import { getHolder } from '../../../shared/store/holders.ts';
+import { getHolder } from '../../control/store/holders.ts';
 import { awaitsSwap, type LivePin } from './holdings.ts';
 import type { LineageLease } from './lease.ts';
 import { type CompactionPlan, restingSince } from './mark.ts';

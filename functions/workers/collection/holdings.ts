@@ -9,10 +9,10 @@ import { ABANDONED_AFTER_MS } from '../../../shared/limits.ts';
 import { isSharedLineage } from '../../../shared/snapshots/keys.ts';
 import { HOST_HOLDER_PREFIX, type PinItem, pinsOf } from '../../../shared/snapshots/pins.ts';
 import type { SnapshotRef } from '../../../shared/snapshots/ref.ts';
-import { getHolder, type Holder, isCheckpoint, refsHeldBy } from '../../../shared/store/holders.ts';
 import { getHost, type HostItem } from '../../../shared/store/hosts.ts';
 import { getSandbox } from '../../../shared/store/sandboxes.ts';
 import { DAY_MS } from '../../../shared/units.ts';
+import { getHolder, type Holder, isCheckpoint, refsHeldBy } from '../../control/store/holders.ts';
 import { hasObjects, type Store } from './objects.ts';
 
 const HOLDERS_AT_ONCE = 16;

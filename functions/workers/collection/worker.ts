@@ -3,7 +3,7 @@ import type { Key } from '../../../shared/aws/table.ts';
 import { integerSetting, requiredSetting, serviceAddress } from '../../../shared/config.ts';
 import { log } from '../../../shared/log.ts';
 import { SECOND_MS } from '../../../shared/units.ts';
-import type { Services } from '../../services.ts';
+import type { Services } from '../../control/services.ts';
 import type { Store } from './objects.ts';
 import { collectAll, type PassReport, type Position } from './pass.ts';
 

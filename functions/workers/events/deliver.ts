@@ -2,8 +2,8 @@
 // due until its result is stored, so a worker that dies costs at most a second POST.
 import type { Key } from '../../../shared/aws/table.ts';
 import { hasCode, messageOf } from '../../../shared/errors.ts';
-import { type DeliveryItem, getWebhook, type WebhookItem, withDeliveryKeys } from '../../../shared/store/webhooks.ts';
 import { HOUR_MS, MINUTE_MS, SECOND_MS } from '../../../shared/units.ts';
+import { type DeliveryItem, getWebhook, type WebhookItem, withDeliveryKeys } from '../../control/store/webhooks.ts';
 import { POST_TIMEOUT_MS, post, signedHeaders } from './post.ts';
 import type { DispatchServices } from './services.ts';
 

@@ -1,4 +1,5 @@
 // One signed POST to a user's URL, over a connection of its own that `dial` has judged. No redirect is followed.
+
 import { createHmac } from 'node:crypto';
 import { once } from 'node:events';
 import { type IncomingMessage, request } from 'node:http';
@@ -6,14 +7,12 @@ import { isIP } from 'node:net';
 import { connect as secure } from 'node:tls';
 import type { Dial } from '../../../shared/network/dial.ts';
 import { ignoreErrors } from '../../../shared/network/splice.ts';
-import { SECRET_PREFIX } from '../../../shared/store/webhooks.ts';
 import { scaled } from '../../../shared/timeouts.ts';
 import { SECOND_MS } from '../../../shared/units.ts';
+import { hostOf } from '../../control/events/webhook-url.ts';
+import { SECRET_PREFIX } from '../../control/store/webhooks.ts';
 
 export const POST_TIMEOUT_MS = scaled(10 * SECOND_MS);
-
-/** A name, or an address without its brackets. */
-export const hostOf = (url: URL): string => url.hostname.replace(/^\[|\]$/g, '');
 
 /** The headers of the Standard Webhooks specification, with one signature for each secret. */
 export function signedHeaders(secrets: string[], id: string, body: string, now: number): Record<string, string> {

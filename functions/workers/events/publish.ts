@@ -2,10 +2,10 @@
 import type { Key } from '../../../shared/aws/table.ts';
 import { isUnsent, markSent, type OutboxEntry, postpone } from '../../../shared/store/outbox.ts';
 import { getSandbox } from '../../../shared/store/sandboxes.ts';
-import { type DeliveryItem, insertDelivery, webhooksOf } from '../../../shared/store/webhooks.ts';
 import { timestamp } from '../../../shared/time.ts';
 import { MINUTE_MS, SECOND_MS } from '../../../shared/units.ts';
 import type { SandboxEvent } from '../../../shared/wire/events.ts';
+import { type DeliveryItem, insertDelivery, webhooksOf } from '../../control/store/webhooks.ts';
 import type { DispatchServices } from './services.ts';
 
 /** An entry that fails waits as long again as it has already, within these. It is never given up. */

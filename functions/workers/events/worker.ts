@@ -3,10 +3,10 @@ import { sleep } from '../../../shared/async.ts';
 import { integerSetting, requiredSetting, serviceAddress } from '../../../shared/config.ts';
 import { dialFromEnvironment } from '../../../shared/network/dial.ts';
 import { MINUTE_MS, SECOND_MS } from '../../../shared/units.ts';
-import { apiServicesFromEnvironment } from '../../api/app.ts';
-import { servicesFromEnvironment } from '../../services.ts';
+import { controlServicesFromEnvironment } from '../../control/caller.ts';
+import { EventQueues, QUEUE_SETTINGS, sqsClient } from '../../control/events/event-queues.ts';
+import { servicesFromEnvironment } from '../../control/services.ts';
 import type { Batch, BatchResult } from '../triggers/batch.ts';
-import { EventQueues, QUEUE_SETTINGS, sqsClient } from '../triggers/event-queues.ts';
 import { takeInBatch } from '../triggers/intake.ts';
 import { readQueue } from '../triggers/reader.ts';
 import { attendBatch } from '../triggers/run.ts';
@@ -24,7 +24,7 @@ function lazily<T>(make: () => T): () => T {
 
 const sources = lazily(() => parseSources(process.env.TORPOR_TRIGGER_SOURCES));
 const forIntake = lazily(() => ({ ...servicesFromEnvironment(), eventQueues: EventQueues.fromEnvironment() }));
-const forRuns = lazily(() => apiServicesFromEnvironment());
+const forRuns = lazily(() => controlServicesFromEnvironment());
 const forDispatch = lazily(() => ({ ...forIntake(), dial: dialFromEnvironment(), bus: Bus.fromEnvironment() }));
 
 /** For the queues that are bound to triggers. */

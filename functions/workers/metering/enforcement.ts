@@ -1,13 +1,13 @@
 import type { Table } from '../../../shared/aws/table.ts';
 import { getAccount } from '../../../shared/store/accounts.ts';
 import { allUnsettled, type StandingEntry } from '../../../shared/store/counts.ts';
-import { hasCredit, isUnlimited, type Watch, watchKey } from '../../../shared/store/credit.ts';
 import type { RateCard } from '../../../shared/store/rates.ts';
-import { listActive } from '../../../shared/store/recent-runs.ts';
 import { getSandbox, orderSandbox } from '../../../shared/store/sandboxes.ts';
 import { HOUR_MS } from '../../../shared/units.ts';
-import type { Services } from '../../services.ts';
-import { tryEach } from '../try-each.ts';
+import type { Services } from '../../control/services.ts';
+import { hasCredit, isUnlimited, type Watch, watchKey } from '../../control/store/credit.ts';
+import { listActive } from '../../control/store/recent-runs.ts';
+import { tryEach } from '../../control/try-each.ts';
 
 /** An admitted start reaches a host, and the index shows any sandbox that can run, well within this time. */
 export const WATCH_AFTER_START_MS = HOUR_MS;

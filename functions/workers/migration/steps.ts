@@ -3,19 +3,19 @@ import type { Key, Query } from '../../../shared/aws/table.ts';
 import { markEnded } from '../../../shared/store/audit.ts';
 import { confinementFrom, getCheckpoint } from '../../../shared/store/checkpoints.ts';
 import { getHost } from '../../../shared/store/hosts.ts';
-import { hasClearRecipe, sealRecipe } from '../../../shared/store/recipe-envs.ts';
 import { hasClearEnvs, sealEnvs } from '../../../shared/store/sandbox-envs.ts';
 import type { SandboxItem } from '../../../shared/store/sandbox-item.ts';
 import { getSandbox } from '../../../shared/store/sandboxes.ts';
-import { getRecipe } from '../../../shared/store/templates.ts';
+import type { Services } from '../../control/services.ts';
+import { hasClearRecipe, sealRecipe } from '../../control/store/recipe-envs.ts';
+import { getRecipe } from '../../control/store/templates.ts';
 import {
   changeTrigger,
   hasClearCommand,
   sealCommand,
   type TriggerItem,
   triggerPartition,
-} from '../../../shared/store/triggers.ts';
-import type { Services } from '../../services.ts';
+} from '../../control/store/triggers.ts';
 
 export interface Migrating extends Pick<Services, 'table' | 'secrets'> {
   /** False while some host would run a sandbox's commands with empty values, were they sealed. */

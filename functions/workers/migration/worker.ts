@@ -9,9 +9,9 @@ import { hasCode } from '../../../shared/errors.ts';
 import { log } from '../../../shared/log.ts';
 import type { AccountItem } from '../../../shared/store/accounts.ts';
 import { listHosts } from '../../../shared/store/hosts.ts';
-import { getMigration, MIGRATION_KEY, type MigrationItem } from '../../../shared/store/migration.ts';
 import { DAY_MS, MINUTE_MS, SECOND_MS } from '../../../shared/units.ts';
-import type { Services } from '../../services.ts';
+import type { Services } from '../../control/services.ts';
+import { getMigration, MIGRATION_KEY, type MigrationItem } from '../../control/store/migration.ts';
 import { LISTS, type List, type Listed, type Migrating } from './steps.ts';
 
 /** No new page begins after this long. */

@@ -2,7 +2,7 @@
 import { SANDBOXES_PER_HOST_MAX } from '../../../shared/limits.ts';
 import type { HostItem } from '../../../shared/store/hosts.ts';
 import { MINUTE_MS } from '../../../shared/units.ts';
-import type { Demand, FleetState } from './demand.ts';
+import type { Demand, FleetState } from '../../control/placement/demand.ts';
 import type { Group, Instance } from './group.ts';
 
 export interface Policy {

@@ -1,5 +1,5 @@
 import { requiredSetting } from '../../../shared/config.ts';
-import { servicesFromEnvironment } from '../../services.ts';
+import { servicesFromEnvironment } from '../../control/services.ts';
 import { HostGroup } from './group.ts';
 import { HostQueues } from './host-queues.ts';
 import { runScaling } from './scaler.ts';

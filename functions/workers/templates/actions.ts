@@ -4,11 +4,11 @@ import { hasCode } from '../../../shared/errors.ts';
 import { KIB } from '../../../shared/units.ts';
 import type { ExecResponse } from '../../../shared/wire/exec.ts';
 import type { ProcessDetails } from '../../../shared/wire/processes.ts';
-import type { ArchiveSource } from '../../api/templates/context/archive.ts';
-import { inPieces } from '../../api/templates/context/pieces.ts';
-import { repack } from '../../api/templates/context/repack.ts';
-import type { Selection } from '../../api/templates/context/select.ts';
-import type { Copy, Run } from '../../api/templates/dockerfile/plan.ts';
+import type { ArchiveSource } from '../../control/templates/context/archive.ts';
+import { inPieces } from '../../control/templates/context/pieces.ts';
+import { repack } from '../../control/templates/context/repack.ts';
+import type { Selection } from '../../control/templates/context/select.ts';
+import type { Copy, Run } from '../../control/templates/dockerfile/plan.ts';
 import type { Guest } from '../guest.ts';
 import { BuildFailed } from './failures.ts';
 

@@ -2,9 +2,9 @@
 import type { IncomingMessage } from 'node:http';
 import { sleep } from '../../../shared/async.ts';
 import { hasCode, TorporError } from '../../../shared/errors.ts';
-import { bytesOfLine, type LogLine, logLine } from '../../../shared/store/template-logs.ts';
 import { KIB, MIB } from '../../../shared/units.ts';
 import { ProcessFrame } from '../../../shared/wire/processes.ts';
+import { bytesOfLine, type LogLine, logLine } from '../../control/store/template-logs.ts';
 import type { Guest } from '../guest.ts';
 import { BuilderLost, BuildFailed } from './failures.ts';
 import type { Lease } from './lease.ts';

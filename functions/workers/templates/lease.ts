@@ -4,10 +4,10 @@ import { randomUUID } from 'node:crypto';
 import { sleep } from '../../../shared/async.ts';
 import type { Table } from '../../../shared/aws/table.ts';
 import { CLOCK_SKEW_MAX_MS } from '../../../shared/limits.ts';
-import { type LogLine, writeLog } from '../../../shared/store/template-logs.ts';
-import { changeTemplate, getTemplate, type TemplateItem } from '../../../shared/store/templates.ts';
 import { scaled } from '../../../shared/timeouts.ts';
 import { SECOND_MS } from '../../../shared/units.ts';
+import { type LogLine, writeLog } from '../../control/store/template-logs.ts';
+import { changeTemplate, getTemplate, type TemplateItem } from '../../control/store/templates.ts';
 
 const LEASE_MS = scaled(30 * SECOND_MS);
 const RENEW_AFTER_MS = LEASE_MS / 3;

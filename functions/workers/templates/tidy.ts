@@ -1,12 +1,12 @@
 // Each part of this can be done twice, and the item that names it all goes last.
 import { mapLimit } from '../../../shared/async.ts';
-import { deleteLog } from '../../../shared/store/template-logs.ts';
-import { releaseName } from '../../../shared/store/template-names.ts';
-import { releaseStep } from '../../../shared/store/template-steps.ts';
-import { getTemplate, markDeleted, recipeKey } from '../../../shared/store/templates.ts';
 import { DAY_MS } from '../../../shared/units.ts';
-import type { Caller } from '../../api/context.ts';
-import { removeUpload, uploadKey } from '../../api/templates/context/uploads.ts';
+import type { Caller } from '../../control/caller.ts';
+import { deleteLog } from '../../control/store/template-logs.ts';
+import { releaseName } from '../../control/store/template-names.ts';
+import { releaseStep } from '../../control/store/template-steps.ts';
+import { getTemplate, markDeleted, recipeKey } from '../../control/store/templates.ts';
+import { removeUpload, uploadKey } from '../../control/templates/context/uploads.ts';
 import { abandonStep } from './build.ts';
 import type { Lease } from './lease.ts';
 

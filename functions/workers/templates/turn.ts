@@ -3,11 +3,11 @@ import { backoffMs } from '../../../shared/async.ts';
 import { hasCode, TorporError } from '../../../shared/errors.ts';
 import { newId } from '../../../shared/ids.ts';
 import { log } from '../../../shared/log.ts';
-import { openRecipe } from '../../../shared/store/recipe-envs.ts';
-import { logLine } from '../../../shared/store/template-logs.ts';
-import { getRecipe, isUnderway } from '../../../shared/store/templates.ts';
 import { SECOND_MS } from '../../../shared/units.ts';
-import type { ApiServices, Caller } from '../../api/context.ts';
+import type { Caller, ControlServices } from '../../control/caller.ts';
+import { openRecipe } from '../../control/store/recipe-envs.ts';
+import { logLine } from '../../control/store/template-logs.ts';
+import { getRecipe, isUnderway } from '../../control/store/templates.ts';
 import { Build } from './build.ts';
 import { BuildFailed } from './failures.ts';
 import { type Lease, LeaseLost } from './lease.ts';
@@ -74,7 +74,12 @@ async function buildInTime(caller: Caller, lease: Lease, now: number): Promise<n
 }
 
 /** `handOver` aborts when this worker has to stop, and then the template is left due for the next. */
-export async function takeTurn(services: ApiServices, lease: Lease, now: number, handOver: AbortSignal): Promise<void> {
+export async function takeTurn(
+  services: ControlServices,
+  lease: Lease,
+  now: number,
+  handOver: AbortSignal,
+): Promise<void> {
   const { account_id, created_by } = lease.item;
   const key = { id: created_by, account_id, operator: false };
   const caller: Caller = { ...services, key, builder: true, requestId: newId('req'), signal: handOver };

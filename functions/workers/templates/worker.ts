@@ -2,12 +2,12 @@ import { setMaxListeners } from 'node:events';
 import { sleep } from '../../../shared/async.ts';
 import type { Key } from '../../../shared/aws/table.ts';
 import { log } from '../../../shared/log.ts';
-import { TEMPLATE_DUE, TEMPLATE_PREFIX } from '../../../shared/store/templates.ts';
 import { MINUTE_MS, SECOND_MS } from '../../../shared/units.ts';
-import { apiServicesFromEnvironment } from '../../api/app.ts';
-import type { ApiServices } from '../../api/context.ts';
-import { expireUpload } from '../../api/templates/context/uploads.ts';
-import type { Services } from '../../services.ts';
+import type { ControlServices } from '../../control/caller.ts';
+import { controlServicesFromEnvironment } from '../../control/caller.ts';
+import type { Services } from '../../control/services.ts';
+import { TEMPLATE_DUE, TEMPLATE_PREFIX } from '../../control/store/templates.ts';
+import { expireUpload } from '../../control/templates/context/uploads.ts';
 import { dueKeys, inFairOrder } from '../due-keys.ts';
 import { Lease } from './lease.ts';
 import { takeTurn } from './turn.ts';
@@ -18,11 +18,11 @@ export const EVERY_MS = SECOND_MS;
 const HAND_OVER_AFTER_MS = 14 * MINUTE_MS;
 const TURNS_AT_ONCE_MAX = 32;
 
-let api: ApiServices | undefined;
+let api: ControlServices | undefined;
 
 async function attend(services: Services, key: Key, now: number, handOver: AbortSignal): Promise<void> {
   if (!key.pk.startsWith(TEMPLATE_PREFIX)) return expireUpload(services.table, key, now);
-  api ??= apiServicesFromEnvironment();
+  api ??= controlServicesFromEnvironment();
   const lease = await Lease.take(services.table, key.pk.slice(TEMPLATE_PREFIX.length), now);
   if (lease) await takeTurn({ ...api, ...services }, lease, now, handOver);
 }

@@ -1,20 +1,17 @@
 // A run's command starts at most once, however often a worker dies. It is started behind a gate: a shell that takes in
 // the event and then waits for one more line. That line goes only to the process whose id is on the run's item, and
 // only one id is ever stored there. So a start that was cut short can always be made again.
+
 import { createInterface } from 'node:readline';
 import { hasCode } from '../../../shared/errors.ts';
-import type { Outcome, RunItem } from '../../../shared/store/trigger-runs.ts';
 import { scaled } from '../../../shared/timeouts.ts';
 import { KIB, SECOND_MS } from '../../../shared/units.ts';
 import { type ProcessDetails, ProcessFrame } from '../../../shared/wire/processes.ts';
 import { OUTPUT_KEPT_BYTES, type TriggerCommand } from '../../../shared/wire/triggers.ts';
+import { gated } from '../../control/events/trigger-command.ts';
+import type { Outcome } from '../../control/store/trigger-runs.ts';
 import type { Guest } from '../guest.ts';
 import type { Hold } from './hold.ts';
-
-/** Takes the event's size and the command. Its own name is the run's id. */
-const GATE = `file=$(mktemp) && exec 3>"$file" 4<"$file" && rm "$file" && head -c "$1" >&3 && read -r go || exit 125
-shift
-exec "$@" <&4 3>&- 4<&-`;
 
 /** In base64 it fits one JSON body. */
 const INPUT_BYTES = 180 * KIB;
@@ -23,23 +20,6 @@ const KILL_GRACE_MS = 2 * SECOND_MS;
 const READ_OUTPUT_MS = scaled(30 * SECOND_MS);
 
 const routeOf = (processId: string): string => `/processes/${encodeURIComponent(processId)}`;
-
-type About = Pick<RunItem, 'id' | 'trigger_name' | 'event_id' | 'source'>;
-
-export function gated(command: TriggerCommand, run: About, eventBytes: number): TriggerCommand {
-  return {
-    ...command,
-    cmd: '/bin/sh',
-    args: ['-c', GATE, run.id, `${eventBytes}`, command.cmd, ...(command.args ?? [])],
-    env: {
-      ...command.env,
-      TORPOR_TRIGGER: run.trigger_name,
-      TORPOR_RUN_ID: run.id,
-      TORPOR_EVENT_ID: run.event_id,
-      TORPOR_EVENT_SOURCE: run.source,
-    },
-  };
-}
 
 /** A gate that has exited takes no input, and has its reason in its output. */
 async function write(guest: Guest, processId: string, bytes: Buffer): Promise<void> {

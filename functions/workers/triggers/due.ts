@@ -1,11 +1,11 @@
 // What the dispatcher does for triggers. Each takes a key that the index suggested, and decides from the item.
 import type { Key } from '../../../shared/aws/table.ts';
-import { changeRun, isWaiting, RUN_LEASE_MS, type RunItem } from '../../../shared/store/trigger-runs.ts';
-import { changeTrigger, scheduledAt, type TriggerItem } from '../../../shared/store/triggers.ts';
 import { timestamp } from '../../../shared/time.ts';
 import { scaled } from '../../../shared/timeouts.ts';
 import { MINUTE_MS, SECOND_MS } from '../../../shared/units.ts';
-import { accept, type IntakeServices } from './intake.ts';
+import { accept, type IntakeServices } from '../../control/events/accept.ts';
+import { changeRun, isWaiting, RUN_LEASE_MS, type RunItem } from '../../control/store/trigger-runs.ts';
+import { changeTrigger, scheduledAt, type TriggerItem } from '../../control/store/triggers.ts';
 
 /** The longest that a free seat can stay empty when the doorbell for it is lost. */
 export const RING_WAIT_MAX_MS = scaled(10 * MINUTE_MS);

@@ -2,7 +2,7 @@
 // must happen once depends on a clock.
 import { randomUUID } from 'node:crypto';
 import type { Table } from '../../../shared/aws/table.ts';
-import { changeRun, RUN_LEASE_MS, type RunItem } from '../../../shared/store/trigger-runs.ts';
+import { changeRun, RUN_LEASE_MS, type RunItem } from '../../control/store/trigger-runs.ts';
 
 const RENEW_EVERY_MS = RUN_LEASE_MS / 3;
 

@@ -1,33 +1,11 @@
 // Turns events into stored runs. A message is done with once its run is stored, however long that then takes.
-import type { Table } from '../../../shared/aws/table.ts';
-import { TorporError } from '../../../shared/errors.ts';
-import { type Arrival, isWaiting, type RunItem, recordArrival } from '../../../shared/store/trigger-runs.ts';
-import { findTrigger, type TriggerItem } from '../../../shared/store/triggers.ts';
-import { EVENT_MAX_BYTES, EventId } from '../../../shared/wire/triggers.ts';
+
+import { EventId } from '../../../shared/wire/triggers.ts';
+import { accept, type IntakeServices } from '../../control/events/accept.ts';
+import { identify, OWN_ID } from '../../control/events/identify.ts';
+import { findTrigger } from '../../control/store/triggers.ts';
 import { type Batch, type BatchResult, eachRecord, type QueueRecord, queueNameOf } from './batch.ts';
-import type { EventQueues } from './event-queues.ts';
-import { identify, OWN_ID } from './identify.ts';
 import type { Sources } from './sources.ts';
-
-export interface IntakeServices {
-  table: Table;
-  eventQueues: EventQueues;
-}
-
-export async function accept(
-  { table, eventQueues }: IntakeServices,
-  trigger: TriggerItem,
-  arrival: Arrival,
-): Promise<{ run: RunItem; duplicate: boolean }> {
-  const bytes = Buffer.byteLength(arrival.event);
-  if (bytes > EVENT_MAX_BYTES) {
-    throw new TorporError('too_large', `The event has ${bytes} bytes, and the limit is ${EVENT_MAX_BYTES}.`);
-  }
-  const accepted = await recordArrival(table, trigger, arrival);
-  // A duplicate rings too, since the first delivery's worker may have died before it could.
-  if (isWaiting(accepted.run)) await eventQueues.ring(accepted.run);
-  return accepted;
-}
 
 async function takeIn(services: IntakeServices, sources: Sources, record: QueueRecord): Promise<void> {
   const queue = queueNameOf(record);

@@ -2,7 +2,7 @@
 // owed, which the last to leave carries out. A run ends only after it has left, so no seat is lost with a worker.
 import type { Generational, Table } from '../../../shared/aws/table.ts';
 import { accountPartition } from '../../../shared/store/accounts.ts';
-import { expiring, getRun, isWaiting, type RunItem, waitingPartition } from '../../../shared/store/trigger-runs.ts';
+import { expiring, getRun, isWaiting, type RunItem, waitingPartition } from '../../control/store/trigger-runs.ts';
 
 export type Ending = 'pause' | 'destroy';
 

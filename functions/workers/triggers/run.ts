@@ -4,14 +4,14 @@ import { backoffMs } from '../../../shared/async.ts';
 import { hasCode, TorporError } from '../../../shared/errors.ts';
 import { newId } from '../../../shared/ids.ts';
 import { log } from '../../../shared/log.ts';
-import { eventOf, getRun, isFork, type Outcome, RUN_LEASE_MS } from '../../../shared/store/trigger-runs.ts';
-import { findTrigger, forkOf, openCommand } from '../../../shared/store/triggers.ts';
 import { HOUR_MS, MINUTE_MS, SECOND_MS } from '../../../shared/units.ts';
-import type { ApiServices, Caller } from '../../api/context.ts';
+import type { Caller, ControlServices } from '../../control/caller.ts';
+import { RunBell } from '../../control/events/event-queues.ts';
+import { eventOf, getRun, isFork, type Outcome, RUN_LEASE_MS } from '../../control/store/trigger-runs.ts';
+import { findTrigger, forkOf, openCommand } from '../../control/store/triggers.ts';
 import { Guest } from '../guest.ts';
 import { type Batch, type BatchResult, eachRecord } from './batch.ts';
 import { followCommand, stageCommand } from './command.ts';
-import { RunBell } from './event-queues.ts';
 import { Hold, isHeld } from './hold.ts';
 import { type Ending, leaveSeat, takeSeat } from './lane.ts';
 import { endingOf, endSandbox, ensureFork, RunFailed, START_WITHIN_MS, wake } from './target.ts';
@@ -117,7 +117,7 @@ async function putOff(caller: Caller, hold: Hold, error: unknown): Promise<void>
 
 /** Takes a run as far as it goes. Any number of calls may overlap. `handOver` aborts when this worker has to stop. */
 export async function attendRun(
-  services: ApiServices,
+  services: ControlServices,
   { account_id, run_id }: { account_id: string; run_id: string },
   handOver: AbortSignal,
   now: number = Date.now(),
@@ -139,7 +139,7 @@ export async function attendRun(
   }
 }
 
-export async function attendBatch(services: ApiServices, batch: Batch): Promise<BatchResult> {
+export async function attendBatch(services: ControlServices, batch: Batch): Promise<BatchResult> {
   const handOver = new AbortController();
   const timer = setTimeout(() => handOver.abort(), HAND_OVER_AFTER_MS);
   try {

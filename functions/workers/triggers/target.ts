@@ -1,16 +1,18 @@
 // The sandbox of a run: woken or forked before the command, and paused or destroyed after it.
+
 import { newId } from '../../../shared/ids.ts';
 import { isDoomed, isStarting } from '../../../shared/lifecycle.ts';
 import type { SandboxItem } from '../../../shared/store/sandbox-item.ts';
 import { getSandbox } from '../../../shared/store/sandboxes.ts';
-import { isFork, type RunItem } from '../../../shared/store/trigger-runs.ts';
 import { HOUR_MS, SECOND_MS } from '../../../shared/units.ts';
 import { CreateSandbox } from '../../../shared/wire/sandboxes.ts';
 import type { TriggerFork } from '../../../shared/wire/triggers.ts';
-import type { Caller } from '../../api/context.ts';
-import { createSandbox } from '../../api/sandboxes/create.ts';
-import { ownSandbox, wrongState } from '../../api/sandboxes/lookup.ts';
-import { beginResume, destroySandbox, pauseSandbox, started } from '../../api/sandboxes/transitions.ts';
+import type { Caller } from '../../control/caller.ts';
+import { forkLabels } from '../../control/events/trigger-command.ts';
+import { createSandbox } from '../../control/sandboxes/create.ts';
+import { ownSandbox, wrongState } from '../../control/sandboxes/lookup.ts';
+import { beginResume, destroySandbox, pauseSandbox, started } from '../../control/sandboxes/transitions.ts';
+import { isFork, type RunItem } from '../../control/store/trigger-runs.ts';
 import type { Hold } from './hold.ts';
 import type { Ending } from './lane.ts';
 
@@ -35,10 +37,6 @@ export async function wake(caller: Caller, hold: Hold): Promise<string> {
   if (isStarting(item.status)) item = await started(caller, item);
   if (isLost(item)) throw new RunFailed(wrongState(item, 'run the command').message);
   return item.id;
-}
-
-export function forkLabels(trigger: string, runId: string): Record<string, string> {
-  return { 'torpor.trigger': trigger, 'torpor.run': runId };
 }
 
 /** Makes the run's fork, unless an earlier worker did. */

@@ -1,0 +1,32 @@
+import type { RequestListener, Server } from 'node:http';
+import { httpServer } from '../../../shared/http/server.ts';
+import { asksFor, onUpgrade, upgradesTo } from '../../../shared/http/upgrade.ts';
+import { log } from '../../../shared/log.ts';
+import type { ControlServices } from '../../control/caller.ts';
+import { createApp } from '../app.ts';
+import { Previews } from './previews.ts';
+
+/** Others ignore an offer to upgrade, since their bodies have to stream. */
+const UPGRADING_ROUTES = /^\/v1\/sandboxes\/[\w-]+\/(tunnel\/\w+|shell|shell-ws)(\?|$)/;
+
+/** The API, with what only a plain server can carry: tunnels, shells and previews. */
+export function edgeServer(services: ControlServices): Server {
+  const app = createApp(services);
+  const previews = services.previewUrl && new Previews(services, services.previewUrl);
+  const server = httpServer(app.fetch);
+  const [serveApi] = server.listeners('request') as [RequestListener];
+
+  server.off('request', serveApi).on('request', (request, response) => {
+    if (!previews?.serves(request)) return serveApi(request, response);
+    previews.request(request, response).catch((error: unknown) => {
+      log.warn('could not answer for a preview', { error });
+      response.destroy();
+    });
+  });
+  const upgradeApi = upgradesTo(app.fetch);
+  onUpgrade(server, (request) => {
+    if (previews?.serves(request)) return asksFor(request, 'h2c') ? undefined : previews.upgrade.bind(previews);
+    return UPGRADING_ROUTES.test(request.url ?? '') ? upgradeApi : undefined;
+  });
+  return server;
+}

@@ -1,0 +1,19 @@
+// The API under a plain Node server, for what API Gateway cannot carry and for machines without one.
+
+import { runProgram } from '../../../shared/child.ts';
+import { integerSetting, requiredSetting } from '../../../shared/config.ts';
+import { listen } from '../../../shared/http/server.ts';
+import { controlServicesFromEnvironment } from '../../control/caller.ts';
+import { edgeServer } from './edge-server.ts';
+import { dropRoot } from './privileges.ts';
+import { serveEdgeMetrics } from './prometheus.ts';
+
+runProgram(async () => {
+  const server = edgeServer(controlServicesFromEnvironment());
+  const url = await listen(server, requiredSetting('TORPOR_LISTEN'), integerSetting('TORPOR_PORT', 0));
+  await serveEdgeMetrics(server);
+  // It starts as root only to read its code and take its port.
+  const uid = integerSetting('TORPOR_EDGE_UID', 0);
+  if (uid !== 0) dropRoot(uid);
+  return { url };
+});

@@ -1,0 +1,52 @@
+import type { Context } from 'hono';
+import { invalid, TorporError } from '../../../shared/errors.ts';
+import { clientGone } from '../../../shared/http/input.ts';
+import { authenticate } from '../../../shared/store/accounts.ts';
+import { CLIENT_HEADER } from '../../../shared/wire/guest-routes.ts';
+import type { Caller, ControlServices } from '../../control/caller.ts';
+import { hashOf } from '../../control/network/secrets.ts';
+import { authenticateToken } from '../../control/network/tokens.ts';
+import type { ApiEnv } from './context.ts';
+import type { Credential } from './revocation/watch.ts';
+
+/** The first one present is used, as CreateOS does. `Authorization: Bearer` comes after them. */
+const KEY_HEADERS = ['x-auth-token', 'x-access-token', 'x-api-key', 'x-agent-token'];
+const CLIENT_ID_MAX_CHARS = 128;
+
+export function credentialOf(c: Context): string | undefined {
+  return (
+    KEY_HEADERS.map((name) => c.req.header(name)).find(Boolean) ??
+    /^Bearer +(\S+)$/i.exec(c.req.header('authorization') ?? '')?.[1] ??
+    // A browser cannot set headers on a WebSocket.
+    (c.req.path.endsWith('/shell-ws') ? c.req.query('token') : undefined)
+  );
+}
+
+function unauthorized(auth: string): TorporError {
+  return new TorporError('unauthorized', auth, { auth });
+}
+
+export async function identify(
+  services: ControlServices,
+  c: Context<ApiEnv>,
+): Promise<{ caller: Caller; credential: Credential }> {
+  const secret = credentialOf(c);
+  if (!secret) throw unauthorized('Send an API key in the X-Api-Key header.');
+  const { table } = services;
+  const findKey = async (): Promise<Caller['key'] | undefined> =>
+    (await authenticate(table, secret)) ?? authenticateToken(table, secret);
+  const key = await findKey();
+  if (!key) throw unauthorized('The API key is unknown or revoked.');
+  const clientId = c.req.header(CLIENT_HEADER);
+  if (clientId && clientId.length > CLIENT_ID_MAX_CHARS) {
+    throw invalid('X-Client-Id', `may have at most ${CLIENT_ID_MAX_CHARS} characters`);
+  }
+  return {
+    caller: { ...services, key, requestId: c.var.requestId, clientId, signal: clientGone(c) },
+    credential: {
+      id: hashOf(secret),
+      kind: key.sandbox_id ? 'sandbox token' : 'API key',
+      isValid: async () => (await findKey()) !== undefined,
+    },
+  };
+}

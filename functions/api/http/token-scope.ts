@@ -1,0 +1,20 @@
+import { TorporError } from '../../../shared/errors.ts';
+import type { Route } from '../../../shared/http/route.ts';
+import { GUEST_ROUTES, SANDBOX } from '../../../shared/wire/guest-routes.ts';
+import type { Caller } from '../../control/caller.ts';
+
+/** All that a token may call. A new route is closed to tokens until it is added here or to `GUEST_ROUTES`. */
+const SCOPE = new Set([
+  ...Object.values<Route>(GUEST_ROUTES).map(({ method, path }) => `${method} ${path}`),
+  ...['', '/metrics', '/metrics/timeseries', '/bandwidth', '/shell-ws'].map((path) => `GET ${SANDBOX}${path}`),
+  ...['/pause', '/resume', '/shell', '/tunnel/:port'].map((path) => `POST ${SANDBOX}${path}`),
+  `DELETE ${SANDBOX}`,
+]);
+
+export function requireScope({ key }: Caller, { method, path }: Route, id: string | undefined): void {
+  if (key.sandbox_id === undefined) return;
+  if (path.startsWith(SANDBOX) && id !== key.sandbox_id)
+    throw new TorporError('not_found', 'There is no such sandbox.');
+  if (!SCOPE.has(`${method} ${path}`))
+    throw new TorporError('forbidden', 'This route needs an API key, not a sandbox token.');
+}

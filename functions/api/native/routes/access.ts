@@ -1,0 +1,95 @@
+import { z } from 'zod';
+import { TUNNEL_PROTOCOL, Upgrade } from '../../../../shared/http/upgrade.ts';
+import { guestPort } from '../../../../shared/network/ports.ts';
+import { splice } from '../../../../shared/network/splice.ts';
+import { SANDBOX } from '../../../../shared/wire/guest-routes.ts';
+import { AddSshKeys, HOST_PATHS, NewToken, TokenView } from '../../../../shared/wire/network.ts';
+import { mergeSshKeys } from '../../../control/network/fields.ts';
+import { changeConnectivity } from '../../../control/network/in-force.ts';
+import { issueToken, revokeToken, tokenView } from '../../../control/network/tokens.ts';
+import { ownSandbox } from '../../../control/sandboxes/lookup.ts';
+import type { AddRoute } from '../../http/context.ts';
+import { joinWebSocket, openTunnel } from '../../http/tunnels.ts';
+
+function tokenRoutes(add: AddRoute): void {
+  const path = `${SANDBOX}/access-token`;
+  add(
+    { method: 'POST', path, summary: 'Make a token for this sandbox alone', once: 'resumable', data: NewToken },
+    async ({ caller, param }) => issueToken(caller, await ownSandbox(caller, param('id')), 'first'),
+  );
+  add(
+    {
+      method: 'POST',
+      path: `${path}/rotate`,
+      summary: 'Replace the token, and cut what the old one opened',
+      once: 'resumable',
+      data: NewToken,
+    },
+    async ({ caller, param }) => issueToken(caller, await ownSandbox(caller, param('id')), 'rotate'),
+  );
+  add({ method: 'GET', path, summary: 'Describe the token', data: TokenView }, async ({ caller, param }) =>
+    tokenView(await ownSandbox(caller, param('id'))),
+  );
+  add(
+    { method: 'DELETE', path, summary: 'Revoke the token, and cut what it opened', data: TokenView },
+    async ({ caller, param }) => revokeToken(caller, await ownSandbox(caller, param('id'))),
+  );
+}
+
+function tunnelRoutes(add: AddRoute): void {
+  add(
+    {
+      method: 'POST',
+      path: `${SANDBOX}/tunnel/:port`,
+      summary: 'Connect to a port of the guest (Upgrade: tcp-tunnel)',
+    },
+    async ({ caller, c, param }) => {
+      const path = `${HOST_PATHS.tunnel}/${guestPort(param('port'))}`;
+      const upgrade = Upgrade.of(c, TUNNEL_PROTOCOL);
+      const tunnel = await openTunnel(caller, param('id'), path);
+      splice(upgrade.accept(), tunnel);
+    },
+  );
+
+  add(
+    { method: 'POST', path: `${SANDBOX}/shell`, summary: 'Open a login shell (Upgrade: tcp-tunnel)' },
+    async ({ caller, c, param }) => {
+      const upgrade = Upgrade.of(c, TUNNEL_PROTOCOL);
+      const tunnel = await openTunnel(caller, param('id'), HOST_PATHS.shell);
+      splice(upgrade.accept(), tunnel);
+    },
+  );
+
+  add(
+    {
+      method: 'GET',
+      path: `${SANDBOX}/shell-ws`,
+      summary: 'Open a login shell over a WebSocket',
+      query: z.object({ token: z.string().optional().describe('The key, for clients that cannot set headers.') }),
+    },
+    async ({ caller, c, param }) => {
+      const upgrade = Upgrade.of(c, 'websocket');
+      joinWebSocket(upgrade, await openTunnel(caller, param('id'), HOST_PATHS.shell));
+    },
+  );
+}
+
+export function accessRoutes(add: AddRoute): void {
+  tokenRoutes(add);
+  tunnelRoutes(add);
+  add(
+    {
+      method: 'POST',
+      path: `${SANDBOX}/ssh-pubkeys`,
+      summary: "Add keys to root's authorized_keys",
+      body: AddSshKeys,
+      data: z.object({ count: z.int() }),
+    },
+    async ({ caller, param, body }) => {
+      const item = await changeConnectivity(caller, await ownSandbox(caller, param('id')), ({ ssh_pubkeys = [] }) => ({
+        ssh_pubkeys: mergeSshKeys('keys', ssh_pubkeys, body.keys),
+      }));
+      return { count: item.ssh_pubkeys?.length ?? 0 };
+    },
+  );
+}

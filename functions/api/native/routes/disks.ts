@@ -1,0 +1,52 @@
+import type { CopyOrder } from '../../../../shared/buckets/host-routes.ts';
+import { disksOf } from '../../../../shared/store/disks.ts';
+import { DISK_ROUTES } from '../../../../shared/wire/disks.ts';
+import { attach, attachmentsOf, detach } from '../../../control/buckets/attachments.ts';
+import { createDisk, diskTrust, diskView, folderOf, ownDisk, rotateDisk } from '../../../control/buckets/disks.ts';
+import { deleteDisk } from '../../../control/buckets/entries.ts';
+import { reachGuest } from '../../../control/guest/reach-guest.ts';
+import { paged } from '../../../control/paging.ts';
+import { ownSandbox } from '../../../control/sandboxes/lookup.ts';
+import type { AddRoute } from '../../http/context.ts';
+import { relay } from './guest.ts';
+
+export function diskRoutes(add: AddRoute): void {
+  add(DISK_ROUTES.create, async ({ caller, body }) => diskView(await createDisk(caller, body)));
+
+  add(DISK_ROUTES.list, async ({ caller, query }) =>
+    paged(await disksOf(caller.table, caller.key.account_id), query, diskView),
+  );
+
+  add(DISK_ROUTES.get, async ({ caller, param }) => diskView(await ownDisk(caller, param('ref'))));
+
+  add(DISK_ROUTES.rotate, async ({ caller, param, body }) =>
+    diskView(await rotateDisk(caller, await ownDisk(caller, param('ref')), body.credentials)),
+  );
+
+  add(DISK_ROUTES.delete, async ({ caller, param }) => {
+    await deleteDisk(caller, await ownDisk(caller, param('ref')));
+    return { deleted: true as const };
+  });
+
+  add(DISK_ROUTES.trust, ({ caller }) => diskTrust(caller));
+
+  add(DISK_ROUTES.attachments, async ({ caller, param, query }) =>
+    paged(await attachmentsOf(caller, await ownSandbox(caller, param('id'))), query, (view) => view),
+  );
+
+  add(DISK_ROUTES.attach, async ({ caller, param, body }) => {
+    const sandbox = await ownSandbox(caller, param('id'));
+    return { ...(await attach(caller, sandbox, body)), ok: true as const, id: sandbox.id };
+  });
+
+  add(DISK_ROUTES.detach, async ({ caller, param, query }) =>
+    detach(caller, await ownSandbox(caller, param('id')), { ...query, ref: param('ref') }),
+  );
+
+  add(DISK_ROUTES.copy, async ({ caller, param, query, body: { direction, path, disk_id, sub_path } }) => {
+    const { id } = await ownSandbox(caller, param('id'));
+    const order: CopyOrder = { direction, path, ...folderOf(await ownDisk(caller, disk_id), sub_path) };
+    const target = `${DISK_ROUTES.copy.path.replace(':id', id)}?stream=${query.stream ?? false}`;
+    return relay(DISK_ROUTES.copy, await reachGuest(caller, id, { method: 'POST', path: target, json: order }));
+  });
+}

@@ -1,0 +1,99 @@
+import { Ok, PageQuery, pageOf } from '../../../../shared/wire/common.ts';
+import {
+  CreateWebhook,
+  DeliveryView,
+  ListDeliveries,
+  PatchWebhook,
+  RotateSecret,
+  WebhookView,
+} from '../../../../shared/wire/webhooks.ts';
+import {
+  createWebhook,
+  deliveriesOf,
+  deliveryView,
+  ownWebhook,
+  patchWebhook,
+  pingWebhook,
+  retryDelivery,
+  rotateSecret,
+  webhookView,
+} from '../../../control/events/webhooks.ts';
+import { paged } from '../../../control/paging.ts';
+import { webhooksOf } from '../../../control/store/webhooks.ts';
+import type { AddRoute } from '../../http/context.ts';
+
+const WEBHOOKS = '/v1/webhooks';
+const WEBHOOK = `${WEBHOOKS}/:id`;
+const DELIVERIES = `${WEBHOOK}/deliveries`;
+
+export function webhookRoutes(add: AddRoute): void {
+  add(
+    {
+      method: 'POST',
+      path: WEBHOOKS,
+      summary: 'Create a webhook',
+      once: 'resumable',
+      body: CreateWebhook,
+      data: WebhookView,
+    },
+    ({ caller, body }) => createWebhook(caller, body),
+  );
+
+  add(
+    { method: 'GET', path: WEBHOOKS, summary: 'List webhooks', query: PageQuery, data: pageOf(WebhookView) },
+    async ({ caller, query }) => paged(await webhooksOf(caller.table, caller.key.account_id), query, webhookView),
+  );
+
+  add({ method: 'GET', path: WEBHOOK, summary: 'Describe a webhook', data: WebhookView }, async ({ caller, param }) =>
+    webhookView(await ownWebhook(caller, param('id'))),
+  );
+
+  add(
+    { method: 'PATCH', path: WEBHOOK, summary: 'Change a webhook', body: PatchWebhook, data: WebhookView },
+    async ({ caller, param, body }) =>
+      webhookView(await patchWebhook(caller, await ownWebhook(caller, param('id')), body)),
+  );
+
+  add({ method: 'DELETE', path: WEBHOOK, summary: 'Delete a webhook', data: Ok }, async ({ caller, param }) => {
+    await caller.table.delete(await ownWebhook(caller, param('id')));
+    return { ok: true } as const;
+  });
+
+  add(
+    {
+      method: 'POST',
+      path: `${WEBHOOK}/rotate`,
+      summary: 'Make a new secret',
+      once: 'unrepeatable',
+      body: RotateSecret,
+      data: WebhookView,
+    },
+    async ({ caller, param, body }) =>
+      rotateSecret(caller, await ownWebhook(caller, param('id')), body.overlap_seconds),
+  );
+
+  add(
+    { method: 'POST', path: `${WEBHOOK}/ping`, summary: 'Send a test event', once: 'resumable', data: DeliveryView },
+    async ({ caller, param }) => deliveryView(await pingWebhook(caller, await ownWebhook(caller, param('id')))),
+  );
+
+  add(
+    {
+      method: 'GET',
+      path: DELIVERIES,
+      summary: 'List deliveries, newest first',
+      query: ListDeliveries,
+      data: pageOf(DeliveryView),
+    },
+    async ({ caller, param, query }) => {
+      const deliveries = await deliveriesOf(caller, await ownWebhook(caller, param('id')), query.before);
+      return paged(deliveries, query, deliveryView, ({ status }) => status === (query.status ?? status));
+    },
+  );
+
+  add(
+    { method: 'POST', path: `${DELIVERIES}/:event_id/retry`, summary: 'Deliver an event again', data: DeliveryView },
+    async ({ caller, param }) =>
+      deliveryView(await retryDelivery(caller, await ownWebhook(caller, param('id')), param('event_id'))),
+  );
+}

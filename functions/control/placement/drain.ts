@@ -1,0 +1,149 @@
+// A drain is an order on the host's item and a `leaving` mark on each sandbox that is being moved. Whoever finds either
+// takes the next step, so it does not matter who dies, or how many are at it.
+import { poll } from '../../../shared/async.ts';
+import { hasCode, TorporError } from '../../../shared/errors.ts';
+import { log } from '../../../shared/log.ts';
+import { getHost, type HostItem, listHosts, release, setDrain } from '../../../shared/store/hosts.ts';
+import type { SandboxEdit } from '../../../shared/store/sandbox-edit.ts';
+import { hasSealedEnvs } from '../../../shared/store/sandbox-envs.ts';
+import type { Cause, SandboxItem } from '../../../shared/store/sandbox-item.ts';
+import { changeSandbox, getSandbox, orderSandbox } from '../../../shared/store/sandboxes.ts';
+import { scaled } from '../../../shared/timeouts.ts';
+import { MINUTE_MS, SECOND_MS } from '../../../shared/units.ts';
+import { HostId } from '../../../shared/wire/sandboxes.ts';
+import { admitSandbox } from '../billing/admission.ts';
+import type { Services } from '../services.ts';
+import { tryEach } from '../try-each.ts';
+import { keyToRestore, place } from './place.ts';
+
+/** As many as a host uploads at once. Any more would only stand still while they wait their turn. */
+const MOVES_AT_ONCE = 4;
+const LOOK_EVERY_MS = scaled(50);
+/** Ends a scheduled run before the next begins. */
+const RUN_MS = 50 * SECOND_MS;
+/** A guest whose pause has failed gets to run for this long before the next try. */
+const RETRY_PAUSE_AFTER_MS = scaled(5 * SECOND_MS);
+/** A move that has made no headway for this long lets the next one begin. */
+const STUCK_AFTER_MS = scaled(2 * MINUTE_MS);
+const ORDER_ATTEMPTS_MAX = 5;
+/** How admission and placement refuse a start. */
+const REFUSALS = [
+  'out_of_credit',
+  'too_many_requests',
+  'no_capacity',
+  'incompatible_snapshot',
+  'invalid_request',
+] as const;
+
+function because(hostId: string | undefined): { ordered: Cause; request_id: undefined } {
+  return { ordered: { actor: 'drain', cause: `drain of ${hostId}` }, request_id: undefined };
+}
+
+/** Whether nothing lives on the host alone. A sandbox keeps its room until all that it has is in the bucket. */
+export function isEmpty(host: HostItem): boolean {
+  return Object.keys(host.reservations).length === 0;
+}
+
+async function changeOrder({ table }: Services, hostId: string, wanted: boolean): Promise<HostItem> {
+  for (let attempt = 0; attempt < ORDER_ATTEMPTS_MAX; attempt++) {
+    const seen = HostId.safeParse(hostId).success ? await getHost(table, hostId) : undefined;
+    if (!seen) throw new TorporError('not_found', 'There is no such host.');
+    const host = await setDrain(table, seen, wanted);
+    if (host) return host;
+  }
+  throw new TorporError('unavailable', `Host ${hostId} keeps changing state. Try again.`);
+}
+
+/** Stops new work from reaching the host. `advanceDrain` moves what it has, and so does the schedule. */
+export function orderDrain(services: Services, hostId: string): Promise<HostItem> {
+  return changeOrder(services, hostId, true);
+}
+
+/** Moves that have begun are finished. */
+export function cancelDrain(services: Services, hostId: string): Promise<HostItem> {
+  return changeOrder(services, hostId, false);
+}
+
+/** Whether the machine can go without loss. One that never joined can. */
+export async function isDrained({ table }: Services, hostId: string): Promise<boolean> {
+  const host = await getHost(table, hostId);
+  return !host || (host.status !== 'active' && isEmpty(host));
+}
+
+/** Starts a sandbox that a drain has paused on another host. With no room, credit or quota it stays paused. */
+export async function relocate(services: Services, seen: SandboxItem): Promise<void> {
+  const { table } = services;
+  const isWaiting = ({ status, leaving, owner_epoch }: SandboxItem): boolean =>
+    status === 'paused' && leaving === true && owner_epoch === seen.owner_epoch;
+  if (!isWaiting(seen)) return;
+  const start = async (): Promise<void> => {
+    const owner = await place(table, {
+      sandboxId: seen.id,
+      memMib: seen.mem_mib,
+      compatibilityKey: keyToRestore(seen.saved),
+      sealedEnvs: hasSealedEnvs(seen),
+    });
+    const edit: SandboxEdit = { status: 'resuming', owner, ...because(seen.host_id) };
+    const { item } = await orderSandbox(services, seen, (newest) => (isWaiting(newest) ? edit : undefined));
+    if (item.owner?.reservation_id !== owner.reservation_id) {
+      await release(table, owner.host_id, owner.reservation_id, seen.mem_mib);
+    }
+  };
+  await admitSandbox(table, seen, start).catch(async (error: unknown) => {
+    if (!hasCode(error, ...REFUSALS)) throw error;
+    log.info('a drained sandbox stays paused', { sandbox_id: seen.id, error });
+    const reason = `A drain moved it off host ${seen.host_id}, and it could not start again. ${error.message}`;
+    await changeSandbox(table, seen, (item) => (isWaiting(item) ? { leaving: undefined, reason } : undefined));
+  });
+}
+
+function orderToLeave(item: SandboxItem, hostId: string): SandboxEdit | undefined {
+  const { status, owner, leaving, interrupted, reason, updated_at } = item;
+  if (owner?.host_id !== hostId || leaving) return undefined;
+  if (status === 'running' && reason && Date.now() - updated_at < RETRY_PAUSE_AFTER_MS) return undefined;
+  if (status === 'running') return { status: 'pausing', leaving: true, ...because(hostId) };
+  // An interrupted one is about to run again, and any other status leads to one of these two or off the host.
+  return status === 'error' && !interrupted ? { leaving: true } : undefined;
+}
+
+async function move(services: Services, hostId: string, sandboxId: string, deadline: number): Promise<void> {
+  const { table } = services;
+  const host = Date.now() < deadline ? await getHost(table, hostId) : undefined;
+  if (host?.drain_at === undefined) return;
+  const seen = await getSandbox(table, sandboxId);
+  if (!seen) return;
+  const { item } = await orderSandbox(services, seen, (newest) => orderToLeave(newest, hostId));
+  if (!item.leaving) return;
+  // On a host with a problem the next move would stick as well, and one more guest would stand still.
+  const isStuck = ({ updated_at }: SandboxItem): boolean => !host.problem && Date.now() - updated_at > STUCK_AFTER_MS;
+  const off = await poll(
+    async () => {
+      const now = await getSandbox(table, sandboxId);
+      return now?.leaving && now.owner && !isStuck(now) ? undefined : now;
+    },
+    { timeoutMs: deadline - Date.now(), intervalMs: LOOK_EVERY_MS },
+  );
+  if (off) await relocate(services, off);
+}
+
+/** Moves sandboxes off a draining host until it is empty or the time is up, and gives the host as it then is. */
+export async function advanceDrain(services: Services, seen: HostItem, timeoutMs: number): Promise<HostItem> {
+  const deadline = Date.now() + timeoutMs;
+  let host = seen;
+  const round = async (): Promise<true | undefined> => {
+    // A dead host's sandboxes wait for it, or for their users.
+    if (host.status !== 'draining' || host.drain_at === undefined || isEmpty(host)) return true;
+    const ids = Object.values(host.reservations).map(({ sandbox_id }) => sandbox_id);
+    await tryEach(ids, MOVES_AT_ONCE, (id) => move(services, seen.id, id, deadline));
+    host = (await getHost(services.table, seen.id)) ?? host;
+    return undefined;
+  };
+  await poll(round, { timeoutMs, intervalMs: LOOK_EVERY_MS });
+  return host;
+}
+
+export async function runDrains(services: Services): Promise<{ draining: number }> {
+  const hosts = (await listHosts(services.table)).filter((host) => host.status === 'draining' && !isEmpty(host));
+  await Promise.all(hosts.map((host) => advanceDrain(services, host, RUN_MS)));
+  return { draining: hosts.length };
+}

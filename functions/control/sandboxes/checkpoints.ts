@@ -1,0 +1,132 @@
+import { poll } from '../../../shared/async.ts';
+import { TorporError } from '../../../shared/errors.ts';
+import { idPattern, newId } from '../../../shared/ids.ts';
+import { LIFECYCLE_WAIT_MS } from '../../../shared/limits.ts';
+import { recordCopies, withdrawCopy } from '../../../shared/store/audit.ts';
+import {
+  type CheckpointItem,
+  checkpointKey,
+  confinementOf,
+  deleteCheckpoint,
+  getCheckpoint,
+  withCheckpointKeys,
+} from '../../../shared/store/checkpoints.ts';
+import type { SandboxEdit } from '../../../shared/store/sandbox-edit.ts';
+import { sealEnvs } from '../../../shared/store/sandbox-envs.ts';
+import { inheritanceOf, type SandboxItem } from '../../../shared/store/sandbox-item.ts';
+import { orderSandbox } from '../../../shared/store/sandboxes.ts';
+import type { Caller } from '../caller.ts';
+import { isReady, type ReadyCheckpoint } from './checkpoint-pins.ts';
+import { madeBy } from './copies.ts';
+import { wrongState } from './lookup.ts';
+import { started } from './transitions.ts';
+
+export type CheckpointFields = Pick<CheckpointItem, 'purpose'> &
+  Partial<Pick<CheckpointItem, 'id' | 'name' | 'type' | 'children'>>;
+
+/** Each is named on its sandbox's item until it is saved, and an item's size is limited. */
+const WANTED_MAX = 64;
+
+/** The caller's listed checkpoint. */
+export async function ownCheckpoint({ table, key }: Caller, id: string): Promise<CheckpointItem> {
+  const item = idPattern('snap').test(id) ? await getCheckpoint(table, id) : undefined;
+  if (item?.account_id !== key.account_id || item.purpose !== 'user') {
+    throw new TorporError('not_found', 'There is no such snapshot.');
+  }
+  return item;
+}
+
+/** A checkpoint to start from. One that is still being saved is waited for. */
+export async function readyCheckpoint(caller: Caller, id: string): Promise<ReadyCheckpoint> {
+  const item = await awaitCheckpoint(caller, await ownCheckpoint(caller, id));
+  if (isReady(item)) return item;
+  throw new TorporError(
+    'wrong_state',
+    `The snapshot is ${item.status}. ${item.reason ?? 'Try again when it is ready.'}`,
+  );
+}
+
+/** Stores a checkpoint that waits for its snapshot. The caller then asks the sandbox for it, by `wanting`. */
+export async function insertCheckpoint(
+  caller: Caller,
+  source: SandboxItem,
+  fields: CheckpointFields,
+): Promise<CheckpointItem> {
+  const id = fields.id ?? newId('snap');
+  const item: CheckpointItem = {
+    ...checkpointKey(id),
+    ...inheritanceOf(source),
+    ...(await sealEnvs(caller.secrets, source.account_id, source)),
+    ...fields,
+    confinement: confinementOf(source),
+    generation: 0,
+    id,
+    account_id: source.account_id,
+    sandbox_id: source.id,
+    host_id: source.host_id,
+    type: fields.type ?? 'full',
+    status: 'creating',
+    shared: [],
+    created_at: Date.now(),
+  };
+  if (item.purpose === 'user')
+    await recordCopies(caller.table, source, [{ ...madeBy(caller), type: 'checkpoint', copy_id: id }]);
+  const stored = await caller.table.advance(withCheckpointKeys(item));
+  if (!stored) throw new TorporError('conflict', `The snapshot ${id} exists already.`);
+  return stored;
+}
+
+/** Removes a checkpoint that never got its snapshot, and its entry in the audit trail. */
+export async function withdrawCheckpoint({ table }: Caller, { id, sandbox_id }: CheckpointItem): Promise<void> {
+  await deleteCheckpoint(table, id);
+  await withdrawCopy(table, sandbox_id, id);
+}
+
+export function wanting({ checkpoints_wanted }: SandboxItem, id: string): SandboxEdit {
+  if (checkpoints_wanted.length < WANTED_MAX) return { checkpoints_wanted: [...checkpoints_wanted, id] };
+  throw new TorporError('too_many_requests', `The sandbox already has ${WANTED_MAX} snapshots or forks under way.`);
+}
+
+/** Waits out a start, and refuses a sandbox whose present state cannot be had. */
+export async function savable(caller: Caller, seen: SandboxItem, action: string): Promise<SandboxItem> {
+  const item = await started(caller, seen, LIFECYCLE_WAIT_MS);
+  if (!['running', 'pausing', 'paused'].includes(item.status)) throw wrongState(item, action);
+  return item;
+}
+
+/** Asks for a checkpoint. That of a paused sandbox is ready at once, and moves no data. */
+export async function beginCheckpoint(
+  caller: Caller,
+  seen: SandboxItem,
+  fields: CheckpointFields,
+): Promise<CheckpointItem> {
+  const source = await savable(caller, seen, 'take a snapshot');
+  const checkpoint = await insertCheckpoint(caller, source, fields);
+  try {
+    await orderSandbox(caller, source, (item) => {
+      if (item.status === 'paused') return { deliver: { to: [checkpoint.id] } };
+      if (['running', 'pausing', 'resuming'].includes(item.status) && !item.rollback)
+        return wanting(item, checkpoint.id);
+      throw wrongState(item, 'take a snapshot');
+    });
+  } catch (error) {
+    await withdrawCheckpoint(caller, checkpoint);
+    throw error;
+  }
+  return checkpoint;
+}
+
+/** The checkpoint once it has its outcome, or as it is when the time is up. */
+export async function awaitCheckpoint(
+  caller: Caller,
+  seen: CheckpointItem,
+  timeoutMs: number = LIFECYCLE_WAIT_MS,
+): Promise<CheckpointItem> {
+  const outcome = async (): Promise<CheckpointItem | undefined> => {
+    const item = await getCheckpoint(caller.table, seen.id);
+    if (!item) throw new TorporError('not_found', 'The snapshot was deleted.');
+    return item.status === 'creating' ? undefined : item;
+  };
+  if (seen.status !== 'creating') return seen;
+  return (await poll(outcome, { timeoutMs, signal: caller.signal })) ?? seen;
+}

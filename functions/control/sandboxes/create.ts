@@ -1,0 +1,128 @@
+import { DEFAULT_IMAGE, IMAGES, SHAPES, type Shape } from '../../../shared/catalog.ts';
+import { hasCode, invalid, notImplemented, TorporError } from '../../../shared/errors.ts';
+import { type CheckpointItem, confinementFrom } from '../../../shared/store/checkpoints.ts';
+import { type Envs, hasSealedEnvs } from '../../../shared/store/sandbox-envs.ts';
+import type { SandboxItem } from '../../../shared/store/sandbox-item.ts';
+import { CHECKPOINT_INTERVAL_SECONDS, type CreateSandbox } from '../../../shared/wire/sandboxes.ts';
+import { mountsOf } from '../buckets/attachments.ts';
+import type { Caller } from '../caller.ts';
+import { requireOperator } from '../caller.ts';
+import { stableId } from '../idempotency/attempt.ts';
+import { connectivityOf } from '../network/fields.ts';
+import { keyToRestore } from '../placement/place.ts';
+import { resolveTemplate } from '../templates/resolve.ts';
+import { readyCheckpoint } from './checkpoints.ts';
+import { beginDestroy } from './destroy.ts';
+import { watch } from './lookup.ts';
+import { giveBirth, reserveBirths, storeBirths, type Traits } from './new-sandboxes.ts';
+import { bornEarlier, UNDONE } from './retries.ts';
+import { envsOf, timersAfter } from './settings.ts';
+
+/** Ignoring one of these would give the caller a sandbox that is not what was asked for. */
+function refuseMissingFeatures(request: CreateSandbox): void {
+  if (Object.keys(request.node_selector ?? {}).length > 0) throw notImplemented('node selectors');
+}
+
+export function shapeNamed(id: string | undefined): Shape {
+  const shape = SHAPES.find((known) => known.id === id);
+  if (shape) return shape;
+  const choices = SHAPES.map((known) => known.id).join(', ');
+  throw invalid('shape', `${id ? 'is unknown' : 'is required'}: choose one of ${choices}`, { choices });
+}
+
+/** Whether memory saved with one shape fits a guest of the other. */
+export function sameMachine(a: Shape, b: Shape): boolean {
+  return a.vcpu === b.vcpu && a.mem_mib === b.mem_mib;
+}
+
+/** The checkpoint or template that a request names, or nothing for a catalogue image. */
+async function sourceOf(caller: Caller, { snapshot_id, rootfs }: CreateSandbox): Promise<CheckpointItem | undefined> {
+  if (snapshot_id && rootfs) throw invalid('snapshot_id', 'cannot be given together with rootfs');
+  if (snapshot_id) return readyCheckpoint(caller, snapshot_id);
+  const images = IMAGES.map(({ name }) => name);
+  if (!rootfs || images.includes(rootfs)) return undefined;
+  const template = await resolveTemplate(caller, rootfs);
+  if (template) return template;
+  const choices = images.join(', ');
+  throw invalid('rootfs', `is neither an image (${choices}) nor a ready template of yours`, { choices });
+}
+
+function traitsOf(request: CreateSandbox, from: CheckpointItem | undefined): Omit<Traits, keyof Envs> {
+  const shape = shapeNamed(request.shape || (request.snapshot_id && from?.shape));
+  const diskMib = request.disk_mib || from?.disk_mib || shape.default_disk_mib;
+  if (from && diskMib < from.disk_mib) throw invalid('disk_mib', `must be at least the ${from.disk_mib} of its source`);
+  const fits = !from || sameMachine(shape, shapeNamed(from.shape));
+  if (request.snapshot_id && !fits && !request.cold && !from?.saved?.disk_only) {
+    throw invalid('shape', `must be ${from?.shape}, as the snapshot's memory is, unless "cold" is set`);
+  }
+  return {
+    shape,
+    from,
+    diskOnly: !fits || request.cold,
+    cause: 'create',
+    rootfs: from?.rootfs ?? DEFAULT_IMAGE,
+    disk_mib: diskMib,
+    labels: Object.entries(request.labels ?? {}),
+    ...timersAfter(request, { auto_resume: true, checkpoint_interval_seconds: CHECKPOINT_INTERVAL_SECONDS }),
+    ...(request.snapshot_id && { snapshot_id: request.snapshot_id, forked_from: from?.sandbox_id }),
+  };
+}
+
+async function bear(caller: Caller, request: CreateSandbox, id: string, traits: Traits): Promise<SandboxItem> {
+  const { shape, from, diskOnly } = traits;
+  const compatibilityKey = diskOnly ? undefined : keyToRestore(from?.saved);
+  const need = {
+    memMib: shape.mem_mib,
+    compatibilityKey,
+    prefer: from?.host_id,
+    only: request.host_id,
+    sealedEnvs: hasSealedEnvs(traits),
+  };
+  return giveBirth(caller, [id], async (undo) => {
+    const births = await reserveBirths(caller, undo, { ids: [id], name: request.name, need });
+    return (await storeBirths(caller, undo, births, traits))[0] as SandboxItem;
+  });
+}
+
+/** The options are for a template's builder, which starts from the checkpoint of an earlier step. */
+export async function createSandbox(
+  caller: Caller,
+  request: CreateSandbox,
+  options: { id?: string; builds?: string; from?: CheckpointItem } = {},
+): Promise<SandboxItem> {
+  const [earlier] = (await bornEarlier(caller, 1)) ?? [];
+  if (earlier) return awaitBirth(caller, earlier);
+  const { id = stableId(caller, 'sb'), builds, from } = options;
+  const source = from ?? (await sourceOf(caller, request));
+  // A template's builder has open egress, and says nothing about what the template's sandboxes may reach.
+  const confinement = source && request.snapshot_id ? await confinementFrom(caller.table, source) : {};
+  const traits = {
+    ...traitsOf(request, source),
+    ...(await connectivityOf(caller, request, confinement)),
+    ...(await envsOf(caller, request.envs, source)),
+    mounts: await mountsOf(caller, request.disks),
+    builds,
+  };
+  if (request.host_id) requireOperator(caller, 'Choosing a host');
+  refuseMissingFeatures(request);
+
+  const item = await bear(caller, request, id, traits).catch((error: unknown) => {
+    // A template's memory only saves a boot.
+    if (!hasCode(error, 'incompatible_snapshot') || request.snapshot_id) throw error;
+    return bear(caller, request, id, { ...traits, diskOnly: true });
+  });
+  return awaitBirth(caller, item);
+}
+
+async function awaitBirth(caller: Caller, item: SandboxItem): Promise<SandboxItem> {
+  const outcome = await watch(caller, item, ({ status }) => status !== 'creating');
+  // A caller that is told of a failure will not destroy it, and it would start after all if its host came back.
+  if (outcome.status === 'error') {
+    const ordered = { actor: caller.key.id, cause: `${UNDONE}create` };
+    await beginDestroy(caller, outcome, ({ runs }) => (runs === 0 ? { ordered } : undefined));
+  }
+  if (outcome.status === 'failed' || outcome.status === 'error') {
+    throw new TorporError('internal', `The sandbox did not start. ${outcome.reason}`, { id: item.id });
+  }
+  return outcome;
+}

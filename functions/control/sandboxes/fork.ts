@@ -1,0 +1,94 @@
+import { TorporError } from '../../../shared/errors.ts';
+import { isStarting } from '../../../shared/lifecycle.ts';
+import { LIFECYCLE_WAIT_MS } from '../../../shared/limits.ts';
+import { deleteCheckpoint } from '../../../shared/store/checkpoints.ts';
+import { getHost } from '../../../shared/store/hosts.ts';
+import { hasSealedEnvs } from '../../../shared/store/sandbox-envs.ts';
+import { inheritanceOf, type SandboxItem } from '../../../shared/store/sandbox-item.ts';
+import type { ForkMany } from '../../../shared/wire/sandboxes.ts';
+import { mountsOf } from '../buckets/attachments.ts';
+import type { Caller } from '../caller.ts';
+import { requireOperator } from '../caller.ts';
+import { connectivityOf } from '../network/fields.ts';
+import { keyToRestore } from '../placement/place.ts';
+import { isReady } from './checkpoint-pins.ts';
+import { awaitCheckpoint, beginCheckpoint, savable } from './checkpoints.ts';
+import { shapeNamed } from './create.ts';
+import { watch } from './lookup.ts';
+import { giveBirth, reserveBirths, storeBirths } from './new-sandboxes.ts';
+import { bornEarlier, newSandboxIds } from './retries.ts';
+import { envsOf, mergeLabels, timersAfter } from './settings.ts';
+
+/** The key that the fork's snapshot will have. */
+async function compatibilityKeyOf({ table }: Caller, source: SandboxItem): Promise<string | undefined> {
+  if (!source.owner) return keyToRestore(source.saved);
+  // A host that has not been upgraded yet stores no key on the sandbox.
+  return source.vm_compatibility_key ?? (await getHost(table, source.owner.host_id))?.compatibility_key;
+}
+
+/**
+ * Makes all the children or none. Room for every one is reserved before the source is touched. A child that then fails
+ * to start is in the result as `failed`, with its reason.
+ */
+export async function forkSandbox(
+  caller: Caller,
+  seen: SandboxItem,
+  request: ForkMany & { name?: string },
+): Promise<SandboxItem[]> {
+  const deadline = Date.now() + LIFECYCLE_WAIT_MS;
+  const earlier = await bornEarlier(caller, request.count);
+  if (earlier) return awaitChildren(caller, earlier, deadline);
+  if (request.host_id) requireOperator(caller, 'Choosing a host');
+  const source = await savable(caller, seen, 'fork');
+  const labels = mergeLabels(source.labels, request.labels ?? undefined);
+  const connectivity = await connectivityOf(caller, request, source);
+  const envs = await envsOf(caller, request.envs, source);
+  const timers = timersAfter(request, source);
+  const mounts = await mountsOf(caller, request.disks, source);
+  const compatibilityKey = request.start_paused ? undefined : await compatibilityKeyOf(caller, source);
+  const need = {
+    memMib: source.mem_mib,
+    compatibilityKey,
+    prefer: source.host_id,
+    only: request.host_id,
+    sealedEnvs: hasSealedEnvs(envs),
+  };
+
+  const { count, name, start_paused } = request;
+  const ids = newSandboxIds(caller, count);
+
+  const children = await giveBirth(caller, start_paused ? [] : ids, async (undo) => {
+    const births = await reserveBirths(caller, undo, { ids, name, need: start_paused ? undefined : need });
+    const begun = await beginCheckpoint(caller, source, { purpose: 'fork', children: ids });
+    undo.add(() => deleteCheckpoint(caller.table, begun.id));
+    const from = await awaitCheckpoint(caller, begun, deadline - Date.now());
+    if (from.status === 'failed') throw new TorporError('wrong_state', `Cannot fork. ${from.reason}`);
+
+    const stored = await storeBirths(caller, undo, births, {
+      ...inheritanceOf(source),
+      ...connectivity,
+      mounts,
+      ...envs,
+      shape: shapeNamed(source.shape),
+      from,
+      disk_mib: from.disk_mib,
+      cause: 'fork',
+      forked_from: source.id,
+      labels,
+      ...timers,
+    });
+    // Otherwise the sweeper moves the children on and removes the checkpoint.
+    if (isReady(from)) await deleteCheckpoint(caller.table, from.id);
+    return stored;
+  });
+  return awaitChildren(caller, children, deadline);
+}
+
+async function awaitChildren(caller: Caller, children: SandboxItem[], deadline: number): Promise<SandboxItem[]> {
+  // One at a time, so that a large batch does not flood the table with reads.
+  const outcomes: SandboxItem[] = [];
+  for (const child of children) {
+    outcomes.push(await watch(caller, child, ({ status }) => !isStarting(status), deadline - Date.now()));
+  }
+  return outcomes;
+}

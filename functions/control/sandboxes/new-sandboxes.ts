@@ -1,0 +1,134 @@
+// Every new sandbox is made here, in two halves. `reserveBirths` takes all that can be refused, for the whole batch or
+// for none of it. `storeBirths` makes them exist.
+
+import { mapLimit } from '../../../shared/async.ts';
+import type { Shape } from '../../../shared/catalog.ts';
+import { TorporError } from '../../../shared/errors.ts';
+import { ABANDONED_AFTER_MS } from '../../../shared/limits.ts';
+import type { CheckpointItem } from '../../../shared/store/checkpoints.ts';
+import type { Connectivity } from '../../../shared/store/connectivity.ts';
+import { type Inheritance, type Owner, type SandboxItem, sandboxKey } from '../../../shared/store/sandbox-item.ts';
+import { getSandbox, insertSandbox, ring } from '../../../shared/store/sandboxes.ts';
+import { Undo } from '../../../shared/undo.ts';
+import { admit } from '../billing/admission.ts';
+import { holdDisks } from '../buckets/entries.ts';
+import type { Caller } from '../caller.ts';
+import { enlist } from '../network/networks.ts';
+import { type Need, placeAll } from '../placement/place.ts';
+import { isReady, pinFor, WRITES_AT_ONCE } from './checkpoint-pins.ts';
+import { recordForks } from './copies.ts';
+import { beginDestroy } from './destroy.ts';
+import { claimIdentity } from './identity.ts';
+import { UNDONE } from './retries.ts';
+import type { Timers } from './settings.ts';
+
+export interface Birth {
+  id: string;
+  name: string;
+  ip: string;
+  /** Absent for one that starts paused. */
+  owner?: Owner;
+}
+
+/** What the sandboxes of one batch have in common. A fresh one, with no checkpoint, starts a lineage of its own. */
+export type Traits = Omit<Inheritance, 'lineage' | 'shape'> &
+  Timers &
+  Connectivity &
+  Pick<SandboxItem, 'labels' | 'mounts' | 'forked_from' | 'snapshot_id' | 'builds'> & {
+    shape: Shape;
+    cause: string;
+    from?: CheckpointItem;
+    /** Boot the checkpoint's disk, leaving its memory. */
+    diskOnly?: boolean;
+  };
+
+/** Runs both halves, if the account may start those that are to be `running`. A failure leaves nothing behind. */
+export async function giveBirth<T>(caller: Caller, running: string[], halves: (undo: Undo) => Promise<T>): Promise<T> {
+  return admit(caller, running, () => Undo.onFailure(halves));
+}
+
+export async function reserveBirths(
+  caller: Caller,
+  undo: Undo,
+  batch: { ids: string[]; name?: string; need?: Omit<Need, 'sandboxId'> },
+): Promise<Birth[]> {
+  const { table, key } = caller;
+  const { ids, name, need } = batch;
+  const owners = need ? await placeAll(table, undo, ids, need) : [];
+  return mapLimit(ids, WRITES_AT_ONCE, async (id, index) => ({
+    id,
+    owner: owners[index],
+    ...(await claimIdentity(table, undo, { id, accountId: key.account_id, name })),
+  }));
+}
+
+/** How a batch begins: on a base snapshot, on a checkpoint's, or waiting for one that is still being saved. */
+async function beginning(caller: Caller, births: Birth[], { from, diskOnly }: Traits): Promise<Partial<SandboxItem>> {
+  if (!from) return {};
+  if (!isReady(from)) return { status: 'forking', source: from.id, lineage: from.lineage };
+  const pinned = await pinFor(
+    caller.table,
+    from,
+    births.map(({ id }) => id),
+  );
+  if (!pinned) throw new TorporError('not_found', 'The snapshot was deleted.');
+  const { saved, shared, lineage } = pinned;
+  return { saved: diskOnly ? { ...saved, disk_only: true } : saved, shared, lineage };
+}
+
+export async function storeBirths(caller: Caller, undo: Undo, births: Birth[], traits: Traits): Promise<SandboxItem[]> {
+  const { table, key } = caller;
+  const { shape, cause, from: _from, diskOnly: _diskOnly, ...fields } = traits;
+  const ids = births.map(({ id }) => id);
+  for (const network of traits.networks ?? []) await enlist(caller, undo, network, ids);
+  await holdDisks(caller, undo, traits.mounts ?? [], ids);
+  if (traits.forked_from)
+    await recordForks(caller, undo, traits.forked_from, ids, { cause, snapshot_id: traits.snapshot_id });
+  const pinnedAt = Date.now();
+  const start = await beginning(caller, births, traits);
+  const now = Date.now();
+  const items = await mapLimit(births, WRITES_AT_ONCE, ({ id, name, ip, owner }) => {
+    // A write that throws may still have landed.
+    undo.add(async () => {
+      const stray = await getSandbox(table, id);
+      if (stray) await beginDestroy(caller, stray, () => ({ ordered: { actor: key.id, cause: `${UNDONE}${cause}` } }));
+    });
+    return insertSandbox(table, {
+      ...sandboxKey(id),
+      ...fields,
+      generation: 0,
+      id,
+      name,
+      ip,
+      account_id: key.account_id,
+      created_by: key.id,
+      shape: shape.id,
+      vcpu: shape.vcpu,
+      mem_mib: shape.mem_mib,
+      cpu_quota_pct: shape.cpu_quota_pct,
+      status: owner ? 'creating' : 'paused',
+      ordered: { actor: key.id, cause },
+      request_id: caller.requestId,
+      checkpoints_wanted: [],
+      owner,
+      owner_epoch: 1,
+      // One that starts paused has the bytes wherever its source had them.
+      host_id: owner?.host_id ?? traits.from?.host_id,
+      lineage: id,
+      shared: [],
+      held: [],
+      runs: 0,
+      created_at: now,
+      updated_at: now,
+      paused_at: owner ? undefined : now,
+      follow_ups: [],
+      ...start,
+    });
+  });
+  // A pin without a holder counts only while it is young.
+  if (start.saved && Date.now() - pinnedAt > ABANDONED_AFTER_MS / 2) {
+    throw new TorporError('unavailable', 'The table was too slow to store the new sandboxes safely. Try again.');
+  }
+  await mapLimit(items, WRITES_AT_ONCE, (item) => ring(caller.queues, item));
+  return items;
+}

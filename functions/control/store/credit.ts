@@ -1,0 +1,119 @@
+import { shardOf } from '../../../shared/aws/shards.ts';
+import { type Generational, ITEM_VERSION, type Key, type Table } from '../../../shared/aws/table.ts';
+import { newId } from '../../../shared/ids.ts';
+import { type AccountItem, accountPartition, OPERATOR_ACCOUNT_ID } from '../../../shared/store/accounts.ts';
+import { type Entry, runId } from '../../../shared/store/ledger.ts';
+import { costOf, type RateCard, rateCards } from '../../../shared/store/rates.ts';
+import { recentRuns, withFiled } from './recent-runs.ts';
+
+/** What an account has been charged. Runs are charged in numbered batches, each by one write of this item. */
+export interface Tally extends Generational {
+  /** The newest batch. `spent` is the cost of exactly the runs in the batches up to it. */
+  batch: number;
+  /** Microcredits. The table gives back a `bigint` only when a number could not hold it. */
+  spent: number | bigint;
+  /** The runs of the newest batch until all of them are filed, and how many rate cards priced them. */
+  filing: string[];
+  cards: number;
+}
+
+export interface Grant extends Key {
+  id: string;
+  microcredits: number;
+  note?: string;
+  granted_by: string;
+  created_at: number;
+}
+
+/** Makes the meter look at an account whose sandboxes may be running. */
+export interface Watch extends Key {
+  /** When a start was last let in. */
+  admitted_at: number;
+  /** Since when every look of the meter has found nothing active. */
+  idle_since?: number;
+}
+
+/** The partitions of `by_due` that name watched accounts, least recently checked first. */
+export const WATCH_DUE = 'WATCH';
+
+export const watchKey = (accountId: string): Key => ({ pk: accountPartition(accountId), sk: 'WATCH' });
+
+export function isUnlimited(accountId: string): boolean {
+  return accountId === OPERATOR_ACCOUNT_ID;
+}
+
+export async function getTally(table: Table, accountId: string): Promise<Tally> {
+  const key = { pk: accountPartition(accountId), sk: 'TALLY' };
+  return (await table.get<Tally>(key)) ?? { ...key, generation: 0, batch: 0, spent: 0, filing: [], cards: 0 };
+}
+
+export async function addGrant(
+  table: Table,
+  accountId: string,
+  fields: Pick<Grant, 'microcredits' | 'note' | 'granted_by'>,
+  id: string = newId('grant'),
+): Promise<Grant> {
+  const grant = { pk: accountPartition(accountId), sk: `GRANT#${id}`, id, ...fields, created_at: Date.now() };
+  await table.put(grant);
+  return grant;
+}
+
+/** Newest first. */
+export function grantsOf(table: Table, accountId: string): Promise<Grant[]> {
+  const grants = { range: 'begins_with(#sk, :grant)', values: { ':grant': 'GRANT#' } };
+  return table.collect<Grant>({ partition: accountPartition(accountId), ...grants, descending: true });
+}
+
+export async function watchAccount(table: Table, accountId: string, now: number = Date.now()): Promise<void> {
+  await table.update(
+    watchKey(accountId),
+    'SET #admitted_at = :now, #due_pk = :due, #due_at = if_not_exists(#due_at, :now), #v = :version',
+    { values: { ':now': now, ':due': shardOf(WATCH_DUE, accountId), ':version': ITEM_VERSION } },
+  );
+}
+
+/** What the runs cost that `tally` has not charged. One filed since it was read has a later batch. */
+function uncharged(runs: Entry[], tally: Tally, cards: RateCard[]): number {
+  const filing = new Set(tally.filing);
+  return runs
+    .filter((entry) => !filing.has(runId(entry)) && (entry.batch ?? Number.POSITIVE_INFINITY) > tally.batch)
+    .reduce((sum, entry) => sum + costOf(entry, cards), 0);
+}
+
+async function readCredit(
+  table: Table,
+  account: AccountItem,
+  now: number,
+): Promise<{ atLeast: (cards: RateCard[]) => number; exactly: () => Promise<number> }> {
+  const [runs, grants] = await Promise.all([recentRuns(table, account.id, now), grantsOf(table, account.id)]);
+  const tally = await getTally(table, account.id);
+  const granted = grants.reduce(
+    (sum, grant) => sum + BigInt(grant.microcredits),
+    BigInt(account.starting_microcredits),
+  );
+  const left = Number(granted - BigInt(tally.spent));
+  return {
+    atLeast: (cards) => left - uncharged([...runs.values()], tally, cards),
+    async exactly() {
+      if (runs.size === 0) return left;
+      const entries = await withFiled(table, account.id, runs);
+      return left - uncharged(entries, tally, await rateCards(table));
+    },
+  };
+}
+
+/** Microcredits left at `now`, open runs included. It goes below zero while sandboxes are being paused. */
+export async function balanceOf(table: Table, account: AccountItem, now: number = Date.now()): Promise<number> {
+  return (await readCredit(table, account, now)).exactly();
+}
+
+/** Whether the balance is above zero. Only near zero does it take a read for each run. */
+export async function hasCredit(
+  table: Table,
+  account: AccountItem,
+  cards: RateCard[],
+  now: number = Date.now(),
+): Promise<boolean> {
+  const credit = await readCredit(table, account, now);
+  return credit.atLeast(cards) > 0 || (await credit.exactly()) > 0;
+}
