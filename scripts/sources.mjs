@@ -4,7 +4,19 @@ import { fileURLToPath } from 'node:url';
 
 export const root = fileURLToPath(new URL('..', import.meta.url));
 
-const FOLDERS = ['bench', 'cli', 'console', 'functions', 'host-agent', 'infra', 'scripts', 'sdk', 'shared', 'test'];
+const FOLDERS = [
+  'bench',
+  'cli',
+  'console',
+  'functions',
+  'host-agent',
+  'guest-agent',
+  'infra',
+  'scripts',
+  'sdk',
+  'shared',
+  'test',
+];
 
 /** Every file that has a say in what the build makes. */
 export function sourceFiles() {

@@ -5,8 +5,8 @@ import { existsSync, mkdirSync, openSync, readFileSync, renameSync, writeFileSyn
 import { hostname } from 'node:os';
 import { join } from 'node:path';
 import { z } from 'zod';
-import { tryLock } from '../../host-agent/system/lock.ts';
 import { messageOf } from '../../shared/errors.ts';
+import { tryLock } from '../../shared/system/lock.ts';
 import { HostId } from '../../shared/wire/sandboxes.ts';
 
 const HostFile = z.object({ version: z.literal(1), id: HostId, table: z.string() });

@@ -11,8 +11,8 @@ import {
 } from 'node:fs';
 import { join } from 'node:path';
 import { z } from 'zod';
-import { tryLock } from '../../host-agent/system/lock.ts';
 import { messageOf } from '../../shared/errors.ts';
+import { tryLock } from '../../shared/system/lock.ts';
 import { newTicketKeys } from '../../shared/tickets.ts';
 import { GIB } from '../../shared/units.ts';
 

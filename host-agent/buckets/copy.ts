@@ -2,10 +2,10 @@
 import { backoffMs, sleep } from '../../shared/async.ts';
 import { causeOf, StoreRefusal } from '../../shared/buckets/answers.ts';
 import { hasCode, messageOf, TorporError } from '../../shared/errors.ts';
+import { FILE_MAX_BYTES } from '../../shared/protocols/guest/protocol.ts';
 import { GIB } from '../../shared/units.ts';
 import { type CopyResult, SKIPPED_SHOWN_MAX } from '../../shared/wire/disks.ts';
 import type { Guest } from '../guest/guest.ts';
-import { FILE_MAX_BYTES } from '../guest/protocol.ts';
 import { type DiskLink, DiskLost } from './disk-link.ts';
 import { KEY_MAX_BYTES } from './keys.ts';
 

@@ -1,11 +1,11 @@
 // s3fs uploads a file within its `close` or `fsync`, and keeps nothing back. So a flush syncs the files that are still open,
 // and waits for the closes under way.
 import { hasCode, messageOf } from '../../shared/errors.ts';
+import { OPEN_FILES_MAX } from '../../shared/protocols/guest/protocol.ts';
 import type { Mount } from '../../shared/store/disks.ts';
 import { scaled } from '../../shared/timeouts.ts';
 import { SECOND_MS } from '../../shared/units.ts';
 import type { Guest } from '../guest/guest.ts';
-import { OPEN_FILES_MAX } from '../guest/protocol.ts';
 import { listed, shown, type Writes } from './writes.ts';
 
 /** Leaves a pause or a detach time to answer within one lifecycle wait. */

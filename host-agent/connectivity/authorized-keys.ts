@@ -1,9 +1,9 @@
 import { TorporError } from '../../shared/errors.ts';
+import { TOOLS_DIR } from '../../shared/protocols/guest/layout.ts';
 import { scaled } from '../../shared/timeouts.ts';
 import { SECOND_MS } from '../../shared/units.ts';
 import { newProcessId } from '../guest/client.ts';
 import type { Guest } from '../guest/guest.ts';
-import { TOOLS_DIR } from '../guest/layout.ts';
 
 const TIMEOUT_MS = scaled(15 * SECOND_MS);
 /** The comment on the lines that Torpor wrote. All others are the user's, and stay. */

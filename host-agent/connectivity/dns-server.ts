@@ -11,8 +11,8 @@ import {
 } from 'dns-packet';
 import { log } from '../../shared/log.ts';
 import { hostName } from '../../shared/network/egress-rules.ts';
+import { GATEWAY_ADDRESS } from '../../shared/protocols/guest/addresses.ts';
 import { SECOND_MS } from '../../shared/units.ts';
-import { GATEWAY_ADDRESS } from '../network/addresses.ts';
 import { DNS_PORT } from '../network/ruleset.ts';
 import { framed, framesOf } from './framing.ts';
 import { RCODE, type Resolution, type Resolver } from './resolver.ts';

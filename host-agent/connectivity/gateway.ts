@@ -3,7 +3,7 @@ import type { Question } from 'dns-packet';
 import { TorporError } from '../../shared/errors.ts';
 import { blockHas, SANDBOX_BLOCK } from '../../shared/network/ipv4.ts';
 import { type Meter, splice } from '../../shared/network/splice.ts';
-import { GUEST_ADDRESS } from '../network/addresses.ts';
+import { GUEST_ADDRESS } from '../../shared/protocols/guest/addresses.ts';
 import { NetworkNamespace } from '../network/namespace.ts';
 import { INTERCEPT } from '../network/ruleset.ts';
 import { Datagrams } from './datagrams.ts';

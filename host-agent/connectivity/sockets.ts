@@ -6,9 +6,9 @@ import { createServer, type Server, Socket } from 'node:net';
 import { log } from '../../shared/log.ts';
 import { addressNumber, type Endpoint } from '../../shared/network/ipv4.ts';
 import { ignoreErrors } from '../../shared/network/splice.ts';
+import { checked, libc } from '../../shared/system/libc.ts';
 import { scaled } from '../../shared/timeouts.ts';
 import { KIB, MINUTE_MS, SECOND_MS } from '../../shared/units.ts';
-import { checked, libc } from '../system/libc.ts';
 
 /** A network namespace, or the agent's own. */
 export interface Place {

@@ -4,12 +4,8 @@ import { posix } from 'node:path';
 import { sleep } from '../../shared/async.ts';
 import { TorporError } from '../../shared/errors.ts';
 import { newProcessId } from '../../shared/process-ids.ts';
-import { MIB, MINUTE_MS, SECOND_MS } from '../../shared/units.ts';
-import type { ProcessDetails } from '../../shared/wire/processes.ts';
-import type { Guest, OutputBatch, SpawnRequest } from './guest.ts';
-import { ANSWER_MS, type Answer, type CallOptions, LinkPool, malformed, unreachable } from './link.ts';
-import { LOGIN_PATH_VARIABLE } from './login-path.ts';
-import { addFallbacks } from './older-agents/fallbacks.ts';
+import { LOGIN_PATH_VARIABLE } from '../../shared/protocols/guest/login-path.ts';
+import type { OutputBatch, SpawnRequest } from '../../shared/protocols/guest/messages.ts';
 import {
   type Batch,
   type Command,
@@ -18,7 +14,12 @@ import {
   LISTING_MAX_ENTRIES,
   SETTLE_WAIT_MS,
   STDIN_MAX_BYTES,
-} from './protocol.ts';
+} from '../../shared/protocols/guest/protocol.ts';
+import { MIB, MINUTE_MS, SECOND_MS } from '../../shared/units.ts';
+import type { ProcessDetails } from '../../shared/wire/processes.ts';
+import type { Guest } from './guest.ts';
+import { ANSWER_MS, type Answer, type CallOptions, LinkPool, malformed, unreachable } from './link.ts';
+import { addFallbacks } from './older-agents/fallbacks.ts';
 import { download, upload } from './transfers.ts';
 
 const ENTROPY_BYTES = 64;

@@ -1,64 +1,14 @@
 import type { Socket } from 'node:net';
 import type { Readable } from 'node:stream';
+import type {
+  MountSpec,
+  Notice,
+  OutputBatch,
+  SpawnRequest,
+  WakeRequest,
+} from '../../shared/protocols/guest/messages.ts';
 import type { FileEntry } from '../../shared/wire/files.ts';
-import type { OutputStream, ProcessDetails, SignalName } from '../../shared/wire/processes.ts';
-
-export interface WakeRequest {
-  /** Set for a new sandbox, a fork and a cold boot. The guest adopts it unless it already is that sandbox. */
-  identity?: { sandboxId: string; hostname: string; machineId: string; forkedFrom?: string };
-}
-
-export interface SpawnRequest {
-  /** Looked up on the process's own `PATH`. A terminal without one gets the user's login shell. */
-  cmd?: string;
-  args?: string[];
-  /** @default the user's home */
-  cwd?: string;
-  /** Laid over the guest's defaults for `PATH`, `HOME` and the like. */
-  env?: Record<string, string>;
-  /** As in a Dockerfile: a name or number, with an optional `:group`. @default root */
-  user?: string;
-  pty?: { rows: number; cols: number };
-  /** Written to stdin, which is then closed. Without it stdin stays open. */
-  stdin?: Buffer;
-  /** The whole tree is killed after the guest has run this long. Time spent paused does not count. */
-  timeoutMs?: number;
-}
-
-export interface MountSpec {
-  /** Also the name of the bucket at the host's proxy. */
-  id: string;
-  path: string;
-  readOnly: boolean;
-  /** Who appears to own every file. @default whoever made it, or else root */
-  user?: string;
-}
-
-export interface OutputChunk {
-  /** Counts from 1 across all the streams of a process, with no gaps. */
-  seq: number;
-  stream: OutputStream;
-  data: Buffer;
-}
-
-export interface OutputBatch {
-  chunks: OutputChunk[];
-  /** Set once the leader has exited, its output has ended, and no chunk follows these. */
-  exit?: { exitCode: number | null; signal?: string; timedOut: boolean; outOfMemory?: boolean };
-}
-
-/** What a guest says of its own accord: a request about itself, or the end of a process that nobody was following. */
-export type Notice =
-  | { type: 'self'; action: 'pause' | 'delete'; reason?: string }
-  | {
-      type: 'exit';
-      id: string;
-      cmd: string;
-      exitCode: number | null;
-      signal?: string;
-      timedOut?: boolean;
-      outOfMemory?: boolean;
-    };
+import type { ProcessDetails, SignalName } from '../../shared/wire/processes.ts';
 
 /**
  * The guest agent, as the host sees it. Every answer is bounded and checked, because the guest is hostile. Failures

@@ -1,8 +1,6 @@
 import type { Socket } from 'node:net';
 import { sleep } from '../../shared/async.ts';
 import { isErrno, messageOf, TorporError } from '../../shared/errors.ts';
-import { scaled } from '../../shared/timeouts.ts';
-import { MINUTE_MS, SECOND_MS } from '../../shared/units.ts';
 import {
   BLOCK_BYTES,
   type CallName,
@@ -13,7 +11,9 @@ import {
   LISTING_MAX_ENTRIES,
   PREFIX_BYTES,
   PROTOCOL_VERSION,
-} from './protocol.ts';
+} from '../../shared/protocols/guest/protocol.ts';
+import { scaled } from '../../shared/timeouts.ts';
+import { MINUTE_MS, SECOND_MS } from '../../shared/units.ts';
 import { headerMaxBytes, RESULTS, Refusal, Reply } from './replies.ts';
 
 /** Generous, because a guest may be emulated on busy cores, with its memory still on the way. */

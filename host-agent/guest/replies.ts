@@ -1,9 +1,5 @@
 // What the host accepts from a guest. Unknown fields are dropped, and anything else that is off is a failed call.
 import { z } from 'zod';
-import { KIB } from '../../shared/units.ts';
-import { MOUNTS_MAX } from '../../shared/wire/disks.ts';
-import { FileEntry } from '../../shared/wire/files.ts';
-import { OutputStream, ProcessDetails, ProcessId } from '../../shared/wire/processes.ts';
 import {
   BATCH_MAX_CHUNKS,
   type CallName,
@@ -16,7 +12,11 @@ import {
   REFUSAL_CODES,
   SELF_REASON_MAX_CHARS,
   SHOWN_COMMAND_CHARS,
-} from './protocol.ts';
+} from '../../shared/protocols/guest/protocol.ts';
+import { KIB } from '../../shared/units.ts';
+import { MOUNTS_MAX } from '../../shared/wire/disks.ts';
+import { FileEntry } from '../../shared/wire/files.ts';
+import { OutputStream, ProcessDetails, ProcessId } from '../../shared/wire/processes.ts';
 
 /** It stops at the first bad item, or a long array of them would cost an issue each. */
 function arrayOf<Item extends z.ZodType>(item: Item, max: number): z.ZodType<z.output<Item>[]> {

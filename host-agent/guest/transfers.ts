@@ -1,10 +1,10 @@
 // A file moves one block a call, on a link of its own, so the host holds two or three blocks of it at most.
 import { Readable } from 'node:stream';
 import { TorporError } from '../../shared/errors.ts';
+import { BLOCK_BYTES, type Calls, FILE_MAX_BYTES } from '../../shared/protocols/guest/protocol.ts';
 import { GIB, MINUTE_MS } from '../../shared/units.ts';
 import type { Guest } from './guest.ts';
 import { type Link, type LinkPool, malformed } from './link.ts';
-import { BLOCK_BYTES, type Calls, FILE_MAX_BYTES } from './protocol.ts';
 
 /** The last block of an upload waits for all of the file to reach the disk. */
 const COMMIT_MS = 10 * MINUTE_MS;

@@ -1,10 +1,10 @@
 import type { Handler, Route } from '../../shared/http/route.ts';
+import type { SpawnRequest } from '../../shared/protocols/guest/messages.ts';
 import type { Secrets } from '../../shared/secrets/secrets.ts';
 import type { Action } from '../../shared/store/audit.ts';
 import { openEnvs } from '../../shared/store/sandbox-envs.ts';
 import type { SandboxItem } from '../../shared/store/sandbox-item.ts';
 import type { ExecRequest } from '../../shared/wire/exec.ts';
-import type { SpawnRequest } from '../guest/guest.ts';
 import type { Visit } from '../sandbox/gate.ts';
 
 type Without<T, Keys extends PropertyKey> = T extends unknown ? Omit<T, Keys> : never;

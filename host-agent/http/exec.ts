@@ -2,6 +2,7 @@ import { StringDecoder } from 'node:string_decoder';
 import { TorporError } from '../../shared/errors.ts';
 import { ndjson, success } from '../../shared/http/answers.ts';
 import { newProcessId } from '../../shared/process-ids.ts';
+import type { OutputBatch, OutputChunk } from '../../shared/protocols/guest/messages.ts';
 import { scaled } from '../../shared/timeouts.ts';
 import {
   EXEC_OUTPUT_MAX_BYTES,
@@ -12,7 +13,6 @@ import {
   type ExecResponse,
 } from '../../shared/wire/exec.ts';
 import { EXEC_STATE_HEADER } from '../../shared/wire/guest-routes.ts';
-import type { OutputBatch, OutputChunk } from '../guest/guest.ts';
 import { type Admitted, commandOf } from './admitted.ts';
 import { type Broken, brokenBy, follow } from './follow.ts';
 import { type Exit, RunningCommand } from './running-command.ts';

@@ -1,6 +1,6 @@
 import { hasCode, messageOf, TorporError } from '../../shared/errors.ts';
+import type { OutputBatch } from '../../shared/protocols/guest/messages.ts';
 import { SECOND_MS } from '../../shared/units.ts';
-import type { OutputBatch } from '../guest/guest.ts';
 import type { Visit } from '../sandbox/gate.ts';
 import { RunningCommand } from './running-command.ts';
 

@@ -1,8 +1,9 @@
 import { TorporError } from '../../shared/errors.ts';
 import { ndjson } from '../../shared/http/answers.ts';
+import type { OutputBatch } from '../../shared/protocols/guest/messages.ts';
 import { GUEST_ROUTES, REJOIN_EXEC } from '../../shared/wire/guest-routes.ts';
 import { type ProcessFrame, ProcessId } from '../../shared/wire/processes.ts';
-import type { Guest, OutputBatch } from '../guest/guest.ts';
+import type { Guest } from '../guest/guest.ts';
 import { type AddRoute, type Admitted, commandOf } from './admitted.ts';
 import { answerExec, rejoinCommand, startCommand } from './exec.ts';
 import { type Broken, follow } from './follow.ts';

@@ -1,5 +1,5 @@
+import type { OutputBatch } from '../../shared/protocols/guest/messages.ts';
 import { SECOND_MS } from '../../shared/units.ts';
-import type { OutputBatch } from '../guest/guest.ts';
 import type { Visit } from '../sandbox/gate.ts';
 
 export type Exit = NonNullable<OutputBatch['exit']>;

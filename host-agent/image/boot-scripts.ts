@@ -1,6 +1,7 @@
 // The two BusyBox scripts between the kernel and the guest agent. Neither runs anything from the root disk.
-import { ROOT_DESCRIPTOR, TOOLS_DIR, WORK_CGROUP } from '../guest/layout.ts';
-import { GATEWAY_ADDRESS, GUEST_ADDRESS, PREFIX_LENGTH } from '../network/addresses.ts';
+
+import { GATEWAY_ADDRESS, GUEST_ADDRESS, PREFIX_LENGTH } from '../../shared/protocols/guest/addresses.ts';
+import { ROOT_DESCRIPTOR, TOOLS_DIR, WORK_CGROUP } from '../../shared/protocols/guest/layout.ts';
 
 /** For the agent, out of what is available after boot. A 64th comes on top, so the guest as a whole never runs out. */
 const RESERVED_MIB = 64;

@@ -4,8 +4,8 @@ import { mkdir, open, readdir, readFile, rename, rm, stat, utimes, writeFile } f
 import { join } from 'node:path';
 import { poll } from '../../shared/async.ts';
 import { isErrno, TorporError } from '../../shared/errors.ts';
+import { tryLock } from '../../shared/system/lock.ts';
 import { MINUTE_MS } from '../../shared/units.ts';
-import { tryLock } from '../system/lock.ts';
 import { hashSparseFile, sha256Hex } from './hash.ts';
 
 /** Part of every key, so entries of another format are never read. */

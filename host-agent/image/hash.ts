@@ -1,8 +1,8 @@
 import { createHash } from 'node:crypto';
 import { open } from 'node:fs/promises';
 import { isErrno } from '../../shared/errors.ts';
+import { checked, libc } from '../../shared/system/libc.ts';
 import { MIB, PAGE_BYTES } from '../../shared/units.ts';
-import { checked, libc } from '../system/libc.ts';
 
 /** Files up to this size get their plain SHA-256. Only the root disk is larger. */
 const PLAIN_HASH_MAX_BYTES = 1024 * MIB;

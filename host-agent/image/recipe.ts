@@ -1,7 +1,8 @@
 // What `devbox:1` is made of. Any change to RECIPE builds a new root disk.
+
+import { GATEWAY_ADDRESS } from '../../shared/protocols/guest/addresses.ts';
+import { FORK_HOOKS_DIR } from '../../shared/protocols/guest/layout.ts';
 import { GIB } from '../../shared/units.ts';
-import { FORK_HOOKS_DIR } from '../guest/layout.ts';
-import { GATEWAY_ADDRESS } from '../network/addresses.ts';
 
 const ROOT_MAX_BYTES = 60 * GIB;
 const BLOCK_BYTES = 4096;

@@ -5,7 +5,7 @@
 // TPROXY hands it to a listener in the namespace, whose kernel does the rest. So a guest's `connect` succeeds only
 // when the other end's has.
 import { RESERVED_PORTS } from '../../shared/network/ports.ts';
-import { GATEWAY_ADDRESS, GUEST_ADDRESS, TAP_NAME } from './addresses.ts';
+import { GATEWAY_ADDRESS, GUEST_ADDRESS, TAP_NAME } from '../../shared/protocols/guest/addresses.ts';
 
 export const TUN_NAME = 'gateway0';
 export const DNS_PORT = 53;

@@ -1,6 +1,13 @@
 import { closeSync, openSync } from 'node:fs';
-import { checked, libc } from '../system/libc.ts';
-import { GATEWAY_ADDRESS, GATEWAY_MAC, GUEST_ADDRESS, GUEST_MAC, PREFIX_LENGTH, TAP_NAME } from './addresses.ts';
+import {
+  GATEWAY_ADDRESS,
+  GATEWAY_MAC,
+  GUEST_ADDRESS,
+  GUEST_MAC,
+  PREFIX_LENGTH,
+  TAP_NAME,
+} from '../../shared/protocols/guest/addresses.ts';
+import { checked, libc } from '../../shared/system/libc.ts';
 import type { NetworkNamespace } from './namespace.ts';
 
 const TUNSETIFF = 0x4004_54ca;

@@ -1,9 +1,9 @@
 import { sleep } from '../../shared/async.ts';
+import { WORK_CGROUP } from '../../shared/protocols/guest/layout.ts';
 import { Stopwatch } from '../../shared/time.ts';
 import { scaled } from '../../shared/timeouts.ts';
 import { SECOND_MS } from '../../shared/units.ts';
 import type { Guest } from '../guest/guest.ts';
-import { WORK_CGROUP } from '../guest/layout.ts';
 import type { Storage } from '../snapshots/storage.ts';
 import type { Tenancy } from './tenancy.ts';
 

@@ -1,11 +1,11 @@
 import { backoffMs, sleep } from '../../shared/async.ts';
 import { isDoomed } from '../../shared/lifecycle.ts';
 import { log } from '../../shared/log.ts';
+import type { Notice } from '../../shared/protocols/guest/messages.ts';
 import type { SandboxEdit } from '../../shared/store/sandbox-edit.ts';
 import type { SandboxItem } from '../../shared/store/sandbox-item.ts';
 import { MINUTE_MS, SECOND_MS } from '../../shared/units.ts';
 import { audit } from '../audit.ts';
-import type { Notice } from '../guest/guest.ts';
 import type { Host } from '../host.ts';
 import { outcomeOf } from '../http/running-command.ts';
 import type { Visit } from './gate.ts';

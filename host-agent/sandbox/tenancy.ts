@@ -1,6 +1,7 @@
 import { createHash } from 'node:crypto';
 import { DISK_SIZES_MIB } from '../../shared/catalog.ts';
 import { TorporError } from '../../shared/errors.ts';
+import type { WakeRequest } from '../../shared/protocols/guest/messages.ts';
 import { incompatible } from '../../shared/snapshots/compatibility.ts';
 import { pin } from '../../shared/snapshots/pins.ts';
 import type { SnapshotRef } from '../../shared/snapshots/ref.ts';
@@ -11,7 +12,6 @@ import { MIB, MINUTE_MS, SECOND_MS } from '../../shared/units.ts';
 import { Buckets } from '../buckets/buckets.ts';
 import { Connectivity } from '../connectivity/connectivity.ts';
 import { warnOfExpiry } from '../expiry-warning.ts';
-import type { WakeRequest } from '../guest/guest.ts';
 import type { Host } from '../host.ts';
 import { LeaseLapsed } from '../lease.ts';
 import type { VolumeFiles } from '../snapshots/storage.ts';

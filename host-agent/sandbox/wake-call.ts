@@ -1,6 +1,7 @@
 import { backoffMs, sleep } from '../../shared/async.ts';
+import type { WakeRequest } from '../../shared/protocols/guest/messages.ts';
 import { SECOND_MS } from '../../shared/units.ts';
-import type { Guest, WakeRequest } from '../guest/guest.ts';
+import type { Guest } from '../guest/guest.ts';
 
 const RETRY_FIRST_MS = 50;
 const RETRY_MAX_MS = 5 * SECOND_MS;

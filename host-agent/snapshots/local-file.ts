@@ -3,7 +3,7 @@ import { constants } from 'node:fs';
 import { type FileHandle, open, readdir, rename, rm, writeFile } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import { hasCode, isErrno, messageOf, TorporError } from '../../shared/errors.ts';
-import { checkWriteBack, dropCleanPages, readCached } from '../system/page-cache.ts';
+import { checkWriteBack, dropCleanPages, readCached } from '../../shared/system/page-cache.ts';
 
 /** Whether a file's bytes are gone for good, so that no retry will read them. It holds for errors of the storage server too. */
 export function isDiskLoss(error: unknown): error is TorporError {

@@ -3,8 +3,8 @@ import { type FileHandle, open } from 'node:fs/promises';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { mapLimit } from '../../shared/async.ts';
 import { isErrno } from '../../shared/errors.ts';
+import { checked, libc } from '../../shared/system/libc.ts';
 import { type ByteRange, KIB, MIB } from '../../shared/units.ts';
-import { checked, libc } from './libc.ts';
 
 const SEEK_DATA = 3;
 const SEEK_HOLE = 4;

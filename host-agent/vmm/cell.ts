@@ -7,13 +7,13 @@ import { closeSync, type FSWatcher } from 'node:fs';
 import { chown, mkdir, readFile, rm } from 'node:fs/promises';
 import type { Socket } from 'node:net';
 import { join } from 'node:path';
+import { checked, libc } from '../../shared/system/libc.ts';
 import { Undo } from '../../shared/undo.ts';
 import { KIB } from '../../shared/units.ts';
 import { NetworkNamespace } from '../network/namespace.ts';
 import { GATEWAY_SETUP } from '../network/ruleset.ts';
 import { createTap, LINK_SETUP, setTapOwner } from '../network/tap.ts';
 import { Cgroup } from '../system/cgroup.ts';
-import { checked, libc } from '../system/libc.ts';
 import { quote, SYSTEM_PATH } from '../system/shell.ts';
 import { type CellRecord, type VmRecord, writeCellRecord } from './cell-record.ts';
 

@@ -6,9 +6,9 @@ import { poll } from '../../shared/async.ts';
 import { WATCHDOG_EVERY_MS } from '../../shared/limits.ts';
 import { log } from '../../shared/log.ts';
 import { programPath } from '../../shared/programs.ts';
+import { tryLock } from '../../shared/system/lock.ts';
 import { scaled } from '../../shared/timeouts.ts';
 import { SECOND_MS } from '../../shared/units.ts';
-import { tryLock } from '../system/lock.ts';
 import { FOLDER_NAME, readIfThere, replaceFile, sinceBootMs, WatchdogFolder } from './folder.ts';
 
 const STOP_TIMEOUT_MS = scaled(30 * SECOND_MS);

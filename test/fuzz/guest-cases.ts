@@ -2,8 +2,8 @@ import { Duplex } from 'node:stream';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { Link, LinkPool } from '../../host-agent/guest/link.ts';
-import { BLOCK_BYTES, frameHead, LISTING_MAX_ENTRIES, REFUSAL_CODES } from '../../host-agent/guest/protocol.ts';
 import { headerMaxBytes, RESULTS } from '../../host-agent/guest/replies.ts';
+import { BLOCK_BYTES, frameHead, LISTING_MAX_ENTRIES, REFUSAL_CODES } from '../../shared/protocols/guest/protocol.ts';
 import { KIB, MIB } from '../../shared/units.ts';
 import { fuzz, mutated, piecesOf, within } from './support.ts';
 

@@ -4,8 +4,8 @@ import { connect, createServer } from 'node:net';
 import fc from 'fast-check';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { createGuest, newProcessId } from '../../host-agent/guest/client.ts';
-import { frameHead, REFUSAL_CODES } from '../../host-agent/guest/protocol.ts';
 import { ERROR_STATUS, TorporError } from '../../shared/errors.ts';
+import { frameHead, REFUSAL_CODES } from '../../shared/protocols/guest/protocol.ts';
 import { MIB } from '../../shared/units.ts';
 import { pieces } from './guest-vm.ts';
 

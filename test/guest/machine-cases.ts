@@ -1,9 +1,9 @@
 import { readFile, truncate } from 'node:fs/promises';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { GUEST_AGENT_PORT } from '../../host-agent/guest/protocol.ts';
-import { GUEST_ADDRESS } from '../../host-agent/network/addresses.ts';
 import { sleep } from '../../shared/async.ts';
+import { GUEST_ADDRESS } from '../../shared/protocols/guest/addresses.ts';
+import { GUEST_AGENT_PORT } from '../../shared/protocols/guest/protocol.ts';
 import { GIB, MIB, PAGE_BYTES } from '../../shared/units.ts';
 import { pieces, until } from './guest-vm.ts';
 

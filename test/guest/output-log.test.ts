@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { OutputLog, REPLAY_MAX_BYTES } from '../../host-agent/guest/agent/output-log.ts';
+import { OutputLog, REPLAY_MAX_BYTES } from '../../guest-agent/output-log.ts';
 
 const pattern = Buffer.from(Array.from({ length: 70_000 }, (_, index) => index % 251));
 const step = fc.oneof(

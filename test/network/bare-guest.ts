@@ -8,10 +8,10 @@ import { Egress } from '../../host-agent/connectivity/egress.ts';
 import { Gateway } from '../../host-agent/connectivity/gateway.ts';
 import { Peers } from '../../host-agent/connectivity/peers.ts';
 import { Uplink } from '../../host-agent/connectivity/uplink.ts';
-import { GATEWAY_ADDRESS, GUEST_ADDRESS, TAP_NAME } from '../../host-agent/network/addresses.ts';
 import { NetworkNamespace } from '../../host-agent/network/namespace.ts';
 import { GATEWAY_SETUP } from '../../host-agent/network/ruleset.ts';
 import { EgressRules } from '../../shared/network/egress-rules.ts';
+import { GATEWAY_ADDRESS, GUEST_ADDRESS, TAP_NAME } from '../../shared/protocols/guest/addresses.ts';
 import { AT } from './outside.ts';
 
 async function hold(flags, script) {

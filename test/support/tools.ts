@@ -8,10 +8,10 @@ import { type AddressInfo, createServer } from 'node:net';
 import { join } from 'node:path';
 import { installPackages } from '../../cli/setup/packages.ts';
 import { say } from '../../cli/terminal.ts';
-import { tryLock } from '../../host-agent/system/lock.ts';
 import { cacheFolder } from '../../host-agent/system/machine-cache.ts';
 import { run } from '../../host-agent/system/run.ts';
 import { poll } from '../../shared/async.ts';
+import { tryLock } from '../../shared/system/lock.ts';
 import type { Undo } from '../../shared/undo.ts';
 import { MINUTE_MS } from '../../shared/units.ts';
 

@@ -1,10 +1,17 @@
 // An agent without `background-children` reports an exit only once every descendant has closed the output. For such
 // an agent the host watches the leader, takes its last output, and reports the exit itself.
+
+import { WORK_CGROUP } from '../../../shared/protocols/guest/layout.ts';
+import type { OutputBatch } from '../../../shared/protocols/guest/messages.ts';
+import {
+  LAST_OUTPUT_MAX_BYTES,
+  LAST_OUTPUT_MAX_MS,
+  LAST_OUTPUT_QUIET_MS,
+  PROCESSES_MAX,
+} from '../../../shared/protocols/guest/protocol.ts';
 import { KIB } from '../../../shared/units.ts';
 import type { ProcessDetails } from '../../../shared/wire/processes.ts';
-import type { Guest, OutputBatch } from '../guest.ts';
-import { WORK_CGROUP } from '../layout.ts';
-import { LAST_OUTPUT_MAX_BYTES, LAST_OUTPUT_MAX_MS, LAST_OUTPUT_QUIET_MS, PROCESSES_MAX } from '../protocol.ts';
+import type { Guest } from '../guest.ts';
 import { runScript, unlessRefused } from './script.ts';
 
 /** Half of the smallest log. A smaller batch shows that the log had room, and so that the pipes were emptied into it. */

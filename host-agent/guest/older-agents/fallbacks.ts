@@ -1,8 +1,9 @@
 // A snapshot keeps the agent that it was taken with. What that agent lacks, the host makes up from the calls it has.
 import { isExecId } from '../../../shared/process-ids.ts';
-import type { Guest, OutputBatch, SpawnRequest } from '../guest.ts';
-import { LOGIN_PATH_FILE, LOGIN_PATH_SCRIPT } from '../login-path.ts';
-import type { Feature } from '../protocol.ts';
+import { LOGIN_PATH_FILE, LOGIN_PATH_SCRIPT } from '../../../shared/protocols/guest/login-path.ts';
+import type { OutputBatch, SpawnRequest } from '../../../shared/protocols/guest/messages.ts';
+import type { Feature } from '../../../shared/protocols/guest/protocol.ts';
+import type { Guest } from '../guest.ts';
 import { Endings } from './endings.ts';
 import { fileFallbacks } from './files.ts';
 import { runScript, unlessRefused } from './script.ts';

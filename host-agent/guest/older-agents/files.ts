@@ -1,8 +1,8 @@
 // An agent without `durable-files` is told to flush everything after each change. One without `file-owners` makes
 // everything as root, so scripts make the folders first and hand the file over afterwards.
 import { posix } from 'node:path';
+import type { Feature } from '../../../shared/protocols/guest/protocol.ts';
 import type { Guest } from '../guest.ts';
-import type { Feature } from '../protocol.ts';
 import { runScript } from './script.ts';
 
 /** Takes an owner, a folder to make, and perhaps a file. Prints `new` if that file does not exist. */

@@ -1,10 +1,10 @@
 import { hasCode, TorporError } from '../../../shared/errors.ts';
 import { newProcessId } from '../../../shared/process-ids.ts';
+import { TOOLS_DIR } from '../../../shared/protocols/guest/layout.ts';
+import { REFUSAL_CODES } from '../../../shared/protocols/guest/protocol.ts';
 import { KIB } from '../../../shared/units.ts';
 import type { Guest } from '../guest.ts';
-import { TOOLS_DIR } from '../layout.ts';
 import { ANSWER_MS, unreachable } from '../link.ts';
-import { REFUSAL_CODES } from '../protocol.ts';
 
 const OUTPUT_MAX_BYTES = 8 * KIB;
 

@@ -3,7 +3,7 @@ import { mkdir, readFile, writeFile } from 'node:fs/promises';
 import { promisify } from 'node:util';
 import { isErrno, messageOf, TorporError } from '../../../shared/errors.ts';
 import { log } from '../../../shared/log.ts';
-import { checked, libc } from '../../system/libc.ts';
+import { checked, libc } from '../../../shared/system/libc.ts';
 import { withBuffer } from './buffers.ts';
 import { parseRequest, type Request, replyHeader } from './protocol.ts';
 

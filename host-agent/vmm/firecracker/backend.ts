@@ -1,6 +1,6 @@
 import { release } from 'node:os';
+import { GUEST_MAC, TAP_NAME } from '../../../shared/protocols/guest/addresses.ts';
 import { MIB } from '../../../shared/units.ts';
-import { GUEST_MAC, TAP_NAME } from '../../network/addresses.ts';
 import { cpuModel } from '../../system/cpu.ts';
 import { run } from '../../system/run.ts';
 import { type Backend, KERNEL_ARGUMENTS, type Monitor } from '../backend.ts';

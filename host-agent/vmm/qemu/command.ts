@@ -1,4 +1,4 @@
-import { GUEST_MAC } from '../../network/addresses.ts';
+import { GUEST_MAC } from '../../../shared/protocols/guest/addresses.ts';
 import { tscKhz } from '../../system/cpu.ts';
 import { quote } from '../../system/shell.ts';
 import { KERNEL_ARGUMENTS } from '../backend.ts';

@@ -2,10 +2,10 @@
 //
 // A frame is two big-endian 32-bit lengths, a JSON header and a binary body. A connection carries one call at a time:
 // a request frame, then its reply frame.
-import { KIB, MIB, SECOND_MS } from '../../shared/units.ts';
-import type { FileEntry } from '../../shared/wire/files.ts';
-import type { OutputStream, ProcessDetails, SignalName } from '../../shared/wire/processes.ts';
-import type { MountSpec, Notice, OutputBatch, SpawnRequest, WakeRequest } from './guest.ts';
+import { KIB, MIB, SECOND_MS } from '../../units.ts';
+import type { FileEntry } from '../../wire/files.ts';
+import type { OutputStream, ProcessDetails, SignalName } from '../../wire/processes.ts';
+import type { MountSpec, Notice, OutputBatch, SpawnRequest, WakeRequest } from './messages.ts';
 
 export const GUEST_AGENT_PORT = 1024;
 

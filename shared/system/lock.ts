@@ -1,4 +1,4 @@
-import { isErrno } from '../../shared/errors.ts';
+import { isErrno } from '../errors.ts';
 import { checked, libc } from './libc.ts';
 
 const LOCK = { shared: 1, exclusive: 2 };

@@ -1,5 +1,5 @@
-import type { Notice } from '../guest.ts';
-import { NOTICES_MAX } from '../protocol.ts';
+import type { Notice } from '../shared/protocols/guest/messages.ts';
+import { NOTICES_MAX } from '../shared/protocols/guest/protocol.ts';
 import { Condition } from './condition.ts';
 
 let pending: Notice[] = [];

@@ -1,6 +1,6 @@
-import { TorporError } from '../../../shared/errors.ts';
-import { KIB } from '../../../shared/units.ts';
-import { INPUT_WAIT_MS, STDIN_MAX_BYTES } from '../protocol.ts';
+import { TorporError } from '../shared/errors.ts';
+import { INPUT_WAIT_MS, STDIN_MAX_BYTES } from '../shared/protocols/guest/protocol.ts';
+import { KIB } from '../shared/units.ts';
 import { Condition } from './condition.ts';
 import { CLOSED, writeSome } from './syscalls.ts';
 import { Watch, WRITABLE } from './watch.ts';

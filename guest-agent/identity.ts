@@ -10,10 +10,10 @@ import {
   writeSync,
 } from 'node:fs';
 import { access, readdir, stat } from 'node:fs/promises';
-import { log } from '../../../shared/log.ts';
-import { MIB } from '../../../shared/units.ts';
-import type { WakeRequest } from '../guest.ts';
-import { FORK_HOOKS_DIR, RUN_DIR, SANDBOX_ID_FILE } from '../layout.ts';
+import { log } from '../shared/log.ts';
+import { FORK_HOOKS_DIR, RUN_DIR, SANDBOX_ID_FILE } from '../shared/protocols/guest/layout.ts';
+import type { WakeRequest } from '../shared/protocols/guest/messages.ts';
+import { MIB } from '../shared/units.ts';
 import { takeNotices } from './notices.ts';
 import { forgetFinishedProcesses, startProcess } from './process-table.ts';
 import { checked, libc, randomName } from './syscalls.ts';

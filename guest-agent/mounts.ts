@@ -2,13 +2,13 @@
 // cgroups say what there is, so a restarted agent carries on. No call but `mount` asks s3fs anything, as it may hang.
 import { existsSync, mkdirSync, readdirSync, readFileSync, rmdirSync } from 'node:fs';
 import { mkdir, realpath, statfs } from 'node:fs/promises';
-import { poll } from '../../../shared/async.ts';
-import { TorporError } from '../../../shared/errors.ts';
-import { MINUTE_MS } from '../../../shared/units.ts';
-import { BUCKET_PROXY_PORT, GATEWAY_ADDRESS } from '../../network/addresses.ts';
-import type { MountSpec } from '../guest.ts';
-import { RUN_DIR, TOOLS_DIR, WORK_CGROUP } from '../layout.ts';
-import { type Calls, OPEN_FILES_MAX } from '../protocol.ts';
+import { poll } from '../shared/async.ts';
+import { TorporError } from '../shared/errors.ts';
+import { BUCKET_PROXY_PORT, GATEWAY_ADDRESS } from '../shared/protocols/guest/addresses.ts';
+import { RUN_DIR, TOOLS_DIR, WORK_CGROUP } from '../shared/protocols/guest/layout.ts';
+import type { MountSpec } from '../shared/protocols/guest/messages.ts';
+import { type Calls, OPEN_FILES_MAX } from '../shared/protocols/guest/protocol.ts';
+import { MINUTE_MS } from '../shared/units.ts';
 import { launch, toolCommand } from './launch.ts';
 import { ManagedProcess } from './managed-process.ts';
 import { descriptorsOf, filesOpenForWriting, syncFiles, unlessGone } from './open-files.ts';

@@ -1,5 +1,5 @@
-import { TorporError } from '../../../shared/errors.ts';
-import { type Batch, type CallName, type Calls, FEATURES } from '../protocol.ts';
+import { TorporError } from '../shared/errors.ts';
+import { type Batch, type CallName, type Calls, FEATURES } from '../shared/protocols/guest/protocol.ts';
 import { listDirectory, makeDirectory, move, remove, statEntry } from './files.ts';
 import { adoptIdentity } from './identity.ts';
 import { growFilesystem, reseed, setClock, sync } from './machine.ts';

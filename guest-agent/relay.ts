@@ -1,10 +1,10 @@
 // Joins a connection from the host to a port inside the guest. The host cannot reach the guest's loopback by itself.
 import { constants } from 'node:os';
 import koffi from 'koffi';
-import { TorporError } from '../../../shared/errors.ts';
-import { isReservedPort } from '../../../shared/network/ports.ts';
-import { GUEST_ADDRESS } from '../../network/addresses.ts';
-import { CONNECT_WAIT_MS } from '../protocol.ts';
+import { TorporError } from '../shared/errors.ts';
+import { isReservedPort } from '../shared/network/ports.ts';
+import { GUEST_ADDRESS } from '../shared/protocols/guest/addresses.ts';
+import { CONNECT_WAIT_MS } from '../shared/protocols/guest/protocol.ts';
 import { CLOSED, close, libc, O_CLOEXEC, O_NONBLOCK, scratch, writeSome } from './syscalls.ts';
 import { READABLE, Watch, WRITABLE } from './watch.ts';
 

@@ -1,7 +1,7 @@
 import { totalmem } from 'node:os';
-import { TorporError } from '../../../shared/errors.ts';
-import { MIB } from '../../../shared/units.ts';
-import { type Command, PROCESSES_MAX } from '../protocol.ts';
+import { TorporError } from '../shared/errors.ts';
+import { type Command, PROCESSES_MAX } from '../shared/protocols/guest/protocol.ts';
+import { MIB } from '../shared/units.ts';
 import { requireInputRoom } from './input-queue.ts';
 import { launch } from './launch.ts';
 import { ManagedProcess } from './managed-process.ts';

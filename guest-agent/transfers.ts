@@ -2,9 +2,9 @@
 import { constants, type Stats } from 'node:fs';
 import { type FileHandle, open, readlink, realpath, rename, stat, unlink } from 'node:fs/promises';
 import { dirname } from 'node:path';
-import { isErrno, TorporError } from '../../../shared/errors.ts';
-import { GIB, KIB } from '../../../shared/units.ts';
-import { BLOCK_BYTES, FILE_MAX_BYTES } from '../protocol.ts';
+import { isErrno, TorporError } from '../shared/errors.ts';
+import { BLOCK_BYTES, FILE_MAX_BYTES } from '../shared/protocols/guest/protocol.ts';
+import { GIB, KIB } from '../shared/units.ts';
 import { flush, makeFolders, unlessUnsupported } from './durable.ts';
 import { attempt } from './refusals.ts';
 import type { Transfer } from './server.ts';

@@ -1,5 +1,5 @@
 import { readFile } from 'node:fs/promises';
-import { messageOf, TorporError } from '../../../shared/errors.ts';
+import { messageOf, TorporError } from '../shared/errors.ts';
 
 export interface User {
   name: string;

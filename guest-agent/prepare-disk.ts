@@ -1,8 +1,8 @@
 import { existsSync } from 'node:fs';
 import { stat, writeFile } from 'node:fs/promises';
-import { log } from '../../../shared/log.ts';
-import { SANDBOX_ID_FILE } from '../layout.ts';
-import { LOGIN_PATH_FILE, LOGIN_PATH_SCRIPT } from '../login-path.ts';
+import { log } from '../shared/log.ts';
+import { SANDBOX_ID_FILE } from '../shared/protocols/guest/layout.ts';
+import { LOGIN_PATH_FILE, LOGIN_PATH_SCRIPT } from '../shared/protocols/guest/login-path.ts';
 import { removeLeftovers } from './temporary-files.ts';
 
 /** Runs before the agent takes calls. The disk is the user's, so the agent starts whatever state it is in. */

@@ -1,6 +1,11 @@
-import { TorporError } from '../../../shared/errors.ts';
-import type { OutputStream } from '../../../shared/wire/processes.ts';
-import { HOLD_MS, LAST_OUTPUT_MAX_BYTES, LAST_OUTPUT_MAX_MS, LAST_OUTPUT_QUIET_MS } from '../protocol.ts';
+import { TorporError } from '../shared/errors.ts';
+import {
+  HOLD_MS,
+  LAST_OUTPUT_MAX_BYTES,
+  LAST_OUTPUT_MAX_MS,
+  LAST_OUTPUT_QUIET_MS,
+} from '../shared/protocols/guest/protocol.ts';
+import type { OutputStream } from '../shared/wire/processes.ts';
 import type { OutputLog } from './output-log.ts';
 import { unreadBytes } from './stdio.ts';
 import { CLOSED, readSome, scratch } from './syscalls.ts';

@@ -1,8 +1,8 @@
 // The agent does its I/O on bare descriptors. Node's streams would cost a restored guest far more cold code and pages.
 import { constants } from 'node:os';
 import koffi from 'koffi';
-import { KIB } from '../../../shared/units.ts';
-import { checked, libc } from '../../system/libc.ts';
+import { checked, libc } from '../shared/system/libc.ts';
+import { KIB } from '../shared/units.ts';
 
 export { checked, libc };
 

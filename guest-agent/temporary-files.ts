@@ -2,7 +2,7 @@
 // that order, so the agent that starts after a crash finds every such file without searching the disk.
 import { mkdir, readdir, readlink, symlink, unlink } from 'node:fs/promises';
 import { basename } from 'node:path';
-import { UPLOAD_NOTES_DIR } from '../layout.ts';
+import { UPLOAD_NOTES_DIR } from '../shared/protocols/guest/layout.ts';
 import { randomName } from './syscalls.ts';
 
 const PREFIX = '.torpor-upload-';

@@ -1,7 +1,6 @@
 import { constants } from 'node:os';
-import { messageOf, TorporError } from '../../../shared/errors.ts';
-import { KIB } from '../../../shared/units.ts';
-import { GATEWAY_ADDRESS, GUEST_ADDRESS } from '../../network/addresses.ts';
+import { messageOf, TorporError } from '../shared/errors.ts';
+import { GATEWAY_ADDRESS, GUEST_ADDRESS } from '../shared/protocols/guest/addresses.ts';
 import {
   BLOCK_BYTES,
   frameHead,
@@ -10,7 +9,8 @@ import {
   PREFIX_BYTES,
   PROTOCOL_VERSION,
   STDIN_MAX_BYTES,
-} from '../protocol.ts';
+} from '../shared/protocols/guest/protocol.ts';
+import { KIB } from '../shared/units.ts';
 import { Relay } from './relay.ts';
 import { CLOSED, checked, close, libc, O_CLOEXEC, O_NONBLOCK, readSome, scratch, writeSome } from './syscalls.ts';
 import { READABLE, Watch, WRITABLE } from './watch.ts';

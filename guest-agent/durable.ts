@@ -2,7 +2,7 @@
 import { constants } from 'node:fs';
 import { lchown, mkdir, open, stat } from 'node:fs/promises';
 import { dirname } from 'node:path';
-import { isErrno } from '../../../shared/errors.ts';
+import { isErrno } from '../shared/errors.ts';
 import type { Owner } from './users.ts';
 
 /** Flushes a folder or a regular file. */

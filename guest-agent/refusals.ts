@@ -1,5 +1,5 @@
 import { getSystemErrorMap } from 'node:util';
-import { type ErrorCode, messageOf, TorporError } from '../../../shared/errors.ts';
+import { type ErrorCode, messageOf, TorporError } from '../shared/errors.ts';
 
 const CODE_BY_ERRNO: Record<string, ErrorCode> = {
   ENOENT: 'not_found',

@@ -1,5 +1,5 @@
 import { existsSync, mkdirSync, openSync, readdirSync, readFileSync, rmdirSync, writeFileSync } from 'node:fs';
-import { WORK_CGROUP } from '../layout.ts';
+import { WORK_CGROUP } from '../shared/protocols/guest/layout.ts';
 import { close, libc, O_CLOEXEC, readSome, scratch } from './syscalls.ts';
 
 const SPARES_MAX = 4;

@@ -1,9 +1,9 @@
 // The two ways in which a process asks, without a key, for its own sandbox to be paused or destroyed.
 import { chmodSync, constants, openSync, rmSync } from 'node:fs';
 import { createServer } from 'node:http';
-import { log } from '../../../shared/log.ts';
-import { SELF_FIFO, SELF_PORT } from '../layout.ts';
-import { SELF_REASON_MAX_CHARS } from '../protocol.ts';
+import { log } from '../shared/log.ts';
+import { SELF_FIFO, SELF_PORT } from '../shared/protocols/guest/layout.ts';
+import { SELF_REASON_MAX_CHARS } from '../shared/protocols/guest/protocol.ts';
 import { notify } from './notices.ts';
 import { checked, libc, readSome, scratch } from './syscalls.ts';
 import { READABLE, Watch } from './watch.ts';

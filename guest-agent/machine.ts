@@ -1,9 +1,9 @@
 // Calls about the guest as a whole: its clock, entropy, memory and root file system.
 import { openSync, readFileSync } from 'node:fs';
-import { poll } from '../../../shared/async.ts';
-import { TorporError } from '../../../shared/errors.ts';
-import { PAGE_BYTES } from '../../../shared/units.ts';
-import { SETTLE_WAIT_MS } from '../protocol.ts';
+import { poll } from '../shared/async.ts';
+import { TorporError } from '../shared/errors.ts';
+import { SETTLE_WAIT_MS } from '../shared/protocols/guest/protocol.ts';
+import { PAGE_BYTES } from '../shared/units.ts';
 import { attempt } from './refusals.ts';
 import { checked, close, inBackground, ioctl, libc } from './syscalls.ts';
 

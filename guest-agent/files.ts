@@ -1,7 +1,7 @@
 import { lstat, opendir, readlink, rename, rmdir, unlink } from 'node:fs/promises';
 import { basename, dirname } from 'node:path';
-import { isErrno, TorporError } from '../../../shared/errors.ts';
-import type { Entry } from '../protocol.ts';
+import { isErrno, TorporError } from '../shared/errors.ts';
+import type { Entry } from '../shared/protocols/guest/protocol.ts';
 import { flush, makeFolders } from './durable.ts';
 import { attempt } from './refusals.ts';
 import { inBackground, libc } from './syscalls.ts';

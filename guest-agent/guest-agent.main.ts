@@ -1,6 +1,6 @@
 import './enter-root.ts';
-import { log } from '../../../shared/log.ts';
-import { SECOND_MS } from '../../../shared/units.ts';
+import { log } from '../shared/log.ts';
+import { SECOND_MS } from '../shared/units.ts';
 import { dispatch } from './calls.ts';
 import { pinCode } from './machine.ts';
 import { prepareDisk } from './prepare-disk.ts';
