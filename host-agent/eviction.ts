@@ -2,10 +2,10 @@
 // copy of anything, and the storage server keeps whatever a volume or an upload is using.
 import type { Bucket } from '../shared/aws/bucket.ts';
 import { integerSetting } from '../shared/config.ts';
+import type { Storage } from '../shared/protocols/storage/storage.ts';
 import { lineagePrefix, manifestKey, packKey } from '../shared/snapshots/keys.ts';
 import type { SnapshotRef } from '../shared/snapshots/ref.ts';
 import { SECOND_MS } from '../shared/units.ts';
-import type { Storage } from './snapshots/storage.ts';
 
 export const EVICT_EVERY_MS = Math.max(1, integerSetting('TORPOR_HOST_EVICT_EVERY_SECONDS', 300)) * SECOND_MS;
 

@@ -28,7 +28,7 @@ import { serveHostMetrics } from './prometheus.ts';
 import { Roster } from './roster.ts';
 import { IDLE_CHECK_EVERY_MS } from './sandbox/activity.ts';
 import { hostSettings } from './settings.ts';
-import { openStorage } from './snapshots/client.ts';
+import { openStorage } from './storage/client.ts';
 import { openVmm } from './vmm/open.ts';
 import { Watchdog } from './watchdog/watchdog.ts';
 

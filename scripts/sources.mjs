@@ -10,6 +10,7 @@ const FOLDERS = [
   'console',
   'functions',
   'host-agent',
+  'storage-server',
   'guest-agent',
   'infra',
   'scripts',

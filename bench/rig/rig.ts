@@ -5,7 +5,7 @@ import { basename, join } from 'node:path';
 import { createInterface } from 'node:readline';
 import { runDirOf } from '../../cli/up/data-folder.ts';
 import { socketPath } from '../../cli/up/embedded.ts';
-import { openStorage, type StorageClient } from '../../host-agent/snapshots/client.ts';
+import { openStorage, type StorageClient } from '../../host-agent/storage/client.ts';
 import { run } from '../../host-agent/system/run.ts';
 import type { Vmm } from '../../host-agent/vmm/driver.ts';
 import { openVmm } from '../../host-agent/vmm/open.ts';

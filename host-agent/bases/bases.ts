@@ -3,19 +3,19 @@ import { join } from 'node:path';
 import type { Bucket } from '../../shared/aws/bucket.ts';
 import type { Table } from '../../shared/aws/table.ts';
 import { newId } from '../../shared/ids.ts';
+import type { Storage } from '../../shared/protocols/storage/storage.ts';
 import { HOST_HOLDER_PREFIX, pin, untilCollectorLeaves } from '../../shared/snapshots/pins.ts';
 import { lineageOf, type SnapshotRef } from '../../shared/snapshots/ref.ts';
 import { setHostBases } from '../../shared/store/hosts.ts';
 import { cached } from '../image/cache.ts';
 import { sha256Hex } from '../image/hash.ts';
 import type { Size } from '../sandbox/machine.ts';
-import { exportSnapshot, publishSeed } from '../snapshots/seed.ts';
-import { holdSeed } from '../snapshots/seed-retention.ts';
-import type { Storage } from '../snapshots/storage.ts';
 import type { Vmm } from '../vmm/driver.ts';
 import { BASE_RECIPE_VERSION, buildBase } from './build.ts';
 import { type SeededImage, seedFolder } from './image.ts';
 import { basesFolder } from './retention.ts';
+import { exportSnapshot, publishSeed } from './seed.ts';
+import { holdSeed } from './seed-retention.ts';
 
 interface BasesHost {
   id: string;

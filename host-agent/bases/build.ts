@@ -1,5 +1,6 @@
 import { DISK_SIZES_MIB } from '../../shared/catalog.ts';
 import { newId } from '../../shared/ids.ts';
+import type { AttachRequest, Storage } from '../../shared/protocols/storage/storage.ts';
 import type { SnapshotRef } from '../../shared/snapshots/ref.ts';
 import { scaled } from '../../shared/timeouts.ts';
 import { Undo } from '../../shared/undo.ts';
@@ -7,7 +8,6 @@ import { MIB, MINUTE_MS } from '../../shared/units.ts';
 import { newProcessId } from '../guest/client.ts';
 import type { Guest } from '../guest/guest.ts';
 import { Machine, type Size } from '../sandbox/machine.ts';
-import type { AttachRequest, Storage } from '../snapshots/storage.ts';
 import type { Vmm } from '../vmm/driver.ts';
 import type { SeededImage } from './image.ts';
 

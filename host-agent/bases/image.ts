@@ -1,9 +1,9 @@
 import { join } from 'node:path';
 import type { Assets, SnapshotRef } from '../../shared/snapshots/ref.ts';
 import { buildImageFiles } from '../image/build.ts';
-import { assetLineage, importFile } from '../snapshots/seed.ts';
-import { holdSeed } from '../snapshots/seed-retention.ts';
 import { cacheFolder } from '../system/machine-cache.ts';
+import { assetLineage, importFile } from './seed.ts';
+import { holdSeed } from './seed-retention.ts';
 
 export interface SeededImage {
   root: SnapshotRef;

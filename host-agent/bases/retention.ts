@@ -2,11 +2,11 @@ import { readFile, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { isErrno } from '../../shared/errors.ts';
 import { log } from '../../shared/log.ts';
+import { namesIn, syncPath, unlessAbsent } from '../../shared/system/local-file.ts';
 import { HOUR_MS } from '../../shared/units.ts';
-import { namesIn, syncPath, unlessAbsent } from '../snapshots/local-file.ts';
-import { pruneSeeds } from '../snapshots/seed-retention.ts';
 import { cacheFolder } from '../system/machine-cache.ts';
 import { seedFolder } from './image.ts';
+import { pruneSeeds } from './seed-retention.ts';
 
 export const PRUNE_SEEDS_EVERY_MS = 1 * HOUR_MS;
 

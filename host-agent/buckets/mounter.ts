@@ -1,12 +1,12 @@
 import { hasCode, messageOf } from '../../shared/errors.ts';
 import { log } from '../../shared/log.ts';
 import type { MountSpec } from '../../shared/protocols/guest/messages.ts';
+import { Serial } from '../../shared/serial.ts';
 import type { Mount } from '../../shared/store/disks.ts';
 import { scaled } from '../../shared/timeouts.ts';
 import { SECOND_MS } from '../../shared/units.ts';
 import type { Guest } from '../guest/guest.ts';
 import type { Ownership } from '../sandbox/ownership.ts';
-import { Serial } from '../snapshots/serial.ts';
 import { shown } from './writes.ts';
 
 /** Below the host's own round of its sandboxes, so that each round looks for dead and failed mounts. */

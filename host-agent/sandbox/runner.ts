@@ -1,12 +1,12 @@
 import { backoffMs, sleep } from '../../shared/async.ts';
 import { TorporError } from '../../shared/errors.ts';
 import { log } from '../../shared/log.ts';
+import { Serial } from '../../shared/serial.ts';
 import type { SandboxItem } from '../../shared/store/sandbox-item.ts';
 import { getSandbox } from '../../shared/store/sandboxes.ts';
 import { SECOND_MS } from '../../shared/units.ts';
 import type { Host } from '../host.ts';
 import { LeaseLapsed } from '../lease.ts';
-import { Serial } from '../snapshots/serial.ts';
 import { NotOwner } from './ownership.ts';
 import { Reconciler } from './reconcile.ts';
 import { type Leftovers, Tenancy } from './tenancy.ts';

@@ -4,14 +4,14 @@ import { backoffMs, sleep } from '../../shared/async.ts';
 import { hasCode } from '../../shared/errors.ts';
 import { newId } from '../../shared/ids.ts';
 import { log } from '../../shared/log.ts';
+import type { UploadOptions } from '../../shared/protocols/storage/storage.ts';
 import { pin } from '../../shared/snapshots/pins.ts';
 import type { SnapshotRef } from '../../shared/snapshots/ref.ts';
 import type { SandboxEdit } from '../../shared/store/sandbox-edit.ts';
 import type { SandboxItem, SavedState } from '../../shared/store/sandbox-item.ts';
+import { isDiskLoss } from '../../shared/system/local-file.ts';
 import { SECOND_MS } from '../../shared/units.ts';
 import type { Host } from '../host.ts';
-import { isDiskLoss } from '../snapshots/local-file.ts';
-import type { UploadOptions } from '../snapshots/storage.ts';
 import { NotOwner, type Ownership } from './ownership.ts';
 
 export type Captured = NonNullable<SandboxItem['frozen']>;

@@ -1,8 +1,8 @@
 // A cluster under test, with all that is known about it: what each sandbox may hold, and what has gone wrong.
 import { appendFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { Serial } from '../../host-agent/snapshots/serial.ts';
 import { poll } from '../../shared/async.ts';
+import { Serial } from '../../shared/serial.ts';
 import { type SandboxItem, sandboxKey } from '../../shared/store/sandbox-item.ts';
 import { scaled } from '../../shared/timeouts.ts';
 import { SECOND_MS } from '../../shared/units.ts';

@@ -1,6 +1,6 @@
 import { join } from 'node:path';
 import { expect } from 'vitest';
-import { openStorage } from '../../host-agent/snapshots/client.ts';
+import { openStorage } from '../../host-agent/storage/client.ts';
 import { Bucket } from '../../shared/aws/bucket.ts';
 import { Table } from '../../shared/aws/table.ts';
 import { fetchManifest } from '../../shared/snapshots/fetch-manifest.ts';

@@ -1,12 +1,12 @@
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
-import { BLOCK_PAGES, PageSet } from '../../host-agent/snapshots/page-set.ts';
-import { MAX_IDLE_WAKES, WorkingSet } from '../../host-agent/snapshots/working-set.ts';
 import { compressFrame, openFrame } from '../../shared/snapshots/frames.ts';
 import { Manifest } from '../../shared/snapshots/manifest.ts';
 import { encodeManifest, moveFrames } from '../../shared/snapshots/manifest-encoder.ts';
 import { digestOf } from '../../shared/snapshots/manifest-layout.ts';
 import { MAX_PACK_BYTES, MAX_PACK_PAGES, PackWriter, spansOf, storedBytesOf } from '../../shared/snapshots/packs.ts';
+import { BLOCK_PAGES, PageSet } from '../../shared/snapshots/page-set.ts';
+import { MAX_IDLE_WAKES, WorkingSet } from '../../shared/snapshots/working-set.ts';
 import { zstd } from '../../shared/snapshots/zstd.ts';
 import { GIB, KIB, MIB, PAGE_BYTES } from '../../shared/units.ts';
 import { noise } from './support.ts';

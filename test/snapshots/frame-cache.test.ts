@@ -2,10 +2,10 @@ import { mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
-import { CacheIndex } from '../../host-agent/snapshots/cache-index.ts';
-import { FrameCache } from '../../host-agent/snapshots/frame-cache.ts';
 import { compressFrame } from '../../shared/snapshots/frames.ts';
 import { GIB, PAGE_BYTES } from '../../shared/units.ts';
+import { CacheIndex } from '../../storage-server/cache-index.ts';
+import { FrameCache } from '../../storage-server/frame-cache.ts';
 import { openFilesOf } from '../support/proc.ts';
 import { noise, PATIENCE } from './support.ts';
 

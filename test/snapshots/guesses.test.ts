@@ -1,7 +1,7 @@
 import { expect, test, vi } from 'vitest';
-import { Unpacker } from '../../host-agent/snapshots/unpacker.ts';
 import { fetchManifest } from '../../shared/snapshots/fetch-manifest.ts';
 import { HOUR_MS, MIB, PAGE_BYTES } from '../../shared/units.ts';
+import { Unpacker } from '../../storage-server/unpacker.ts';
 import { noise, PATIENCE, pause, readAll, useWorld } from './support.ts';
 
 const world = useWorld();

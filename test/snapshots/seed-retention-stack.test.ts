@@ -3,8 +3,8 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { seedFolder, seedImage } from '../../host-agent/bases/image.ts';
-import { layoutRoot } from '../../host-agent/snapshots/cache-layout.ts';
 import { cacheFolder } from '../../host-agent/system/machine-cache.ts';
+import { layoutRoot } from '../../shared/protocols/storage/cache-layout.ts';
 import { lineageOf } from '../../shared/snapshots/ref.ts';
 import { eventually, startStack } from '../support/stack.ts';
 

@@ -5,13 +5,13 @@ import { join } from 'node:path';
 import { afterEach, beforeEach, expect, onTestFinished, test, vi } from 'vitest';
 import { seedFolder } from '../../host-agent/bases/image.ts';
 import { basesFolder, pruneMachineCache } from '../../host-agent/bases/retention.ts';
+import { exportSnapshot, importFile } from '../../host-agent/bases/seed.ts';
+import { holdSeed, makeScratch } from '../../host-agent/bases/seed-retention.ts';
 import { cached } from '../../host-agent/image/cache.ts';
-import { layoutRoot } from '../../host-agent/snapshots/cache-layout.ts';
-import { namesIn } from '../../host-agent/snapshots/local-file.ts';
-import { exportSnapshot, importFile } from '../../host-agent/snapshots/seed.ts';
-import { holdSeed, makeScratch } from '../../host-agent/snapshots/seed-retention.ts';
 import { cacheFolder } from '../../host-agent/system/machine-cache.ts';
+import { layoutRoot } from '../../shared/protocols/storage/cache-layout.ts';
 import { lineageOf } from '../../shared/snapshots/ref.ts';
+import { namesIn } from '../../shared/system/local-file.ts';
 import { DAY_MS, MIB, PAGE_BYTES } from '../../shared/units.ts';
 import { noise, pause, readAll, sha256, useWorld } from './support.ts';
 

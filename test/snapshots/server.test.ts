@@ -6,9 +6,9 @@ import { open, readFile, stat, truncate } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { basename, join } from 'node:path';
 import { afterEach, expect, test, vi } from 'vitest';
-import { openStorage } from '../../host-agent/snapshots/client.ts';
-import { isDead } from '../../host-agent/snapshots/rpc.ts';
+import { openStorage } from '../../host-agent/storage/client.ts';
 import { run } from '../../host-agent/system/run.ts';
+import { isDead } from '../../shared/protocols/storage/rpc.ts';
 import { KIB, MIB, PAGE_BYTES } from '../../shared/units.ts';
 import { letters, noise, PATIENCE, saveAs, sha256, useWorld } from './support.ts';
 

@@ -7,7 +7,7 @@ import { readFile, stat } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { describe, expect, onTestFinished, test } from 'vitest';
-import { openStorage } from '../../host-agent/snapshots/client.ts';
+import { openStorage } from '../../host-agent/storage/client.ts';
 import { run } from '../../host-agent/system/run.ts';
 import { quote } from '../../host-agent/system/shell.ts';
 import { fetchManifest } from '../../shared/snapshots/fetch-manifest.ts';

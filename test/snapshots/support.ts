@@ -4,10 +4,10 @@ import { open, writeFile } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, afterEach, beforeAll } from 'vitest';
-import { importFile, publishSeed } from '../../host-agent/snapshots/seed.ts';
-import { VolumeStore } from '../../host-agent/snapshots/volume-store.ts';
+import { importFile, publishSeed } from '../../host-agent/bases/seed.ts';
 import { Bucket } from '../../shared/aws/bucket.ts';
 import { MIB, PAGE_BYTES } from '../../shared/units.ts';
+import { VolumeStore } from '../../storage-server/volume-store.ts';
 import { startService } from '../support/services.ts';
 
 export const ROOT_BYTES = MIB;

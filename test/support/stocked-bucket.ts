@@ -4,8 +4,8 @@ import { appendFile, copyFile, mkdir, rename } from 'node:fs/promises';
 import { join } from 'node:path';
 import { socketPath, startEmbedded } from '../../cli/up/embedded.ts';
 import { seedFolder, seedImage } from '../../host-agent/bases/image.ts';
+import { publishSeed } from '../../host-agent/bases/seed.ts';
 import { cached } from '../../host-agent/image/cache.ts';
-import { publishSeed } from '../../host-agent/snapshots/seed.ts';
 import { cacheFolder } from '../../host-agent/system/machine-cache.ts';
 import { Bucket } from '../../shared/aws/bucket.ts';
 

@@ -4,8 +4,8 @@ import { createHash } from 'node:crypto';
 import { readdirSync, readFileSync, rmSync } from 'node:fs';
 import { rm } from 'node:fs/promises';
 import { join } from 'node:path';
-import { unmount } from '../../../host-agent/snapshots/fuse/channel.ts';
 import { Cgroup, findCgroupParents } from '../../../host-agent/system/cgroup.ts';
+import { unmount } from '../../../storage-server/fuse/channel.ts';
 import { eventually, processesOf } from '../stack.ts';
 import { type Part, signal } from './part.ts';
 

@@ -1,0 +1,154 @@
+import type {
+  AttachRequest,
+  Capture,
+  Storage,
+  UploadOptions,
+  UploadResult,
+  VolumeFiles,
+  VolumeStats,
+} from '../shared/protocols/storage/storage.ts';
+import type { Cold } from '../shared/protocols/storage/volume-record.ts';
+import { isSharedLineage } from '../shared/snapshots/keys.ts';
+import type { SnapshotRef } from '../shared/snapshots/ref.ts';
+import type { ByteRange } from '../shared/units.ts';
+import type { FuseFileSystem } from './fuse/file-system.ts';
+import type { ImageReader } from './image-reader.ts';
+import { SharedFile } from './shared-file.ts';
+import type { Volume } from './volume.ts';
+import type { VolumeStore } from './volume-store.ts';
+
+/** Shows the volumes of a store as files in a FUSE mount. */
+export class MountedStorage implements Storage {
+  readonly #store: VolumeStore;
+  readonly #fileSystem: FuseFileSystem;
+  /** By the name of their image, which starts with its lineage. */
+  readonly #shared = new Map<string, SharedFile>();
+  /** For each volume, what takes its files away. */
+  readonly #hiders = new Map<string, () => void>();
+
+  constructor(store: VolumeStore, fileSystem: FuseFileSystem) {
+    this.#store = store;
+    this.#fileSystem = fileSystem;
+  }
+
+  async attach(request: AttachRequest): Promise<VolumeFiles> {
+    return this.#show(request.volume, await this.#store.attach(request));
+  }
+
+  async makeCold(name: string, cold: Cold): Promise<VolumeFiles> {
+    const volume = await this.#store.volume(name);
+    await volume.makeCold(cold);
+    return this.#show(name, volume);
+  }
+
+  async growDisk(name: string, diskBytes: number): Promise<void> {
+    return (await this.#store.volume(name)).growDisk(diskBytes);
+  }
+
+  async beginCapture(name: string): Promise<Capture> {
+    return (await this.#store.volume(name)).beginCapture();
+  }
+
+  async sealCapture(name: string, captureId: number, memoryRanges: ByteRange[]): Promise<void> {
+    return (await this.#store.volume(name)).sealCapture(captureId, memoryRanges);
+  }
+
+  async upload(name: string, captureId: number, ref: SnapshotRef, options?: UploadOptions): Promise<UploadResult> {
+    return (await this.#store.volume(name)).upload(captureId, ref, options);
+  }
+
+  async commit(name: string, ref: SnapshotRef): Promise<void> {
+    return (await this.#store.volume(name)).commit(ref);
+  }
+
+  async recordWorkingSet(name: string, memoryRanges: ByteRange[]): Promise<void> {
+    (await this.#store.volume(name)).recordWorkingSet(memoryRanges);
+  }
+
+  async stats(name: string): Promise<VolumeStats> {
+    return (await this.#store.volume(name)).stats();
+  }
+
+  async detach(name: string): Promise<void> {
+    this.#hide(name);
+    await this.#store.detach(name);
+    // An attach that was still under way has shown its files since.
+    this.#hide(name);
+  }
+
+  async list(): ReturnType<Storage['list']> {
+    return this.#store.list();
+  }
+
+  async cachedIn(lineage: string): Promise<string[]> {
+    return this.#store.cachedIn(lineage);
+  }
+
+  async cachedLineages(): Promise<string[]> {
+    return this.#store.cachedLineages();
+  }
+
+  async evict(lineage: string, packs?: string[]): Promise<void> {
+    for (const name of this.#shared.keys()) if (name.startsWith(`${lineage}/`)) this.#dropIfUnused(name);
+    await this.#store.evict(lineage, packs);
+  }
+
+  #show(name: string, volume: Volume): VolumeFiles {
+    const { disk, files } = volume;
+    this.#hide(name);
+    const vmmPids = new Set<number>();
+    const onReadError = (message: string): void => {
+      volume.sharedFileError ??= message;
+    };
+    const diskEntry = this.#fileSystem.add('disk', {
+      get bytes() {
+        return disk.bytes;
+      },
+      read: (offset, into) => disk.read(offset, into),
+      writer: { write: (offset, data) => disk.write(offset, data), flush: () => disk.flush() },
+      onOpen: (pid) => {
+        // Before it has opened its disk a VMM has no guest, so an earlier error harmed none.
+        if (vmmPids.size === 0) volume.sharedFileError = undefined;
+        vmmPids.add(pid);
+      },
+    });
+    const readers: ImageReader[] = [];
+    const share = (label: string, reader: ImageReader): string => {
+      const file = this.#shared.get(reader.name) ?? new SharedFile(this.#fileSystem, label, reader.image.bytes);
+      this.#shared.set(reader.name, file);
+      file.readers.set(reader, { vmmPids, onReadError });
+      readers.push(reader);
+      return file.entry.path;
+    };
+    this.#hiders.set(name, () => {
+      diskEntry.remove();
+      for (const reader of readers) {
+        this.#shared.get(reader.name)?.readers.delete(reader);
+        // Bases and assets keep their inodes, and with them their pages, for the next guest.
+        if (!isSharedLineage(reader.name)) this.#dropIfUnused(reader.name);
+      }
+    });
+    return {
+      diskPath: diskEntry.path,
+      toolsPath: share('tools', files.tools),
+      kernelPath: share('kernel', files.kernel),
+      initrdPath: share('initrd', files.initrd),
+      restore: files.restore && {
+        memoryPath: share('memory', files.restore.memory),
+        statePath: share('state', files.restore.state),
+      },
+    };
+  }
+
+  #hide(name: string): void {
+    this.#hiders.get(name)?.();
+    this.#hiders.delete(name);
+  }
+
+  #dropIfUnused(imageName: string): void {
+    const file = this.#shared.get(imageName);
+    if (!file || file.readers.size > 0) return;
+    this.#shared.delete(imageName);
+    file.entry.remove();
+  }
+}

@@ -1,0 +1,341 @@
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import { sleep } from '../shared/async.ts';
+import { TorporError } from '../shared/errors.ts';
+import { log } from '../shared/log.ts';
+import type { Capture, UploadOptions, UploadResult, VolumeStats } from '../shared/protocols/storage/storage.ts';
+import type { Cold, VolumeRecord } from '../shared/protocols/storage/volume-record.ts';
+import { Serial } from '../shared/serial.ts';
+import { isSharedLineage } from '../shared/snapshots/keys.ts';
+import { MAX_IMAGE_BYTES } from '../shared/snapshots/manifest-layout.ts';
+import { PageSet, pagesOf } from '../shared/snapshots/page-set.ts';
+import { lineageOf, type SnapshotRef } from '../shared/snapshots/ref.ts';
+import type { ImageChange, ReadAt } from '../shared/snapshots/snapshot-writer.ts';
+import { WorkingSet } from '../shared/snapshots/working-set.ts';
+import { Undo } from '../shared/undo.ts';
+import { type ByteRange, MIB, PAGE_BYTES, SECOND_MS } from '../shared/units.ts';
+import type { SealedCapture } from './captures.ts';
+import type { Demand } from './demand.ts';
+import type { Disk } from './disk.ts';
+import { guessDisk, guessMemory } from './guesses.ts';
+import { type GuestFiles, openGuestFiles, readerOf } from './guest-files.ts';
+import type { HostCache } from './host-cache.ts';
+import type { ImageReader } from './image-reader.ts';
+import { type Overlay, readThrough } from './layer.ts';
+import { LocalChanges, type Recovered, recoverLayers } from './local-changes.ts';
+import type { HeldManifest } from './manifest-cache.ts';
+import { pagesOfThinPacks } from './thin-packs.ts';
+import { checkNewRef } from './uploader.ts';
+
+const HOT_MEMORY = { bytes: 192 * MIB, guessedBytes: 64 * MIB };
+const HOT_DISK = { bytes: 16 * MIB, guessedBytes: 2 * MIB };
+/** Disk reads this soon after a restore join the working set. */
+const EARLY_READS_MS = 5 * SECOND_MS;
+/** A guest that has missed memory this often is allocating pages all over it, and would go on one trip at a time. */
+const MISSES_BEFORE_RUSH = 12;
+const ORPHANED_PROBLEM = "The storage server was restarted, so this volume's VM has lost its files.";
+const NO_ROOM_PROBLEM = "A write is waiting for room on the host's disk.";
+
+function checkSize(what: string, bytes: number, atLeast: number): void {
+  if (Number.isInteger(bytes) && bytes >= atLeast && bytes <= MAX_IMAGE_BYTES) return;
+  throw new TorporError('invalid_request', `${what} must be ${atLeast} to ${MAX_IMAGE_BYTES} bytes, not ${bytes}.`);
+}
+
+/** What overlays change in `before`, and those of the `wanted` pages that can be carried along without a download. */
+function changesIn(
+  overlays: readonly Overlay[],
+  before: ImageReader | undefined,
+  wanted: PageSet | undefined,
+): Pick<ImageChange, 'before' | 'pages' | 'carried' | 'read'> & { written: PageSet } {
+  const written = PageSet.union(overlays.map((overlay) => overlay.pages));
+  const carried = before && wanted && PageSet.of([...wanted.runs()].filter((run) => before.isLocal(run)));
+  const beneath: ReadAt = async (offset, into) => {
+    if (!before || !carried) throw new Error('An upload reads only pages that were written or are carried.');
+    await before.read(offset, into);
+  };
+  const pages = carried ? PageSet.union([written, carried]) : written;
+  return { before, written, pages, carried, read: (offset, into) => readThrough(overlays, beneath, offset, into) };
+}
+
+interface VolumeParts {
+  dir: string;
+  /** Outlasts this server, and is not on the disk that `dir` is on. It is made when it is needed. */
+  spareDir: string;
+  record: VolumeRecord;
+  cache: HostCache;
+  demand: Demand;
+}
+
+/** One VM's files and their way into snapshots. `Storage` says what each step promises. */
+export class Volume {
+  files: GuestFiles;
+  /** Whether the VM that used this volume did so through an earlier server. */
+  isOrphaned = false;
+  /** The first error that this volume's VMM was given for one of `files`. The disk keeps its own. */
+  sharedFileError: string | undefined;
+  readonly #cache: HostCache;
+  readonly #demand: Demand;
+  readonly #changes: LocalChanges;
+  /** Uploads take turns with the steps that would take away what they read. */
+  readonly #steps = new Serial();
+  readonly #uploads = new Map<SnapshotRef, { held: HeldManifest; capture: SealedCapture }>();
+  #committed: HeldManifest;
+  #committedDisk: ImageReader;
+  #hot: { memory: WorkingSet; disk: WorkingSet };
+  #recordReadsUntil = 0;
+  #isFilled = false;
+
+  private constructor(parts: VolumeParts, committed: HeldManifest, files: GuestFiles, recovered: Recovered) {
+    this.files = files;
+    this.#cache = parts.cache;
+    this.#demand = parts.demand;
+    this.#committed = committed;
+    this.#committedDisk = readerOf(committed.manifest, 'disk', parts.cache, parts.demand);
+    checkSize('The disk', parts.record.diskBytes, this.#committedDisk.image.bytes);
+    this.#hot = this.#inheritWorkingSets();
+    this.#changes = new LocalChanges(parts.dir, parts.record, recovered, (offset, into) => {
+      if (performance.now() < this.#recordReadsUntil) this.#hot.disk.record(pagesOf([offset, offset + into.length]));
+      return this.#committedDisk.read(offset, into);
+    });
+    this.#citeSharedLineages();
+  }
+
+  /** Opens a new volume, or one that an earlier server left in the folder. */
+  static open(parts: VolumeParts): Promise<Volume> {
+    const { dir, spareDir, record, cache, demand } = parts;
+    return Undo.onFailure(async (undo) => {
+      if (record.cold) checkSize('Memory', record.cold.memoryBytes, PAGE_BYTES);
+      const committed = await cache.manifests.open(record.committed, demand);
+      undo.add(committed.release);
+      const files = await openGuestFiles(record.cold?.assets ?? record.committed, cache, demand);
+      undo.add(files.release);
+      return new Volume(parts, committed, files, await recoverLayers(dir, spareDir, record));
+    });
+  }
+
+  get disk(): Disk {
+    return this.#changes.disk;
+  }
+
+  get summary(): { committed: SnapshotRef; sealedCaptureId?: number } {
+    return { committed: this.#committed.manifest.ref, sealedCaptureId: this.#changes.captures.at(-1)?.record.id };
+  }
+
+  /** Starts fetching for a guest that is about to run: at once what it needs first, and later the rest. */
+  wake(): void {
+    const { restore, kernel, initrd } = this.files;
+    // Each has requests of its own, so that the VMM can load its state while memory is still on the way.
+    for (const { image } of restore ? [restore.state] : [kernel, initrd]) {
+      void this.#cache.fetcher.fetchSoon([...image.frames()], [this.#demand]);
+    }
+    this.#recordReadsUntil = restore ? performance.now() + EARLY_READS_MS : 0;
+    for (const work of [this.#prefetch(this.files), this.#fill(this.files), this.#changes.recorded()]) {
+      this.#inBackground(work);
+    }
+    if (restore) this.#rushAfterMisses(restore.memory);
+  }
+
+  makeCold(cold: Cold): Promise<void> {
+    return this.#step(async () => {
+      checkSize('Memory', cold.memoryBytes, PAGE_BYTES);
+      if (this.#changes.loss) throw this.#changes.loss;
+      const files = await openGuestFiles(cold.assets, this.#cache, this.#demand);
+      await this.files.release();
+      this.files = files;
+      this.#changes.makeCold(cold);
+      this.#citeSharedLineages();
+      this.#forgetStaleUploads();
+      this.#hot = this.#inheritWorkingSets();
+      this.isOrphaned = false;
+      this.sharedFileError = undefined;
+      this.disk.firstError = undefined;
+      await this.#changes.save();
+      this.wake();
+    });
+  }
+
+  async growDisk(bytes: number): Promise<void> {
+    checkSize('The disk', bytes, this.disk.bytes);
+    await this.#changes.growDisk(bytes);
+  }
+
+  beginCapture(): Promise<Capture> {
+    return this.#changes.beginCapture();
+  }
+
+  sealCapture(id: number, memoryRanges: ByteRange[]): Promise<void> {
+    return this.#changes.sealCapture(id, memoryRanges, this.#memoryBytes);
+  }
+
+  upload(captureId: number, ref: SnapshotRef, { tidy }: UploadOptions = {}): Promise<UploadResult> {
+    return this.#step(async () => {
+      const capture = this.#changes.captures.find(({ record }) => record.id === captureId);
+      if (!capture) throw new TorporError('not_found', `Capture ${captureId} is not sealed, or is committed already.`);
+      checkNewRef(ref, this.#committed.manifest);
+      if (this.#uploads.has(ref)) throw new TorporError('conflict', `Snapshot ${ref} exists already.`);
+      const thin = tidy ? pagesOfThinPacks(this.#committed.manifest, lineageOf(ref)) : undefined;
+      const images = [
+        await capture.stateChange(),
+        await this.#memoryChange(capture, thin?.memory),
+        this.#diskChange(capture, thin?.disk),
+      ];
+      const plan = { ref, assets: this.files.assets, images, signal: this.#demand.signal };
+      const { held, ...result } = await this.#cache.uploader.upload(plan);
+      this.#uploads.set(ref, { held, capture });
+      return result;
+    });
+  }
+
+  commit(ref: SnapshotRef): Promise<void> {
+    return this.#step(async () => {
+      if (ref !== this.#committed.manifest.ref) {
+        const upload = this.#uploads.get(ref);
+        if (!upload) throw new TorporError('conflict', `Snapshot ${ref} is not an upload that can be committed.`);
+        this.#uploads.delete(ref);
+        void this.disk.readsEnded().then(this.#committed.release);
+        this.#committed = upload.held;
+        this.#committedDisk = readerOf(upload.held.manifest, 'disk', this.#cache, this.#demand);
+        this.#changes.commit(upload.capture, ref);
+        this.#forgetStaleUploads();
+      }
+      await this.#changes.save();
+    });
+  }
+
+  recordWorkingSet(memoryRanges: ByteRange[]): void {
+    for (const [start, end] of memoryRanges) {
+      this.#hot.memory.record(pagesOf([Math.max(0, start), Math.min(end, this.#memoryBytes)]));
+    }
+  }
+
+  stats(): VolumeStats {
+    const { fetchedBytes, requests, misses } = this.#demand;
+    const ioError = this.disk.firstError ?? this.sharedFileError;
+    const lasting = ioError ?? this.#changes.loss?.message ?? (this.isOrphaned ? ORPHANED_PROBLEM : undefined);
+    const problem = this.disk.isWaitingForRoom ? NO_ROOM_PROBLEM : (lasting ?? this.#demand.problem);
+    const images = this.#isFilled ? [] : [this.#committedDisk, ...Object.values(this.files.restore ?? {})];
+    const missingBytes = images.reduce((sum, image) => sum + image.missingBytes(), 0);
+    // What a volume holds is never evicted, so there is no need to count again.
+    this.#isFilled = missingBytes === 0;
+    return { diskChanged: this.#changes.diskChanged, fetchedBytes, requests, misses, missingBytes, ioError, problem };
+  }
+
+  /** Makes all that it has durable on this host. */
+  flush(): Promise<void> {
+    return this.#changes.flush();
+  }
+
+  /** Lets go of everything, and leaves the folder as it is. */
+  async close(): Promise<void> {
+    this.#demand.end();
+    await this.#steps.run(() => this.#changes.close());
+    for (const { held } of this.#uploads.values()) held.release();
+    await this.files.release();
+    this.#committed.release();
+  }
+
+  get #memoryBytes(): number {
+    return this.#changes.cold?.memoryBytes ?? this.#committed.manifest.images.memory?.bytes ?? 0;
+  }
+
+  /** Keeps seeds from being deleted. Later snapshots of the volume cite no shared lineage beyond these. */
+  #citeSharedLineages(): void {
+    const { ref, packs, assets } = this.#committed.manifest;
+    const refs = [ref, ...packs, ...Object.values(assets ?? {}), ...Object.values(this.files.assets)];
+    this.#changes.cite(refs.map(lineageOf).filter(isSharedLineage));
+  }
+
+  #step<T>(work: () => Promise<T>): Promise<T> {
+    return this.#steps.run(() => {
+      this.#demand.signal.throwIfAborted();
+      return work();
+    });
+  }
+
+  /** Taken once for each wake, so that a guest's many checkpoints do not age its working set. */
+  #inheritWorkingSets(): { memory: WorkingSet; disk: WorkingSet } {
+    const memory = this.files.restore?.memory.image;
+    const disk = memory && this.#committedDisk.image;
+    return {
+      memory: new WorkingSet(HOT_MEMORY, () => memory?.workingSet ?? []),
+      disk: new WorkingSet(HOT_DISK, () => disk?.workingSet ?? []),
+    };
+  }
+
+  async #memoryChange(capture: SealedCapture, thin?: PageSet): Promise<ImageChange> {
+    const { cold, captures } = this.#changes;
+    const bytes = this.#memoryBytes;
+    const before = cold ? undefined : readerOf(this.#committed.manifest, 'memory', this.#cache, this.#demand);
+    const { written, ...changes } = changesIn(captures.slice(0, captures.indexOf(capture) + 1), before, thin);
+    this.#hot.memory.guess(await guessMemory({ pages: written, read: changes.read }));
+    return {
+      name: 'memory',
+      bytes,
+      ...changes,
+      workingSet: this.#hot.memory.runs(Math.ceil(bytes / PAGE_BYTES)),
+    };
+  }
+
+  #diskChange(capture: SealedCapture, thin?: PageSet): ImageChange {
+    const { bytes } = this.disk;
+    const { written, ...changes } = changesIn(
+      this.disk.layersUpTo(capture.record.lastLayer),
+      this.#committedDisk,
+      thin,
+    );
+    this.#hot.disk.guess(guessDisk(written));
+    return {
+      name: 'disk',
+      bytes,
+      ...changes,
+      workingSet: this.#hot.disk.runs(Math.ceil(bytes / PAGE_BYTES)),
+    };
+  }
+
+  #forgetStaleUploads(): void {
+    for (const [ref, { held, capture }] of this.#uploads) {
+      if (this.#changes.captures.includes(capture)) continue;
+      this.#uploads.delete(ref);
+      held.release();
+    }
+  }
+
+  #inBackground(work: Promise<void>): void {
+    work.catch((error: unknown) => {
+      if (!this.#demand.signal.aborted) log.warn('background work on a volume failed', { error });
+    });
+  }
+
+  #rushAfterMisses(memory: ImageReader): void {
+    const isRunning = (): boolean => this.files.restore?.memory === memory && !this.#demand.signal.aborted;
+    let misses = 0;
+    memory.onSurprise = () => {
+      if (++misses !== MISSES_BEFORE_RUSH) return;
+      this.#inBackground(this.#cache.filler.fill(memory.image, this.#demand, isRunning, 'rush'));
+    };
+  }
+
+  async #prefetch({ restore }: GuestFiles): Promise<void> {
+    // The caller hears first, and starts the VMM meanwhile.
+    await nextTurn();
+    this.#demand.signal.throwIfAborted();
+    for (const part of ['recorded', 'guessed'] as const) {
+      for (const file of restore ? [restore.memory, this.#committedDisk] : [])
+        void file.prefetch(file.workingSet(part));
+    }
+  }
+
+  async #fill(files: GuestFiles): Promise<void> {
+    const { filler, fillDelayMs } = this.#cache;
+    await sleep(fillDelayMs, this.#demand.signal);
+    const isRunning = (): boolean => this.files === files && !this.#demand.signal.aborted;
+    for (const file of [files.restore?.memory, files.tools]) {
+      if (file && isRunning()) await filler.fill(file.image, this.#demand, isRunning);
+    }
+    // A commit replaces the disk beneath, and packs that only the old one cites may then be collected.
+    for (let filled: ImageReader | undefined; filled !== this.#committedDisk && isRunning(); ) {
+      const disk = this.#committedDisk;
+      await filler.fill(disk.image, this.#demand, () => isRunning() && disk === this.#committedDisk);
+      filled = disk;
+    }
+  }
+}
