@@ -10,6 +10,7 @@ const FOLDERS = [
   'console',
   'functions',
   'host-agent',
+  'sync',
   'storage-server',
   'guest-agent',
   'infra',

@@ -1,20 +1,8 @@
-import type { ErrorCode } from '../shared/errors.ts';
+import type { TorporErrorCode } from '../shared/client-error.ts';
+import { TorporError } from '../shared/client-error.ts';
 import type { ExecResult, SandboxInfo, TemplateInfo } from './types.ts';
 
-/** The API's codes, and those of failures that the SDK finds itself. A newer server may send others. */
-export type TorporErrorCode =
-  ErrorCode | 'connection' | 'command_failed' | 'build_failed' | 'mount_failed' | (string & {});
-
-/** Every failure of the SDK but an abort, which throws its signal's reason. */
-export class TorporError extends Error {
-  override name = 'TorporError';
-  readonly code: TorporErrorCode;
-
-  constructor(code: TorporErrorCode, message: string, options?: ErrorOptions) {
-    super(message, options);
-    this.code = code;
-  }
-}
+export { TorporError, type TorporErrorCode };
 
 /** A refusal or failure that the server answered. */
 export class ApiError extends TorporError {

@@ -1,3 +1,14 @@
+export {
+  type SyncChange,
+  type SyncConflict,
+  SyncError,
+  type SyncErrorCode,
+  type SyncEvent,
+  type SyncMode,
+  type SyncOptions,
+  type SyncProblem,
+  type SyncReport,
+} from '../sync/types.ts';
 export { Torpor, type TorporOptions } from './client.ts';
 export {
   ApiError,
@@ -26,16 +37,5 @@ export type { WriteOptions } from './sandbox/files.ts';
 export type { WaitOptions } from './sandbox/link.ts';
 export type { Process } from './sandbox/process.ts';
 export type { Sandbox } from './sandbox/sandbox.ts';
-export {
-  type SyncChange,
-  type SyncConflict,
-  SyncError,
-  type SyncErrorCode,
-  type SyncEvent,
-  type SyncMode,
-  type SyncOptions,
-  type SyncProblem,
-  type SyncReport,
-} from './sync/types.ts';
 export type * from './types.ts';
 export { verifyWebhook, type WebhookRequest } from './webhook-signature.ts';

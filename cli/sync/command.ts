@@ -1,5 +1,5 @@
 import { type Command, Option } from 'commander';
-import { SYNC_MODES, type SyncOptions, type SyncReport } from '../../sdk/sync/types.ts';
+import { SYNC_MODES, type SyncOptions, type SyncReport } from '../../sync/types.ts';
 import { printable, say } from '../terminal.ts';
 import { lineFor, summaryOf } from './lines.ts';
 

@@ -1,5 +1,5 @@
-import type { SyncEvent, SyncReport } from '../../sdk/sync/types.ts';
 import { counted } from '../../shared/figures.ts';
+import type { SyncEvent, SyncReport } from '../../sync/types.ts';
 import { printable } from '../terminal.ts';
 
 /** The user may paste it into a shell, and the sandbox may have chosen it. */

@@ -1,7 +1,7 @@
 import type { Socket } from 'node:net';
+import type { SyncOptions, SyncReport } from '../../sync/types.ts';
 import type { Link } from '../sandbox/link.ts';
 import { SandboxNetwork } from '../sandbox/network.ts';
-import type { SyncOptions, SyncReport } from '../sync/types.ts';
 
 /** Sync gets single tries, since it reconnects by itself. Its code is large, so a plain copy does not load it. */
 export async function sync(link: Link, options: SyncOptions): Promise<SyncReport> {
@@ -15,5 +15,5 @@ export async function sync(link: Link, options: SyncOptions): Promise<SyncReport
       transport.send(method, path + suffix, body, { signal }),
     tunnel: (port: number): Promise<Socket> => new SandboxNetwork(link).connect(port),
   };
-  return (await import('../sync/sync.ts')).sync(sandbox, options);
+  return (await import('./sync-sandbox.ts')).sync(sandbox, options);
 }

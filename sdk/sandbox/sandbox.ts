@@ -1,3 +1,4 @@
+import type { SyncOptions, SyncReport } from '../../sync/types.ts';
 import { StateError, TorporError, unlessMissing } from '../errors.ts';
 import { asking, making, sending } from '../http/call.ts';
 import type { Listing } from '../http/listing.ts';
@@ -5,7 +6,6 @@ import { until } from '../http/wait.ts';
 import { loadNode } from '../load-node.ts';
 import { Checkpoints, checkpointId, saved } from '../resources/checkpoints.ts';
 import { Usages } from '../resources/usage.ts';
-import type { SyncOptions, SyncReport } from '../sync/types.ts';
 import type { Transport } from '../transport.ts';
 import type * as types from '../types.ts';
 import type { CallOptions, CheckpointInfo, Command, Disposal, SandboxInfo, SandboxStatus } from '../types.ts';

@@ -3,7 +3,7 @@
 import * as fs from 'node:fs';
 import { dirname, join, resolve } from 'node:path';
 import { expect, test, vi } from 'vitest';
-import { Folder } from '../../sdk/sync/folder/folder.ts';
+import { Folder } from '../../sync/folder/folder.ts';
 import { lay, scratch, startPair } from './support.ts';
 
 /** What has changed since it was last flushed: files by their contents, and folders by their names. */

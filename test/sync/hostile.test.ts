@@ -4,9 +4,9 @@ import { join } from 'node:path';
 import { Duplex } from 'node:stream';
 import { describe, expect, test, vi } from 'vitest';
 import { lineFor } from '../../cli/sync/lines.ts';
-import { syncOver } from '../../sdk/sync/engine.ts';
-import { FrameReader, writeFrame } from '../../sdk/sync/frames.ts';
-import { RemoteFolder } from '../../sdk/sync/remote.ts';
+import { syncOver } from '../../sync/engine.ts';
+import { FrameReader, writeFrame } from '../../sync/frames.ts';
+import { RemoteFolder } from '../../sync/remote.ts';
 import { lay, look, scratch } from './support.ts';
 
 /** Below a folder named `folding`, names are found whatever their case or normal form, as on macOS. */

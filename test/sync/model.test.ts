@@ -4,7 +4,7 @@ import * as fs from 'node:fs';
 import { dirname, join } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
 import { describe, expect, test } from 'vitest';
-import { Unreachable } from '../../sdk/sync/remote.ts';
+import { Unreachable } from '../../sync/remote.ts';
 import { eventually } from '../support/stack.ts';
 import { git, lay, look, startPair } from './support.ts';
 

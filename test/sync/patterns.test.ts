@@ -1,9 +1,9 @@
 import { spawnSync } from 'node:child_process';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { Folder } from '../../sdk/sync/folder/folder.ts';
-import { IgnoreRules } from '../../sdk/sync/ignore-rules.ts';
-import { weakeningOf } from '../../sdk/sync/rule-changes.ts';
+import { Folder } from '../../sync/folder/folder.ts';
+import { IgnoreRules } from '../../sync/ignore-rules.ts';
+import { weakeningOf } from '../../sync/rule-changes.ts';
 import { lay, scratch } from './support.ts';
 
 const FILTER = { exclude: [], gitignore: true, includeGit: false };

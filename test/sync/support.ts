@@ -6,8 +6,8 @@ import { dirname, join } from 'node:path';
 import { createInterface } from 'node:readline';
 import { Duplex } from 'node:stream';
 import { onTestFinished } from 'vitest';
-import { syncOver } from '../../sdk/sync/engine.ts';
 import { programPath } from '../../shared/programs.ts';
+import { syncOver } from '../../sync/engine.ts';
 
 /** A tree as an object: `null` is a folder, `-> x` a link, and a file's text begins with `#!` if it is executable. */
 export function lay(root, tree) {

@@ -2,8 +2,8 @@ import * as fs from 'node:fs';
 import { connect } from 'node:net';
 import { join } from 'node:path';
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { Folder } from '../../sdk/sync/folder/folder.ts';
-import { writeFrame } from '../../sdk/sync/frames.ts';
+import { Folder } from '../../sync/folder/folder.ts';
+import { writeFrame } from '../../sync/frames.ts';
 import { eventually } from '../support/stack.ts';
 import { lay, look, scratch, startPair } from './support.ts';
 

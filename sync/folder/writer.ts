@@ -22,8 +22,8 @@ import {
   unlinkSync,
   writeSync,
 } from 'node:fs';
-import { isErrno } from '../../../shared/errors.ts';
-import { SECOND_MS } from '../../../shared/units.ts';
+import { isErrno } from '../../shared/errors.ts';
+import { SECOND_MS } from '../../shared/units.ts';
 import { nameOf, parentOf } from '../paths.ts';
 import {
   type Content,

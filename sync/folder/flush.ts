@@ -1,7 +1,7 @@
 import { closeSync, constants, existsSync, fsync, mkdirSync, openSync, realpathSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { dirname, isAbsolute } from 'node:path';
-import { isErrno } from '../../../shared/errors.ts';
+import { isErrno } from '../../shared/errors.ts';
 
 /** For more paths than this, one flush of the whole file system is quicker. */
 export const FLUSHES_MAX = 64;

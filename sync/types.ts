@@ -1,5 +1,5 @@
 // The public face of sync. It has no Node types, so the rest of the SDK can import it anywhere.
-import { TorporError } from '../errors.ts';
+import { TorporError } from '../shared/client-error.ts';
 
 export const SYNC_MODES = ['two-way', 'push', 'pull'] as const;
 export type SyncMode = (typeof SYNC_MODES)[number];

@@ -1,6 +1,6 @@
 import { isUtf8 } from 'node:buffer';
 import { closeSync, constants, lstatSync, openSync, readdirSync, readFileSync, readlinkSync, rmSync } from 'node:fs';
-import { isErrno } from '../../../shared/errors.ts';
+import { isErrno } from '../../shared/errors.ts';
 import { GIT, IGNORE_FILE, IgnoreRules, textOfRules } from '../ignore-rules.ts';
 import { childOf, isWithin, nameOf, parentOf, takeWithin } from '../paths.ts';
 import {

@@ -1,6 +1,6 @@
-import { syncOver } from './engine.ts';
-import { SandboxChannel, type SyncSandbox } from './sandbox.ts';
-import type { SyncOptions, SyncReport } from './types.ts';
+import { syncOver } from '../../sync/engine.ts';
+import type { SyncOptions, SyncReport } from '../../sync/types.ts';
+import { SandboxChannel, type SyncSandbox } from './sync-channel.ts';
 
 export type { SyncSandbox };
 

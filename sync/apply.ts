@@ -5,7 +5,7 @@
 //    mark may lack what the batch made agreed.
 // 4. What was written is flushed, and only then recorded as agreed.
 import { statfs } from 'node:fs/promises';
-import { MIB } from '../../shared/units.ts';
+import { MIB } from '../shared/units.ts';
 import { batches } from './batches.ts';
 import { agreedOn, sameBytes } from './compare.ts';
 import type { Folder } from './folder/folder.ts';

@@ -2,7 +2,7 @@
 // image and any guest agent.
 import { closeSync, lchownSync, openSync, type Stats, statSync, writeSync } from 'node:fs';
 import { dirname } from 'node:path';
-import { messageOf } from '../../../shared/errors.ts';
+import { messageOf } from '../../shared/errors.ts';
 import { type FlushAll, flushFileSystem, flushPath, makeFolders } from '../folder/flush.ts';
 import type { PeerSettings, User } from '../protocol.ts';
 import { Marker } from './marker.ts';

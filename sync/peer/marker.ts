@@ -13,8 +13,8 @@ import {
   writeSync,
 } from 'node:fs';
 import { dirname } from 'node:path';
-import { isErrno } from '../../../shared/errors.ts';
-import { SECOND_MS } from '../../../shared/units.ts';
+import { isErrno } from '../../shared/errors.ts';
+import { SECOND_MS } from '../../shared/units.ts';
 import type { Greeting, PeerSettings } from '../protocol.ts';
 
 const VERSION = 1;

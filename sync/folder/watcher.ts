@@ -1,6 +1,6 @@
 import { type FSWatcher, watch } from 'node:fs';
-import { isErrno } from '../../../shared/errors.ts';
-import { SECOND_MS } from '../../../shared/units.ts';
+import { isErrno } from '../../shared/errors.ts';
+import { SECOND_MS } from '../../shared/units.ts';
 import { childOf, takeWithin } from '../paths.ts';
 import type { Root } from './root.ts';
 

@@ -4,7 +4,7 @@ import { createHash, randomBytes } from 'node:crypto';
 import { link, mkdir, open, readFile, rename, rm, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { z } from 'zod';
-import { isErrno } from '../../shared/errors.ts';
+import { isErrno } from '../shared/errors.ts';
 import { batches } from './batches.ts';
 import { flushPath } from './folder/flush.ts';
 import { SyncError, type SyncSide } from './types.ts';

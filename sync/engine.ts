@@ -1,7 +1,7 @@
 // A sync from start to end: it connects, settles the folders, waits for a change, and outlasts broken connections.
 import type { Duplex } from 'node:stream';
-import { backoffMs, sleep } from '../../shared/async.ts';
-import { SECOND_MS } from '../../shared/units.ts';
+import { backoffMs, sleep } from '../shared/async.ts';
+import { SECOND_MS } from '../shared/units.ts';
 import { makeFolders } from './folder/flush.ts';
 import { Folder } from './folder/folder.ts';
 import { HiddenPaths } from './hidden-paths.ts';

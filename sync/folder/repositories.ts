@@ -4,8 +4,8 @@
 import { existsSync, type FSWatcher, readFileSync, realpathSync, statSync, watch } from 'node:fs';
 import { rename, writeFile } from 'node:fs/promises';
 import { dirname, join, relative, resolve } from 'node:path';
-import { isErrno } from '../../../shared/errors.ts';
-import { MINUTE_MS } from '../../../shared/units.ts';
+import { isErrno } from '../../shared/errors.ts';
+import { MINUTE_MS } from '../../shared/units.ts';
 import { GIT, gitFolderOf } from '../ignore-rules.ts';
 import { childOf, isPath, parentOf, takeWithin } from '../paths.ts';
 import { PATH_CHARS_MAX, TEMP_PREFIX, TREE_CHARS_MAX, type User } from '../protocol.ts';

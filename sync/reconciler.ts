@@ -1,5 +1,5 @@
-import { sleep } from '../../shared/async.ts';
-import { SECOND_MS } from '../../shared/units.ts';
+import { sleep } from '../shared/async.ts';
+import { SECOND_MS } from '../shared/units.ts';
 import { apply, type Context } from './apply.ts';
 import { filesToHash, isAsAgreed, same, unsettledPaths } from './compare.ts';
 import { Guard } from './guard.ts';

@@ -1,6 +1,6 @@
 import { lstatSync, type Stats, statSync } from 'node:fs';
 import { getSystemErrorMap } from 'node:util';
-import { isErrno, messageOf } from '../../../shared/errors.ts';
+import { isErrno, messageOf } from '../../shared/errors.ts';
 import { parentOf } from '../paths.ts';
 import type { Failure } from '../protocol.ts';
 

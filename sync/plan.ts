@@ -1,6 +1,6 @@
 // Decides what to write, and touches nothing. A version is overwritten or removed only if it is the agreed one, which
 // the other side has since changed. Any other that stands in the way is moved to a conflict name.
-import { MIB } from '../../shared/units.ts';
+import { MIB } from '../shared/units.ts';
 import { agreedOn, isAsAgreed, same, sameBytes } from './compare.ts';
 import type { Guard } from './guard.ts';
 import { IGNORE_FILE } from './ignore-rules.ts';

@@ -1,6 +1,6 @@
 // What the engine asks of a folder. The local one is called directly, and the remote one through its peer.
 // The client ships the peer, so the two always have the same version.
-import { GIB, KIB, MIB } from '../../shared/units.ts';
+import { GIB, KIB, MIB } from '../shared/units.ts';
 
 export const ENTRIES_MAX = 500_000;
 /** Of all paths, link targets and reasons on one side. */

@@ -1,4 +1,4 @@
-import { MIB } from '../../shared/units.ts';
+import { MIB } from '../shared/units.ts';
 import { batches } from './batches.ts';
 import { charsOf } from './folder/scanner.ts';
 import { IgnoreRules } from './ignore-rules.ts';

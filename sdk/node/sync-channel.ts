@@ -12,11 +12,11 @@ import { KIB, MINUTE_MS } from '../../shared/units.ts';
 import type { ExecResponse } from '../../shared/wire/exec.ts';
 import type { ProcessDetails, ProcessFrame } from '../../shared/wire/processes.ts';
 import type { SandboxView } from '../../shared/wire/sandboxes.ts';
+import type { Channel } from '../../sync/engine.ts';
+import { MARKER_DIR, type PeerSettings, type User } from '../../sync/protocol.ts';
+import { misbehaved, Unreachable } from '../../sync/remote.ts';
+import { SyncError } from '../../sync/types.ts';
 import { bytesIn } from '../http/body.ts';
-import type { Channel } from './engine.ts';
-import { MARKER_DIR, type PeerSettings, type User } from './protocol.ts';
-import { misbehaved, Unreachable } from './remote.ts';
-import { SyncError } from './types.ts';
 
 const TOOLS_DIR = '/run/torpor/tools';
 const BUSYBOX = `${TOOLS_DIR}/bin/busybox`;

@@ -1,7 +1,7 @@
 import { closeSync, existsSync, openSync, readSync } from 'node:fs';
 import { type AddressInfo, createServer, type Socket } from 'node:net';
-import { messageOf } from '../../../shared/errors.ts';
-import { KIB, MINUTE_MS, SECOND_MS } from '../../../shared/units.ts';
+import { messageOf } from '../../shared/errors.ts';
+import { KIB, MINUTE_MS, SECOND_MS } from '../../shared/units.ts';
 import type { FlushAll } from '../folder/flush.ts';
 import { Folder } from '../folder/folder.ts';
 import { FrameReader, writeFrame } from '../frames.ts';

@@ -2,9 +2,9 @@
 // trusted: it has a bounded size and a known shape, and each path in it lies below the root.
 import type { Duplex } from 'node:stream';
 import { z } from 'zod';
-import { messageOf } from '../../shared/errors.ts';
-import { scaled } from '../../shared/timeouts.ts';
-import { KIB, MIB, MINUTE_MS } from '../../shared/units.ts';
+import { messageOf } from '../shared/errors.ts';
+import { scaled } from '../shared/timeouts.ts';
+import { KIB, MIB, MINUTE_MS } from '../shared/units.ts';
 import { FrameReader, writeFrame } from './frames.ts';
 import { isPath, isText } from './paths.ts';
 import {

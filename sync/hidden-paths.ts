@@ -5,7 +5,7 @@ import { createHash } from 'node:crypto';
 import { mkdir, readFile, stat } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { z } from 'zod';
-import { isErrno } from '../../shared/errors.ts';
+import { isErrno } from '../shared/errors.ts';
 import { flushPath } from './folder/flush.ts';
 import { type Job, realPath } from './options.ts';
 import { writeLines } from './state.ts';

@@ -2,7 +2,7 @@ import { existsSync, realpathSync, statSync } from 'node:fs';
 import { homedir } from 'node:os';
 import { basename, dirname, join, posix, relative, resolve } from 'node:path';
 import { z } from 'zod';
-import { KIB } from '../../shared/units.ts';
+import { KIB } from '../shared/units.ts';
 import { isPath, isText } from './paths.ts';
 import { type Filter, MARKER_DIR } from './protocol.ts';
 import { SYNC_MODES, SyncError, type SyncMode, type SyncOptions } from './types.ts';
