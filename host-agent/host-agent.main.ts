@@ -9,7 +9,7 @@ import { runProgram, stopSignal } from '../shared/child.ts';
 import { listen } from '../shared/http/server.ts';
 import { SHUTDOWN_PAUSE_TIMEOUT_MS } from '../shared/limits.ts';
 import { log } from '../shared/log.ts';
-import { secretsFromEnvironment } from '../shared/secrets/secrets.ts';
+import { secretsFromEnvironment } from '../shared/secrets/from-environment.ts';
 import { scaled } from '../shared/timeouts.ts';
 import { Undo } from '../shared/undo.ts';
 import { SECOND_MS } from '../shared/units.ts';

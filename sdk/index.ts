@@ -33,7 +33,7 @@ export type { BuildLogLine, TemplateOptions } from './resources/templates.ts';
 export type { TriggerChanges, TriggerOptions } from './resources/triggers.ts';
 export type { CopyOptions } from './sandbox/buckets.ts';
 export type { Execution } from './sandbox/execution.ts';
-export type { WriteOptions } from './sandbox/files.ts';
+export type { WriteOptions } from './sandbox/file-calls.ts';
 export type { WaitOptions } from './sandbox/link.ts';
 export type { Process } from './sandbox/process.ts';
 export type { Sandbox } from './sandbox/sandbox.ts';

@@ -4,6 +4,7 @@
 // 3. The sandbox takes a new mark: after its own writes, but before any local one. Either way, a sandbox with an older
 //    mark may lack what the batch made agreed.
 // 4. What was written is flushed, and only then recorded as agreed.
+
 import { statfs } from 'node:fs/promises';
 import { MIB } from '../shared/units.ts';
 import { batches } from './batches.ts';
@@ -11,10 +12,10 @@ import { agreedOn, sameBytes } from './compare.ts';
 import type { Folder } from './folder/folder.ts';
 import { sealRepository } from './folder/repositories.ts';
 import { gitFolderOf, IGNORE_FILE } from './ignore-rules.ts';
+import type { Op, PlannedTime, Put } from './ops.ts';
 import { childOf, nameOf, parentOf } from './paths.ts';
-import type { Op, PlannedTime, Put } from './plan.ts';
 import { type Content, type Failure, isFailure, type Outcome, type Step, TEMP_PREFIX, type Time } from './protocol.ts';
-import type { RemoteFolder } from './remote.ts';
+import type { Replicas } from './replicas.ts';
 import type { Reporter } from './reporter.ts';
 import { otherThan, SIDES, type Side } from './side.ts';
 import { type Staged, stageAll } from './staging.ts';
@@ -27,7 +28,7 @@ const BATCH_BYTES = 64 * MIB;
 const FREE_BYTES_MIN = 64 * MIB;
 
 export interface Context {
-  sides: { local: Side<Folder>; remote: Side<RemoteFolder> };
+  sides: Replicas;
   state: State;
   reporter: Reporter;
   signal: AbortSignal;

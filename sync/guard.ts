@@ -2,17 +2,17 @@
 // The local `.gitignore` files are what every later sync reads, so the sandbox may only make them hide more. Any other
 // change to them is held back until the user releases it. That needs no stored state, and so holds after a reset, for
 // another sandbox, and for a folder that has been moved.
+
 import { lstatSync } from 'node:fs';
-import type { Context } from './apply.ts';
 import { batches } from './batches.ts';
 import { same } from './compare.ts';
 import { newHash } from './folder/folder.ts';
 import { readRules } from './folder/scanner.ts';
 import type { HiddenPaths } from './hidden-paths.ts';
 import { GIT, IGNORE_FILE, isSpellingOf, patternsIn, textOfRules } from './ignore-rules.ts';
+import type { Put } from './ops.ts';
 import { nameOf, parentOf, parentsOf } from './paths.ts';
 import type { Pattern } from './pattern.ts';
-import type { Put } from './plan.ts';
 import {
   BODY_BYTES_MAX,
   type Content,
@@ -24,13 +24,14 @@ import {
   isFailure,
   type Slice,
 } from './protocol.ts';
+import type { Replicas } from './replicas.ts';
 import { ruleBypassedBy, ruleMisspelledBy, weakeningOf } from './rule-changes.ts';
 import type { Agreed } from './state.ts';
 import type { TrackedFiles } from './tracked.ts';
 import { type SyncMode, writes } from './types.ts';
 
 export interface GuardSettings {
-  sides: Context['sides'];
+  sides: Replicas;
   agreed: Map<string, Agreed>;
   mode: SyncMode;
   filter: Filter;

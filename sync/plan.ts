@@ -1,9 +1,11 @@
 // Decides what to write, and touches nothing. A version is overwritten or removed only if it is the agreed one, which
 // the other side has since changed. Any other that stands in the way is moved to a conflict name.
+
 import { MIB } from '../shared/units.ts';
 import { agreedOn, isAsAgreed, same, sameBytes } from './compare.ts';
 import type { Guard } from './guard.ts';
 import { IGNORE_FILE } from './ignore-rules.ts';
+import type { Op, Put } from './ops.ts';
 import { addParents, childOf, isWithin, nameOf, parentOf } from './paths.ts';
 import { hasMode, isExecutable, modeChanges, modeOfArrival } from './permissions.ts';
 import { type Content, type Entry, type FileEntry, type FolderEntry, isContent, modifiedMsOf } from './protocol.ts';
@@ -14,35 +16,6 @@ import { type SyncMode, type SyncProblem, type SyncSide, writes } from './types.
 /** Leaves room for a conflict's suffix in a name of 255 bytes. */
 const STEM_BYTES_MAX = 200;
 const LARGE_FILE_BYTES = MIB;
-
-/** The time that a file has where it comes from. Unless that is kept, it only sets the order among new times. */
-export interface PlannedTime {
-  modifiedMs: number;
-  isKept: boolean;
-}
-
-/** One write to `side`, where `old` is. A put takes `entry` from the other side, or by a rename from `from`. */
-export type Put = {
-  do: 'put';
-  side: SyncSide;
-  path: string;
-  entry: Content;
-  /** The permissions that it gets on `side`. */
-  mode: number;
-  old?: Content;
-  keepAs?: string;
-  from?: { path: string; old: FileEntry };
-  time?: PlannedTime;
-  /** The contents were judged, and no others may be written. */
-  checkedHash?: string;
-};
-/** Gives a file a new time. With `agreed` that is the other side's change, and without it the sync's own doing. */
-export type Touch = { do: 'touch'; side: SyncSide; path: string; old: FileEntry; time: PlannedTime; agreed?: Agreed };
-export type Op =
-  | Put
-  | { do: 'remove'; side: SyncSide; path: string; old: Content }
-  | { do: 'chmod'; side: SyncSide; path: string; old: FileEntry | FolderEntry; mode: number; agreed: Agreed }
-  | Touch;
 
 export interface Plan {
   /** Each put comes after its parent's, and each removal before. */

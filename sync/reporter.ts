@@ -1,4 +1,4 @@
-import type { Op } from './plan.ts';
+import type { Op } from './ops.ts';
 import type { SyncChange, SyncConflict, SyncEvent, SyncProblem, SyncReport, SyncSide } from './types.ts';
 
 /** The report of a long sync keeps the newest. Every one is an event. */

@@ -4,7 +4,7 @@ import { batches } from './batches.ts';
 import { newHash } from './folder/folder.ts';
 import { Changed, failureOf } from './folder/root.ts';
 import { NO_BYTES } from './frames.ts';
-import type { Put } from './plan.ts';
+import type { Put } from './ops.ts';
 import {
   BODY_BYTES_MAX,
   type Failure,

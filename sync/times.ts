@@ -5,8 +5,8 @@
 import { batches } from './batches.ts';
 import { firstMsOf, sameBytes } from './compare.ts';
 import { gitFolderOf } from './ignore-rules.ts';
+import type { Op, PlannedTime, Put, Touch } from './ops.ts';
 import { nameOf } from './paths.ts';
-import type { Op, PlannedTime, Put, Touch } from './plan.ts';
 import { BODY_BYTES_MAX, type FileEntry, modifiedMsOf, type Slice, TEMP_PREFIX } from './protocol.ts';
 import { otherThan, SIDES, type Side, type Sides } from './side.ts';
 import type { Agreed } from './state.ts';

@@ -1,5 +1,5 @@
-import type { Context } from './apply.ts';
 import { addParents } from './paths.ts';
+import type { Replicas } from './replicas.ts';
 import { SIDES } from './side.ts';
 import { type SyncMode, type SyncProblem, type SyncSide, writes } from './types.ts';
 
@@ -8,7 +8,7 @@ import { type SyncMode, type SyncProblem, type SyncSide, writes } from './types.
  * files here. A hidden local file is sent only if it is trusted, which means that the user made Git track it.
  */
 export class TrackedFiles {
-  readonly #sides: Context['sides'];
+  readonly #sides: Replicas;
   readonly #mode: SyncMode;
   /** Each path that the local Git tracks, and whether it is trusted. */
   #local = new Map<string, boolean>();
@@ -18,7 +18,7 @@ export class TrackedFiles {
   /** What each list, and the choice made from them, was last worked out from. */
   readonly #sources: Partial<Record<SyncSide | 'choice', string>> = {};
 
-  constructor(sides: Context['sides'], mode: SyncMode) {
+  constructor(sides: Replicas, mode: SyncMode) {
     this.#sides = sides;
     this.#mode = mode;
   }

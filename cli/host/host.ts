@@ -4,7 +4,7 @@ import { resolve } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import { requiredSetting } from '../../shared/config.ts';
 import { programPath } from '../../shared/programs.ts';
-import { secretsFromEnvironment } from '../../shared/secrets/secrets.ts';
+import { secretsFromEnvironment } from '../../shared/secrets/from-environment.ts';
 import { getHost } from '../../shared/store/hosts.ts';
 import { checkingKey } from '../../shared/tickets.ts';
 import { requireKey, requireTable } from '../serve/serve.ts';

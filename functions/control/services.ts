@@ -1,6 +1,7 @@
 import { Queues } from '../../shared/aws/queues.ts';
 import { Table } from '../../shared/aws/table.ts';
-import { type Secrets, secretsFromEnvironment } from '../../shared/secrets/secrets.ts';
+import { secretsFromEnvironment } from '../../shared/secrets/from-environment.ts';
+import type { Secrets } from '../../shared/secrets/secrets.ts';
 
 /** All that handlers and workers keep between calls: clients, and no state. */
 export interface Services {

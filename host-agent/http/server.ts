@@ -10,7 +10,7 @@ import { serve } from '../../shared/http/route.ts';
 import { httpServer } from '../../shared/http/server.ts';
 import { asksFor, onUpgrade, TUNNEL_PROTOCOL, upgradesTo } from '../../shared/http/upgrade.ts';
 import { log } from '../../shared/log.ts';
-import { secretsFromEnvironment } from '../../shared/secrets/secrets.ts';
+import { secretsFromEnvironment } from '../../shared/secrets/from-environment.ts';
 import { checkTicket } from '../../shared/tickets.ts';
 import {
   ACTOR_HEADER,

@@ -5,7 +5,10 @@ import { Stopwatch } from '../../shared/time.ts';
 import { scaled } from '../../shared/timeouts.ts';
 import { SECOND_MS } from '../../shared/units.ts';
 import type { Guest } from '../guest/guest.ts';
-import type { Tenancy } from './tenancy.ts';
+import type { Gate } from './gate.ts';
+import type { Machine } from './machine.ts';
+import type { Ownership } from './ownership.ts';
+import type { Captured, Uploader } from './uploader.ts';
 
 /** For each question to the guest. Nobody waits for these, but other guests wait for their turn. */
 const GUEST_TIMEOUT_MS = scaled(2 * SECOND_MS);
@@ -21,17 +24,28 @@ async function workDone(guest: Guest): Promise<string | undefined> {
   return Promise.race([ask().catch(() => undefined), sleep(GUEST_TIMEOUT_MS).then(() => undefined)]);
 }
 
+/** The part of a hosted sandbox that its background checkpoints use. */
+interface Savable {
+  readonly name: string;
+  readonly ownership: Ownership;
+  readonly gate: Gate;
+  readonly machine: Machine | undefined;
+  readonly uploader: Uploader | undefined;
+  readonly awake: boolean;
+  snapshot(watch: Stopwatch, syncTimeoutMs: number): Promise<Captured>;
+}
+
 /** One tenancy's background checkpoints. Each replaces the last as the sandbox's durable point. */
 export class Autosave {
   /** Why the last one was not taken. */
   failure: unknown;
   readonly #storage: Storage;
-  readonly #tenancy: Tenancy;
+  readonly #tenancy: Savable;
   #lookedAt = 0;
   /** How things stood just before the newest background checkpoint, and what that became. */
   #last: { work: string | undefined; at: number; takenAt: number } | undefined;
 
-  constructor(storage: Storage, tenancy: Tenancy) {
+  constructor(storage: Storage, tenancy: Savable) {
     this.#storage = storage;
     this.#tenancy = tenancy;
   }

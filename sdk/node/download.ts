@@ -2,7 +2,7 @@ import { lstat, mkdir } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import { CommandError, TorporError } from '../errors.ts';
 import { Execution, runToEnd } from '../sandbox/execution.ts';
-import { Files } from '../sandbox/files.ts';
+import { FileCalls } from '../sandbox/file-calls.ts';
 import type { Link } from '../sandbox/link.ts';
 import type { Transfer, TransferOptions } from '../types.ts';
 import { Tally } from './tally.ts';
@@ -27,7 +27,7 @@ async function* archiveOf(link: Link, folder: string, tally: Tally, signal?: Abo
 
 export async function download(link: Link, from: string, to: string, options: TransferOptions): Promise<Transfer> {
   const { signal, onProgress } = options;
-  const files = new Files(link);
+  const files = new FileCalls(link);
   const tally = new Tally(onProgress);
   const { type, mode } = await files.stat(from, { signal });
   const linksToFolder = async (): Promise<boolean> =>

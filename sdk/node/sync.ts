@@ -1,7 +1,7 @@
 import type { Socket } from 'node:net';
 import type { SyncOptions, SyncReport } from '../../sync/types.ts';
 import type { Link } from '../sandbox/link.ts';
-import { SandboxNetwork } from '../sandbox/network.ts';
+import { openTunnel } from './tunnel.ts';
 
 /** Sync gets single tries, since it reconnects by itself. Its code is large, so a plain copy does not load it. */
 export async function sync(link: Link, options: SyncOptions): Promise<SyncReport> {
@@ -13,7 +13,8 @@ export async function sync(link: Link, options: SyncOptions): Promise<SyncReport
       transport.call(method, path + suffix, body),
     send: (method: string, suffix: string, body?: unknown, signal?: AbortSignal): Promise<Response> =>
       transport.send(method, path + suffix, body, { signal }),
-    tunnel: (port: number): Promise<Socket> => new SandboxNetwork(link).connect(port),
+    tunnel: async (port: number): Promise<Socket> =>
+      openTunnel(await transport.upgrade('POST /v1/sandboxes/{id}/tunnel/{port}', link.about({ params: [port] }))),
   };
   return (await import('./sync-sandbox.ts')).sync(sandbox, options);
 }

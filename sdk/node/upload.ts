@@ -4,7 +4,7 @@ import { MIB, SECOND_MS } from '../../shared/units.ts';
 import { TorporError } from '../errors.ts';
 import { randomKey } from '../http/call.ts';
 import { runToEnd } from '../sandbox/execution.ts';
-import { Files, type WriteOptions } from '../sandbox/files.ts';
+import { FileCalls, type WriteOptions } from '../sandbox/file-calls.ts';
 import type { Link } from '../sandbox/link.ts';
 import type { Transfer, TransferOptions, UploadOptions } from '../types.ts';
 import { packFolder } from './pack.ts';
@@ -57,7 +57,7 @@ async function send(
   for (;;) {
     const tally = new Tally(onProgress);
     try {
-      await new Files(link).write(path, source(tally), options);
+      await new FileCalls(link).write(path, source(tally), options);
       return tally.result;
     } catch (error) {
       await retries.waitAfter(error, options.signal);
@@ -79,7 +79,7 @@ export async function upload(link: Link, from: string, to: string, options: Uplo
   const [owner, timeOf] = await Promise.all([ownerOf(link, options), timesFor(link, from, to, options)]);
   const packed = (tally: Tally): AsyncIterable<Uint8Array> => packFolder(from, tally, undefined, owner, timeOf);
   const sent = await send(link, archive, packed, { ...options, mode: 0o600, user: 'root' });
-  const files = new Files(link);
+  const files = new FileCalls(link);
   const unpacking = { user: 'root', cwd: '/', check: true, signal: options.signal };
   try {
     await files.mkdir(to, options);

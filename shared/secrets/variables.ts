@@ -3,7 +3,7 @@
 import { createCipheriv, createDecipheriv, randomBytes } from 'node:crypto';
 import { hasCode, TorporError } from '../errors.ts';
 import { SANDBOXES_PER_HOST_MAX } from '../limits.ts';
-import type { Pairs } from '../store/sandbox-item.ts';
+import type { Pairs } from '../store/pairs.ts';
 import type { Label, Secrets } from './secrets.ts';
 
 const VERSION = 1;

@@ -3,18 +3,12 @@
 // The account's counts describe each sandbox as of its `counted`. One that is on a host, or has changed since, is
 // *unsettled* and shows in a sparse index. So the totals are the counts, corrected by the unsettled. No request writes
 // counts: the bookkeeper settles sandboxes in numbered batches, and never touches one that a host owns.
+
 import { allShards, shardOf } from '../aws/shards.ts';
 import type { Generational, Query, Table } from '../aws/table.ts';
 import type { STANDING_ATTRIBUTES } from '../aws/table-schema.ts';
 import { isFinal, STATUSES, type Status } from '../lifecycle.ts';
-import type { SandboxItem } from './sandbox-item.ts';
-
-/** What one sandbox adds to its account's totals. One that has ended adds no bytes. */
-export interface Standing {
-  status: Status;
-  egress_bytes: number;
-  ingress_bytes: number;
-}
+import type { SandboxItem, Standing } from './sandbox-item.ts';
 
 export interface Totals extends Omit<Standing, 'status'> {
   statuses: Record<Status, number>;

@@ -6,7 +6,8 @@
 // Hosts write arrivals. All that comes after is under `ACCOUNT#`, which they cannot touch.
 import { shardOf } from '../aws/shards.ts';
 import type { Key, Table } from '../aws/table.ts';
-import type { Pairs, Run, SandboxItem } from './sandbox-item.ts';
+import type { Pairs } from './pairs.ts';
+import type { Run, SandboxItem } from './sandbox-item.ts';
 
 /** One run, with all that is needed to price it and to find it again. */
 export interface Entry extends Run {

@@ -3,11 +3,8 @@ import type { Status } from '../lifecycle.ts';
 import type { Variables } from '../secrets/variables.ts';
 import type { SnapshotRef } from '../snapshots/ref.ts';
 import type { Connectivity } from './connectivity.ts';
-import type { Standing } from './counts.ts';
 import type { Mounts } from './disks.ts';
-
-/** Users' maps are stored as pairs, so that no key of theirs is ever an attribute name. */
-export type Pairs = [key: string, value: string][];
+import type { Pairs } from './pairs.ts';
 
 export interface Owner {
   host_id: string;
@@ -190,4 +187,11 @@ export function sandboxKey(id: string): Key {
 export function inheritanceOf(source: Inheritance): Inheritance {
   const { rootfs, shape, disk_mib, envs, sealed_envs, command_defaults, lineage } = source;
   return { rootfs, shape, disk_mib, envs, sealed_envs, command_defaults, lineage };
+}
+
+/** What one sandbox adds to its account's totals. One that has ended adds no bytes. */
+export interface Standing {
+  status: Status;
+  egress_bytes: number;
+  ingress_bytes: number;
 }

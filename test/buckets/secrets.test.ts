@@ -3,8 +3,8 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { CreateKeyCommand, KMSClient } from '@aws-sdk/client-kms';
 import { afterAll, afterEach, expect, test, vi } from 'vitest';
+import { secretsFromEnvironment } from '../../shared/secrets/from-environment.ts';
 import { ensureKeyFile } from '../../shared/secrets/key-file.ts';
-import { secretsFromEnvironment } from '../../shared/secrets/secrets.ts';
 import { Undo } from '../../shared/undo.ts';
 import { INSTALL_TIMEOUT_MS, startMoto } from '../support/tools.ts';
 

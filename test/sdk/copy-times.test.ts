@@ -21,8 +21,8 @@ vi.mock('../../sdk/sandbox/execution.ts', () => ({
     wait = async () => ({ exit_code: this.result.status });
   },
 }));
-vi.mock('../../sdk/sandbox/files.ts', () => ({
-  Files: class {
+vi.mock('../../sdk/sandbox/file-calls.ts', () => ({
+  FileCalls: class {
     stat = async () => ({ type: 'directory' });
     mkdir = (path) => fs.promises.mkdir(path, { recursive: true });
     write = (path, content) => fs.promises.writeFile(path, content);

@@ -1,6 +1,7 @@
 import type { Table } from '../../../shared/aws/table.ts';
 import { checkpointsOf } from '../../../shared/store/checkpoints.ts';
-import type { Pairs, SandboxItem, SavedState } from '../../../shared/store/sandbox-item.ts';
+import type { Pairs } from '../../../shared/store/pairs.ts';
+import type { SandboxItem, SavedState } from '../../../shared/store/sandbox-item.ts';
 
 type Holder = Pick<SandboxItem, 'id' | 'labels' | 'saved'>;
 

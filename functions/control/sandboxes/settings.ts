@@ -1,7 +1,8 @@
 import { invalid, TorporError } from '../../../shared/errors.ts';
 import { isDoomed, isStarting } from '../../../shared/lifecycle.ts';
+import type { Pairs } from '../../../shared/store/pairs.ts';
 import { type Envs, sealEnvs } from '../../../shared/store/sandbox-envs.ts';
-import type { Pairs, SandboxItem } from '../../../shared/store/sandbox-item.ts';
+import type { SandboxItem } from '../../../shared/store/sandbox-item.ts';
 import { orderSandbox } from '../../../shared/store/sandboxes.ts';
 import { MINUTE_MS, SECOND_MS } from '../../../shared/units.ts';
 import { mapComplaint } from '../../../shared/wire/common.ts';

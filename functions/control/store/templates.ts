@@ -5,7 +5,8 @@ import type { Generational, Key, Table } from '../../../shared/aws/table.ts';
 import { hasCode } from '../../../shared/errors.ts';
 import { newId } from '../../../shared/ids.ts';
 import type { SealedValues } from '../../../shared/secrets/variables.ts';
-import type { Inheritance, Pairs } from '../../../shared/store/sandbox-item.ts';
+import type { Pairs } from '../../../shared/store/pairs.ts';
+import type { Inheritance } from '../../../shared/store/sandbox-item.ts';
 import type { TemplateStatus } from '../../../shared/wire/templates.ts';
 
 export type CommandDefaults = NonNullable<Inheritance['command_defaults']>;

@@ -1,5 +1,5 @@
 import { stripVTControlCharacters } from 'node:util';
-import type { Pairs } from '../../../shared/store/sandbox-item.ts';
+import type { Pairs } from '../../../shared/store/pairs.ts';
 import { KIB } from '../../../shared/units.ts';
 
 /** A longer line is broken into several. */

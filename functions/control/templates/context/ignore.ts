@@ -1,6 +1,6 @@
 import { posix } from 'node:path';
 import { type Effort, Glob } from '../glob.ts';
-import type { Node } from './tree.ts';
+import type { Node } from './node.ts';
 
 export const IGNORE_FILE = '.dockerignore';
 

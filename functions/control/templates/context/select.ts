@@ -4,7 +4,8 @@ import type { Copy } from '../dockerfile/plan.ts';
 import { type Effort, Glob, hasWildcard } from '../glob.ts';
 import { Refusal } from '../refusal.ts';
 import { IGNORE_FILE } from './ignore.ts';
-import { type Node, segmentsOf } from './tree.ts';
+import type { Node } from './node.ts';
+import { segmentsOf } from './tree.ts';
 
 /** As many as Linux follows. */
 const LINK_HOPS_MAX = 40;

@@ -1,4 +1,5 @@
 // What a context holds, without the contents of its files.
+
 import { createHash } from 'node:crypto';
 import { invalid } from '../../../../shared/errors.ts';
 import { KIB, MIB } from '../../../../shared/units.ts';
@@ -7,21 +8,11 @@ import type { Effort } from '../glob.ts';
 import { Refusal } from '../refusal.ts';
 import { type ArchiveEntry, type ArchiveSource, entriesOf } from './archive.ts';
 import { IGNORE_FILE, removeIgnored } from './ignore.ts';
+import type { Node } from './node.ts';
 
 const PATH_MAX_BYTES = 4 * KIB - 1;
 const ALL_PATHS_MAX_BYTES = 32 * MIB;
 const IGNORE_FILE_MAX_BYTES = 64 * KIB;
-
-export interface Node {
-  type: 'file' | 'directory' | 'symlink';
-  mode: number;
-  mtime: Date;
-  /** A file's SHA-256, or a link's target. */
-  content?: string;
-  /** Of a file: the entry that has its bytes. Hard links share one. */
-  ordinal?: number;
-  children?: Map<string, Node>;
-}
 
 function newFolder(): Node {
   return { type: 'directory', mode: 0o755, mtime: new Date(), children: new Map() };

@@ -1,7 +1,7 @@
 // Turns a Dockerfile into the steps that need a builder. ARG, ENV and USER only change what later steps are given.
 import { posix } from 'node:path';
 import { DefaultVariables } from 'dockerfile-ast';
-import type { Pairs } from '../../../../shared/store/sandbox-item.ts';
+import type { Pairs } from '../../../../shared/store/pairs.ts';
 import { AbsolutePath, Environment } from '../../../../shared/wire/common.ts';
 import { STEPS_MAX } from '../../../../shared/wire/templates.ts';
 import type { CommandDefaults } from '../../store/templates.ts';
