@@ -65,7 +65,7 @@ async function start(undo: Undo): Promise<Record<string, unknown>> {
   const bucket = new Bucket(settings.bucket.address, settings.bucket.name);
 
   let roster: Roster | undefined;
-  const server = guestServer(table, settings.ticketKey, (sandboxId) => roster?.tenancy(sandboxId));
+  const server = guestServer(table, settings.ticketKey, (sandboxId) => roster?.hosted(sandboxId));
   const storageOptions = { dir: join(dataDir, 'storage'), runDir, bucket: settings.bucket, seedDirs: [seedFolder()] };
   const [[url, queueUrl, image], vmm, storage] = await Promise.all([
     Promise.all([listen(server, settings.listen, settings.port), queues.ensure(settings.queueName), seedImage()]),
@@ -95,7 +95,7 @@ async function start(undo: Undo): Promise<Record<string, unknown>> {
   const sandboxes = new Roster(host);
   roster = sandboxes;
   // A guest whose files are gone would run on with read errors, and be saved like that.
-  storage.onLost(() => void sandboxes.endAll("The host's storage server died.").then(() => sandboxes.ringAll()));
+  storage.onLost(() => void sandboxes.endAll("The host's storage server died.").then(() => sandboxes.stepAll()));
   await serveHostMetrics(host, sandboxes, settings);
   await sandboxes.adopt();
   await lease.start();
@@ -105,9 +105,9 @@ async function start(undo: Undo): Promise<Record<string, unknown>> {
   const { signal } = stopped;
   void repeat('read the queue', signal, () =>
     queues
-      .receive(queueUrl, (event) => sandboxes.ring(event.sandbox_id), signal)
+      .receive(queueUrl, (event) => sandboxes.requestStep(event.sandbox_id), signal)
       .catch(async (error: unknown) => {
-        // Orders are on the items, so without a doorbell it is enough to look more often.
+        // Orders are on the items, so without messages it is enough to look more often.
         if (!signal.aborted) await sandboxes.review();
         throw error;
       }),
@@ -117,10 +117,10 @@ async function start(undo: Undo): Promise<Record<string, unknown>> {
   every(REVIEW_EVERY_MS, 'review the sandboxes', () => sandboxes.review());
   every(IDLE_CHECK_EVERY_MS, 'check for idle guests', () => sandboxes.checkIdleness());
   every(IDLE_CHECK_EVERY_MS, 'start background checkpoints', async () => sandboxes.startAutosaves());
-  every(IDLE_CHECK_EVERY_MS, 'look for frozen guests', async () => sandboxes.ringFrozen());
+  every(IDLE_CHECK_EVERY_MS, 'look for frozen guests', async () => sandboxes.stepFrozen());
   const health = new Health(host, bucket, storageOptions.dir);
   every(HEALTH_EVERY_MS, 'check the disk and the bucket', () => health.check());
-  every(SAMPLE_EVERY_MS, 'sample metrics', () => sampleMetrics(host, sandboxes.tenancies()));
+  every(SAMPLE_EVERY_MS, 'sample metrics', () => sampleMetrics(host, sandboxes.allHosted()));
   every(EVICT_EVERY_MS, 'evict collected bytes', () => evictCollected(host, bucket));
   every(PRUNE_SEEDS_EVERY_MS, 'delete unused seeds', () => pruneMachineCache(storageOptions.dir));
   // The first pause needs the image in the bucket, and tries again if this fails.
@@ -135,7 +135,7 @@ async function start(undo: Undo): Promise<Record<string, unknown>> {
     } catch (error) {
       log.error('could not pause the sandboxes', { error });
     }
-    if (unsafe.length > 0) log.error('not in the bucket; their disks stay on this host', { sandboxes: unsafe });
+    if (unsafe.length > 0) log.error('not in the bucket; their disks current on this host', { sandboxes: unsafe });
     stopped.abort();
     await lease.end().catch((error: unknown) => log.warn('could not give up the lease; it will run out', { error }));
     await sandboxes.endAll('The host was shut down.');

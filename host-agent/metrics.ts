@@ -2,7 +2,7 @@ import { mapLimit } from '../shared/async.ts';
 import { log } from '../shared/log.ts';
 import { recordSample } from '../shared/store/samples.ts';
 import type { Host } from './host.ts';
-import type { Tenancy } from './sandbox/tenancy.ts';
+import type { HostedSandbox } from './sandbox/hosted-sandbox.ts';
 import type { Vm } from './vmm/driver.ts';
 
 export { SAMPLE_EVERY_MS } from '../shared/store/samples.ts';
@@ -11,10 +11,10 @@ const AT_ONCE = 8;
 
 const lastReading = new WeakMap<Vm, { at: number; cpuUsec: number }>();
 
-async function sample(host: Host, tenancy: Tenancy): Promise<void> {
-  const { id, run, vcpu } = tenancy.ownership.item;
-  const vm = tenancy.machine?.vm;
-  if (!run || !vm || !tenancy.alive) return;
+async function sample(host: Host, hosted: HostedSandbox): Promise<void> {
+  const { id, run, vcpu } = hosted.ownership.item;
+  const vm = hosted.machine?.vm;
+  if (!run || !vm || !hosted.alive) return;
   const { cpuUsec, memoryBytes } = await vm.usage();
   const at = Date.now();
   const before = lastReading.get(vm) ?? { at: run.started_at, cpuUsec: 0 };
@@ -25,11 +25,11 @@ async function sample(host: Host, tenancy: Tenancy): Promise<void> {
 }
 
 /** Stores one reading for each running guest. It reads cgroups only, so no guest notices. */
-export async function sampleMetrics(host: Host, tenancies: Tenancy[]): Promise<void> {
-  await mapLimit(tenancies, AT_ONCE, (tenancy) =>
-    sample(host, tenancy).catch((error: unknown) => {
+export async function sampleMetrics(host: Host, allHosted: HostedSandbox[]): Promise<void> {
+  await mapLimit(allHosted, AT_ONCE, (hosted) =>
+    sample(host, hosted).catch((error: unknown) => {
       // A VM that went away while it was read has nothing to report.
-      if (tenancy.alive) log.warn('could not sample a sandbox', { sandbox_id: tenancy.ownership.item.id, error });
+      if (hosted.alive) log.warn('could not sample a sandbox', { sandbox_id: hosted.ownership.item.id, error });
     }),
   );
 }

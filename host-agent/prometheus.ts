@@ -11,7 +11,7 @@ import type { HostSettings } from './settings.ts';
 
 /** All of it comes from this machine, so a scrape works through an outage, and no guest notices one. */
 export async function serveHostMetrics(host: Host, roster: Roster, settings: HostSettings): Promise<void> {
-  const items = (): SandboxItem[] => roster.tenancies().map(({ ownership }) => ownership.item);
+  const items = (): SandboxItem[] => roster.allHosted().map(({ ownership }) => ownership.item);
   await serveMetrics('TORPOR_HOST_METRICS_PORT', (registers) => {
     const gauge = (name: string, help: string, read: () => number | Promise<number>): Gauge =>
       new Gauge({

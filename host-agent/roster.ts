@@ -5,8 +5,8 @@ import { log } from '../shared/log.ts';
 import { getHost, release } from '../shared/store/hosts.ts';
 import { getSandbox } from '../shared/store/sandboxes.ts';
 import type { Host } from './host.ts';
+import { type HostedSandbox, type Leftovers, localName, sandboxIdOf } from './sandbox/hosted-sandbox.ts';
 import { Runner } from './sandbox/runner.ts';
-import { type Leftovers, sandboxIdOf, type Tenancy, tenancyName } from './sandbox/tenancy.ts';
 
 const AT_ONCE = 8;
 /** One fewer than the host uploads at once, so that a pause never waits behind them. */
@@ -21,27 +21,27 @@ export class Roster {
   constructor(host: Host) {
     this.#host = host;
     host.lease.on('lost', () => {
-      for (const tenancy of this.tenancies()) {
-        tenancy.fence().catch((error: unknown) => log.error('could not freeze a guest', { vm: tenancy.name, error }));
+      for (const hosted of this.allHosted()) {
+        hosted.fence().catch((error: unknown) => log.error('could not freeze a guest', { vm: hosted.name, error }));
       }
     });
-    host.lease.on('regained', () => this.ringAll());
+    host.lease.on('regained', () => this.stepAll());
   }
 
-  tenancy(id: string): Tenancy | undefined {
-    return this.#runners.get(id)?.tenancy;
+  hosted(id: string): HostedSandbox | undefined {
+    return this.#runners.get(id)?.hosted;
   }
 
-  tenancies(): Tenancy[] {
-    return [...this.#runners.values()].flatMap(({ tenancy }) => tenancy ?? []);
+  allHosted(): HostedSandbox[] {
+    return [...this.#runners.values()].flatMap(({ hosted }) => hosted ?? []);
   }
 
-  ring(id: string): void {
-    this.#runner(id).ring();
+  requestStep(id: string): void {
+    this.#runner(id).requestStep();
   }
 
-  ringAll(): void {
-    for (const runner of this.#runners.values()) runner.ring();
+  stepAll(): void {
+    for (const runner of this.#runners.values()) runner.requestStep();
   }
 
   /** Takes over the VMs and volumes of an earlier agent, and removes those whose sandbox has moved on. */
@@ -58,7 +58,7 @@ export class Roster {
     await mapLimit([...found], AT_ONCE, async ([name, leftovers]) => {
       const id = sandboxIdOf(name);
       const item = id ? await getSandbox(table, id) : undefined;
-      if (item && tenancyName(item) === name) this.#runner(item.id).begin(item, leftovers);
+      if (item && localName(item) === name) this.#runner(item.id).begin(item, leftovers);
       else await Promise.all([leftovers.vm?.destroy(), storage.detach(name)]).then(() => watchdog.forget(name));
     });
   }
@@ -68,27 +68,27 @@ export class Roster {
     const { table, id: hostId } = this.#host;
     const reservations = Object.entries((await getHost(table, hostId))?.reservations ?? {});
     const ids = new Set([...this.#runners.keys(), ...reservations.map(([, { sandbox_id }]) => sandbox_id)]);
-    for (const id of ids) this.ring(id);
+    for (const id of ids) this.requestStep(id);
 
     await mapLimit(reservations, AT_ONCE, async ([reservationId, { sandbox_id, mem_mib, at }]) => {
-      const inUse = this.tenancy(sandbox_id)?.ownership.item.owner?.reservation_id === reservationId;
+      const inUse = this.hosted(sandbox_id)?.ownership.item.owner?.reservation_id === reservationId;
       if (inUse || Date.now() - at < ABANDONED_AFTER_MS) return;
       const item = await getSandbox(table, sandbox_id);
       if (item?.owner?.reservation_id !== reservationId) await release(table, hostId, reservationId, mem_mib);
     });
   }
 
-  /** Takes a CPU reading of each guest that has an idle timer, and rings for those that are due to be paused. */
+  /** Takes a CPU reading of each guest that has an idle timer, and starts a step for those that are due to be paused. */
   async checkIdleness(): Promise<void> {
-    await mapLimit(this.tenancies(), AT_ONCE, async (tenancy) => {
-      const { id, status, auto_pause_after_seconds } = tenancy.ownership.item;
-      const { activity } = tenancy.gate;
-      if (tenancy.isDeserted) this.ring(id);
+    await mapLimit(this.allHosted(), AT_ONCE, async (hosted) => {
+      const { id, status, auto_pause_after_seconds } = hosted.ownership.item;
+      const { activity } = hosted.gate;
+      if (hosted.isDeserted) this.requestStep(id);
       if (status !== 'running' || !auto_pause_after_seconds) return activity.forgetCpu();
       // A VM that has just ended has no reading, and no need of one.
-      const usage = await tenancy.machine?.vm.usage().catch(() => undefined);
+      const usage = await hosted.machine?.vm.usage().catch(() => undefined);
       if (usage) activity.observeCpu(usage.cpuUsec);
-      if (tenancy.isIdle) this.ring(id);
+      if (hosted.isIdle) this.requestStep(id);
     });
   }
 
@@ -96,7 +96,7 @@ export class Roster {
   startAutosaves(): void {
     const now = Date.now();
     const due = [...this.#runners.values()]
-      .map((runner) => ({ runner, at: runner.tenancy?.autosave.dueAt ?? Number.POSITIVE_INFINITY }))
+      .map((runner) => ({ runner, at: runner.hosted?.autosave.dueAt ?? Number.POSITIVE_INFINITY }))
       .filter(({ runner, at }) => at <= now && !runner.isBusy && !this.#autosaving.has(runner))
       .sort((a, b) => a.at - b.at);
     for (const { runner } of due.slice(0, AUTOSAVES_AT_ONCE - this.#autosaving.size)) {
@@ -109,16 +109,16 @@ export class Roster {
   }
 
   /** The watchdog can freeze guests in the very moment in which the lease is renewed, and then no event says so. */
-  ringFrozen(): void {
+  stepFrozen(): void {
     const { lease, watchdog } = this.#host;
     for (const name of lease.held ? watchdog.frozen() : []) {
       const id = sandboxIdOf(name) ?? '';
-      const tenancy = this.tenancy(id);
-      if (tenancy?.name !== name) {
+      const hosted = this.hosted(id);
+      if (hosted?.name !== name) {
         watchdog.forget(name);
-      } else if (tenancy.ownership.item.status !== 'error') {
-        tenancy.freezer.giveUpOnVmm();
-        this.ring(id);
+      } else if (hosted.ownership.item.status !== 'error') {
+        hosted.freezer.giveUpOnVmm();
+        this.requestStep(id);
       }
     }
   }
@@ -126,20 +126,20 @@ export class Roster {
   /** Pauses everything, those still starting included. Gives the ids of any that are not safe in time. */
   async pauseAll(timeoutMs: number): Promise<string[]> {
     const unsettled = (): string[] =>
-      [...this.#runners].filter(([, { tenancy }]) => tenancy?.ownership.item.status !== 'error').map(([id]) => id);
+      [...this.#runners].filter(([, { hosted }]) => hosted?.ownership.item.status !== 'error').map(([id]) => id);
     const ordered = { actor: 'host', cause: SHUTDOWN_CAUSE };
-    const pause = async ({ ownership }: Tenancy): Promise<void> => {
+    const pause = async ({ ownership }: HostedSandbox): Promise<void> => {
       if (ownership.item.status !== 'running' || ownership.lost) return;
       await ownership.write(({ status }) =>
         status === 'running' ? { status: 'pausing', ordered, request_id: undefined } : undefined,
       );
-      this.ring(ownership.item.id);
+      this.requestStep(ownership.item.id);
     };
     await this.review();
     await poll(
       async () => {
         // Whatever fails here is tried again on the next look.
-        await Promise.allSettled(this.tenancies().map(pause));
+        await Promise.allSettled(this.allHosted().map(pause));
         return unsettled().length === 0 || undefined;
       },
       { timeoutMs, intervalMs: 20 },
@@ -147,9 +147,9 @@ export class Roster {
     return unsettled();
   }
 
-  /** Ends every VM. Their disks and captures stay. */
+  /** Ends every VM. Their disks and captures current. */
   async endAll(why: string): Promise<void> {
-    await Promise.allSettled(this.tenancies().map((tenancy) => tenancy.dropMachine(why)));
+    await Promise.allSettled(this.allHosted().map((hosted) => hosted.dropMachine(why)));
   }
 
   #runner(id: string): Runner {

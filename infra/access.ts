@@ -13,7 +13,7 @@ export interface Access {
   /** By key prefix. */
   objects?: Record<string, readonly ObjectAction[]>;
   /** Sends to hosts' queues. */
-  rings?: true;
+  notifiesHosts?: true;
   /** The stack's own queues that it sends to. */
   sends?: readonly ('runs' | 'deadLetters')[];
   /** Holds the key that signs tickets, and has a route to hosts. */
@@ -38,7 +38,7 @@ const api: Access = {
   indexes: ['by_parent', 'by_activity', 'by_room', 'by_standing'],
   sends: ['runs'],
   objects: { 'template-contexts/': OWN },
-  rings: true,
+  notifiesHosts: true,
   callsHosts: true,
   places: true,
   usesDisks: true,
@@ -68,21 +68,21 @@ export const ACCESS = {
     items: EVERY_ITEM,
     never: KEYS,
     indexes: ['by_due', 'by_parent', 'by_activity', 'by_room'],
-    rings: true,
+    notifiesHosts: true,
     places: true,
   },
   drainer: {
     items: EVERY_ITEM,
     never: KEYS,
     indexes: ['by_parent', 'by_activity', 'by_room'],
-    rings: true,
+    notifiesHosts: true,
     places: true,
   },
   meter: {
     items: EVERY_ITEM,
     never: KEYS,
     indexes: ['by_due', 'by_activity', 'by_standing', 'by_parent'],
-    rings: true,
+    notifiesHosts: true,
     seals: ['env', 'template', 'trigger'],
   },
   collector: {
@@ -101,7 +101,7 @@ export const ACCESS = {
     never: KEYS,
     indexes: ['by_due', 'by_parent', 'by_activity', 'by_room'],
     objects: { 'template-contexts/': ['GetObject', 'DeleteObject'] },
-    rings: true,
+    notifiesHosts: true,
     callsHosts: true,
     places: true,
     seals: ['env', 'template'],
@@ -112,7 +112,7 @@ export const ACCESS = {
     items: EVERY_ITEM,
     never: KEYS,
     indexes: ['by_parent', 'by_activity', 'by_room'],
-    rings: true,
+    notifiesHosts: true,
     sends: ['runs', 'deadLetters'],
     callsHosts: true,
     places: true,

@@ -79,7 +79,7 @@ export function grantAccess(who: IGrantable, deployment: Deployment, access: Acc
   const settings: Record<string, string> = {};
   grantItems(who, deployment, access);
   if (access.objects) grantObjects(who, deployment, access.objects);
-  if (access.rings) allow(who, ['sqs:SendMessage'], [queuesBelow(deployment, hostQueuePrefix(deployment))]);
+  if (access.notifiesHosts) allow(who, ['sqs:SendMessage'], [queuesBelow(deployment, hostQueuePrefix(deployment))]);
   for (const name of access.sends ?? []) {
     allow(who, ['sqs:SendMessage'], [deployment.queues[name].queueArn]);
     settings[QUEUE_SETTINGS[name]] = deployment.queues[name].queueUrl;

@@ -7,7 +7,7 @@ import { MINUTE_MS, SECOND_MS } from './units.ts';
 export const LIFECYCLE_WAIT_MS = scaled(20 * SECOND_MS);
 /** How long a call is held for a sandbox that is on its way to `running`. The CreateOS SDK gives up at 60 s. */
 export const HOLD_WAIT_MS = scaled(55 * SECOND_MS);
-/** The sweeper rings again for an item that has been between states this long. */
+/** The sweeper notifies the host again about an item that has been between states this long. */
 export const OVERDUE_AFTER_MS = scaled(10 * SECOND_MS);
 /** A name, address or reservation whose sandbox has not appeared after this long was left by a request that died. */
 export const ABANDONED_AFTER_MS = scaled(2 * MINUTE_MS);

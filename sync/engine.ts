@@ -33,21 +33,21 @@ export interface Channel {
   isRunning(signal: AbortSignal): Promise<boolean>;
 }
 
-/** Remembers a ring until somebody waits. */
-class Bell {
-  #rung = false;
+/** Stays raised until somebody waits. */
+class ChangeSignal {
+  #isRaised = false;
   #wake: (() => void) | undefined;
 
-  readonly ring = (): void => {
-    this.#rung = true;
+  readonly raise = (): void => {
+    this.#isRaised = true;
     this.#wake?.();
   };
 
   async wait(timeoutMs?: number): Promise<void> {
-    const timer = timeoutMs === undefined ? undefined : setTimeout(this.ring, timeoutMs);
-    if (!this.#rung) await new Promise<void>((resolve) => (this.#wake = resolve));
+    const timer = timeoutMs === undefined ? undefined : setTimeout(this.raise, timeoutMs);
+    if (!this.#isRaised) await new Promise<void>((resolve) => (this.#wake = resolve));
     clearTimeout(timer);
-    this.#rung = false;
+    this.#isRaised = false;
   }
 }
 
@@ -56,7 +56,7 @@ class Engine {
   readonly #job: Job;
   readonly #state: State;
   readonly #reporter: Reporter;
-  readonly #bell = new Bell();
+  readonly #changed = new ChangeSignal();
   readonly #local: Side<Folder>;
   readonly #hidden: HiddenPaths;
   #remote: RemoteFolder | undefined;
@@ -75,7 +75,7 @@ class Engine {
       filter: job.filter,
       foldsNames: true,
       leftovers: job.dryRun ? undefined : `${TEMP_PREFIX}${state.id}`,
-      onChange: job.watch ? this.#bell.ring : undefined,
+      onChange: job.watch ? this.#changed.raise : undefined,
     });
     this.#local = new Side('local', folder, job.filter);
   }
@@ -84,7 +84,7 @@ class Engine {
     const { signal, watch, mode } = this.#job;
     const interrupt = (): void => {
       this.#remote?.close();
-      this.#bell.ring();
+      this.#changed.raise();
     };
     signal.addEventListener('abort', interrupt);
     try {
@@ -147,7 +147,7 @@ class Engine {
       await this.#scanLocal();
       if (this.#owes) return;
       if (looks === 0) this.#reporter.emit({ type: 'waiting', reason: 'The sandbox is not running.' });
-      await this.#bell.wait(ASLEEP_POLL_MS);
+      await this.#changed.wait(ASLEEP_POLL_MS);
       await sleep(GATHER_MS, signal);
     }
   }
@@ -156,7 +156,7 @@ class Engine {
     const { filter, watch, signal } = this.#job;
     const [state, reporter] = [this.#state, this.#reporter];
     const { stream, token } = await this.#connect();
-    const remote = new RemoteFolder(stream, this.#bell.ring);
+    const remote = new RemoteFolder(stream, this.#changed.raise);
     this.#remote = remote;
     try {
       signal.throwIfAborted();
@@ -188,7 +188,7 @@ class Engine {
         this.#failures = 0;
         if (isSettled) {
           this.#owes = false;
-          await this.#bell.wait();
+          await this.#changed.wait();
         }
         if (remote.failure) throw remote.failure;
         await sleep(GATHER_MS, signal);

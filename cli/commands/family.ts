@@ -8,7 +8,7 @@ import { withProgress } from '../client/progress.ts';
 import { wholeNumber } from '../client/quantities.ts';
 import { say } from '../terminal.ts';
 import { define, forEach, group, lastNamed, sandboxNamed } from './define.ts';
-import { type BirthFlags, birthFields, withBirth } from './settings.ts';
+import { type NewSandboxFlags, newSandboxFields, withNewSandboxFlags } from './settings.ts';
 
 const COLUMNS: Columns<CheckpointInfo> = {
   NAME: ({ name, id }) => (name === id ? undefined : name),
@@ -20,10 +20,14 @@ const COLUMNS: Columns<CheckpointInfo> = {
   SANDBOX: ({ sandbox_id }) => sandbox_id,
 };
 
-async function fork(ref: string, name: string | undefined, flags: BirthFlags & { count?: number; paused?: boolean }) {
+async function fork(
+  ref: string,
+  name: string | undefined,
+  flags: NewSandboxFlags & { count?: number; paused?: boolean },
+) {
   const { count } = flags;
   if (name && count) throw new Error('A name is for a single fork. Tell several apart with --label.');
-  const options = { ...birthFields(flags, ref), start_paused: flags.paused };
+  const options = { ...newSandboxFields(flags, ref), start_paused: flags.paused };
   const source = await sandboxNamed(ref);
   const forks = await withProgress(`Forking ${ref}`, async () =>
     count ? source.forkMany(count, options) : [await source.fork({ ...options, name })],
@@ -114,7 +118,7 @@ export function addFamilyCommands(program: Command): void {
   ])
     .option('-n, --count <n>', 'make this many copies of one moment', wholeNumber(1, 100))
     .option('--paused', 'leave them paused until they are used');
-  withBirth(forking)
+  withNewSandboxFlags(forking)
     .addHelpText(
       'after',
       "\nA fork has its source's settings. --env, --env-file, --egress and --mount replace all of their kind.",

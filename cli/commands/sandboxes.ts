@@ -11,7 +11,7 @@ import { say } from '../terminal.ts';
 import { define, forEach, lastNamed, many, pairs, sandboxNamed } from './define.ts';
 import * as settings from './settings.ts';
 
-interface CreateFlags extends settings.BirthFlags {
+interface CreateFlags extends settings.NewSandboxFlags {
   shape?: string;
   cpus?: number;
   memory?: number;
@@ -43,7 +43,7 @@ async function create(name: string | undefined, flags: CreateFlags): Promise<voi
   if (flags.cold && !flags.from && !flags.template) throw new Error('--cold needs --from or --template.');
   const { cpus, memory } = flags;
   const options: CreateOptions = {
-    ...settings.birthFields(flags, flags.from),
+    ...settings.newSandboxFields(flags, flags.from),
     shape: (cpus ?? memory) === undefined ? flags.shape : settings.shapeWith(cpus, memory ?? GIB),
     disk_mib: flags.disk,
     rootfs: flags.template,
@@ -113,7 +113,7 @@ export function addSandboxCommands(program: Command): void {
     .addOption(new Option('-t, --template <name>', 'start from a template or image').conflicts('from'))
     .option('--from <checkpoint>', 'start from a checkpoint')
     .option('--cold', 'boot the disk of the checkpoint or template without its memory');
-  settings.withBirth(creating).action(create);
+  settings.withNewSandboxFlags(creating).action(create);
 
   define(program, 'ls', 'List sandboxes, newest first.', ['ls', 'ls --status paused --label team=evals'])
     .option('-a, --all', 'also those that have ended')

@@ -24,7 +24,7 @@ export interface SettingFlags extends JsonFlag {
   egress?: string[];
 }
 
-export interface BirthFlags extends SettingFlags, EnvFlags {
+export interface NewSandboxFlags extends SettingFlags, EnvFlags {
   network?: string[];
   mount?: Mount[];
   bandwidth?: number;
@@ -80,7 +80,7 @@ export function withSettings(command: Command): Command {
     .option('--egress <rule>', 'let it reach only such hosts, addresses or presets; also `none` or `*`', many());
 }
 
-export function withBirth(command: Command): Command {
+export function withNewSandboxFlags(command: Command): Command {
   return withSettings(withEnvironment(command))
     .option('--network <network>', 'join a private network', many())
     .option('--mount <bucket[/folder]:path[:ro]>', 'mount a registered bucket', many(mount))
@@ -110,8 +110,8 @@ export function settingFields(flags: SettingFlags): UpdateOptions & Pick<ForkOpt
 }
 
 /** `source` is the sandbox or checkpoint that it is a copy of. */
-export function birthFields(
-  flags: BirthFlags,
+export function newSandboxFields(
+  flags: NewSandboxFlags,
   source?: string,
 ): Omit<ForkOptions, 'name'> & Pick<CreateOptions, 'disks'> {
   const envs = environmentOf(flags);

@@ -4,7 +4,7 @@ import { CHECKPOINT_PREFIX } from '../../shared/store/checkpoints.ts';
 import { endLease, getHost, type HostItem, listHosts, settleDeadHost } from '../../shared/store/hosts.ts';
 import { expiryOf, type SandboxEdit } from '../../shared/store/sandbox-edit.ts';
 import { SANDBOX_PREFIX, type SandboxItem } from '../../shared/store/sandbox-item.ts';
-import { flushFollowUps, getSandbox, orderSandbox, ring } from '../../shared/store/sandboxes.ts';
+import { flushFollowUps, getSandbox, notifyHost, orderSandbox } from '../../shared/store/sandboxes.ts';
 import { timestamp } from '../../shared/time.ts';
 import { scaled } from '../../shared/timeouts.ts';
 import { SECOND_MS } from '../../shared/units.ts';
@@ -50,7 +50,7 @@ async function sweepHost(services: Services, id: string): Promise<void> {
   if (!host) return;
   await tryEach(Object.values(host.reservations), AT_ONCE, async ({ sandbox_id }) => {
     const item = await getSandbox(table, sandbox_id);
-    // Ringing matters if the host has just come back.
+    // The notification matters if the host has just come back.
     if (item) await orderSandbox(services, item, (newest) => afterHostLoss(newest, host));
   });
   await settleDeadHost(table, host);
@@ -71,7 +71,7 @@ async function sweepSandbox(services: Services, id: string): Promise<void> {
   if (!item.owner) return relocate(services, item);
   const host = await getHost(table, item.owner.host_id);
   if (host?.status === 'dead') await orderSandbox(services, item, (newest) => afterHostLoss(newest, host));
-  else await ring(queues, item);
+  else await notifyHost(queues, item);
 }
 
 /**

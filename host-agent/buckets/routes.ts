@@ -20,7 +20,7 @@ async function* framesOf(progress: CopyResult, ending: Promise<CopyFrame>): Asyn
   }
 }
 
-export function bucketRoutes(app: Hono, { ticketed, admit }: Omit<Admission, 'tenancyOf'>): void {
+export function bucketRoutes(app: Hono, { ticketed, admit }: Omit<Admission, 'hostedOf'>): void {
   const bucketsOf = (c: Context): { buckets: Buckets } => ({ buckets: ticketed(c).buckets });
 
   serve(app, HOST_BUCKET_ROUTES.flush, bucketsOf, async ({ c, buckets, body }) => {

@@ -8,15 +8,15 @@ import { SANDBOX } from '../../shared/wire/guest-routes.ts';
 import { HOST_PATHS } from '../../shared/wire/network.ts';
 import type { Admitted } from '../http/admitted.ts';
 import type { Visit } from '../sandbox/gate.ts';
-import type { Tenancy } from '../sandbox/tenancy.ts';
+import type { HostedSandbox } from '../sandbox/hosted-sandbox.ts';
 import type { Flow } from './flows.ts';
 import { PASS_HEADER } from './peer-pass.ts';
 import { serveShell } from './shell.ts';
 
 export interface Admission {
-  tenancyOf(id: string): Tenancy | undefined;
-  /** The tenancy that a call has a ticket for, whether or not its guest runs. */
-  ticketed(c: Context): Tenancy;
+  hostedOf(id: string): HostedSandbox | undefined;
+  /** The sandbox that a call has a ticket for, whether or not its guest runs. */
+  ticketed(c: Context): HostedSandbox;
   /** Also needs the guest to run, and counts as activity. */
   admit(c: Context): Admitted;
 }
@@ -34,7 +34,7 @@ async function joinToPort(c: Context, visit: Visit, flow: Flow | undefined, mete
   }
 }
 
-export function connectivityRoutes(app: Hono, { tenancyOf, ticketed, admit }: Admission): void {
+export function connectivityRoutes(app: Hono, { hostedOf, ticketed, admit }: Admission): void {
   app.get(`${SANDBOX}${HOST_PATHS.traffic}`, (c) => success(ticketed(c).connectivity.traffic));
 
   app.post(`${SANDBOX}${HOST_PATHS.apply}`, async (c) => {
@@ -78,7 +78,7 @@ export function connectivityRoutes(app: Hono, { tenancyOf, ticketed, admit }: Ad
   });
 
   app.post(`${SANDBOX}${HOST_PATHS.peer}`, async (c) => {
-    const connectivity = tenancyOf(c.req.param('id') ?? '')?.connectivity;
+    const connectivity = hostedOf(c.req.param('id') ?? '')?.connectivity;
     const pass = await connectivity?.peers.check(c.req.header(PASS_HEADER) ?? '');
     if (!pass || !connectivity?.gateway) throw new TorporError('unauthorized', 'The host found no valid pass.');
     const upgrade = Upgrade.of(c, TUNNEL_PROTOCOL);

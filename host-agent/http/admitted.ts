@@ -8,7 +8,7 @@ import type { ExecRequest } from '../../shared/wire/exec.ts';
 import type { Visit } from '../sandbox/gate.ts';
 
 type Without<T, Keys extends PropertyKey> = T extends unknown ? Omit<T, Keys> : never;
-export type Deed = Without<Action, 'at' | 'actor' | 'request_id'>;
+export type AuditedAction = Without<Action, 'at' | 'actor' | 'request_id'>;
 
 /** A call whose ticket is good and whose guest runs here. */
 export interface Admitted {
@@ -20,7 +20,7 @@ export interface Admitted {
   /** The id for the process that the call starts, if it has an `Idempotency-Key`. */
   keyedProcessId?: string;
   /** Adds to the audit trail, without making the caller wait. */
-  record(deed: Deed): void;
+  record(action: AuditedAction): void;
 }
 
 export type AddRoute = <Query, Body, Data>(

@@ -22,8 +22,8 @@ import {
 import { audit } from '../audit.ts';
 import { bucketRoutes } from '../buckets/routes.ts';
 import { connectivityRoutes } from '../connectivity/routes.ts';
-import type { Tenancy } from '../sandbox/tenancy.ts';
-import type { AddRoute, Admitted, Deed } from './admitted.ts';
+import type { HostedSandbox } from '../sandbox/hosted-sandbox.ts';
+import type { AddRoute, Admitted, AuditedAction } from './admitted.ts';
 import { fileRoutes } from './files.ts';
 import { processRoutes } from './processes.ts';
 
@@ -37,34 +37,34 @@ class NotRunning extends TorporError {
 export function guestServer(
   table: Table,
   ticketKey: KeyObject,
-  tenancyOf: (id: string) => Tenancy | undefined,
+  hostedOf: (id: string) => HostedSandbox | undefined,
 ): Server {
   const secrets = secretsFromEnvironment();
-  const ticketed = (c: Context): Tenancy => {
+  const ticketed = (c: Context): HostedSandbox => {
     const ticket = checkTicket(ticketKey, c.req.header(TICKET_HEADER) ?? '');
     if (!ticket || ticket.sandbox_id !== c.req.param('id')) {
       throw new TorporError('unauthorized', 'The host found no valid ticket for this sandbox.');
     }
-    const tenancy = tenancyOf(ticket.sandbox_id);
-    if (tenancy?.ownership.epoch !== ticket.owner_epoch) throw new NotRunning();
-    return tenancy;
+    const hosted = hostedOf(ticket.sandbox_id);
+    if (hosted?.ownership.epoch !== ticket.owner_epoch) throw new NotRunning();
+    return hosted;
   };
-  const admit = (c: Context, tenancy: Tenancy = ticketed(c)): Admitted => {
-    const visit = tenancy.gate.enter();
+  const admit = (c: Context, hosted: HostedSandbox = ticketed(c)): Admitted => {
+    const visit = hosted.gate.enter();
     if (!visit) throw new NotRunning();
     visit.touch();
     // An upgraded connection ends with its socket, and any other call with its answer.
     const exchange: EventEmitter = c.env.upgrade?.request.socket ?? c.env.outgoing;
-    if (!clientGone(c).aborted) exchange.once('close', tenancy.gate.clients.add(c.req.header(CLIENT_HEADER)));
+    if (!clientGone(c).aborted) exchange.once('close', hosted.gate.clients.add(c.req.header(CLIENT_HEADER)));
     const by = {
       at: Date.now(),
       actor: c.req.header(ACTOR_HEADER) ?? 'unknown',
       request_id: c.req.header('x-request-id'),
     };
-    log.info('admitted a call', { request_id: by.request_id, sandbox_id: tenancy.ownership.item.id, path: c.req.path });
-    const record = (deed: Deed): void => audit(table, tenancy.ownership.item.id, { ...by, ...deed });
+    log.info('admitted a call', { request_id: by.request_id, sandbox_id: hosted.ownership.item.id, path: c.req.path });
+    const record = (action: AuditedAction): void => audit(table, hosted.ownership.item.id, { ...by, ...action });
     return {
-      item: tenancy.ownership.item,
+      item: hosted.ownership.item,
       visit,
       secrets,
       signal: clientGone(c),
@@ -85,12 +85,12 @@ export function guestServer(
     serve(
       app,
       contract,
-      (c) => ({ tenancy: ticketed(c) }),
-      (call) => handler({ ...call, ...admit(call.c, call.tenancy) }),
+      (c) => ({ hosted: ticketed(c) }),
+      (call) => handler({ ...call, ...admit(call.c, call.hosted) }),
     );
   processRoutes(add);
   fileRoutes(add);
-  connectivityRoutes(app, { tenancyOf, ticketed, admit });
+  connectivityRoutes(app, { hostedOf, ticketed, admit });
   bucketRoutes(app, { ticketed, admit });
 
   const server = httpServer(app.fetch);

@@ -35,24 +35,24 @@ interface Savable {
   snapshot(watch: Stopwatch, syncTimeoutMs: number): Promise<Captured>;
 }
 
-/** One tenancy's background checkpoints. Each replaces the last as the sandbox's durable point. */
+/** One sandbox's background checkpoints. Each replaces the last as the sandbox's durable point. */
 export class Autosave {
   /** Why the last one was not taken. */
   failure: unknown;
   readonly #storage: Storage;
-  readonly #tenancy: Savable;
+  readonly #hosted: Savable;
   #lookedAt = 0;
   /** How things stood just before the newest background checkpoint, and what that became. */
   #last: { work: string | undefined; at: number; takenAt: number } | undefined;
 
-  constructor(storage: Storage, tenancy: Savable) {
+  constructor(storage: Storage, hosted: Savable) {
     this.#storage = storage;
-    this.#tenancy = tenancy;
+    this.#hosted = hosted;
   }
 
   /** When the next one is due, if there can be one now. Captures would only pile up behind an upload that is stuck. */
   get dueAt(): number | undefined {
-    const { ownership, uploader, awake } = this.#tenancy;
+    const { ownership, uploader, awake } = this.#hosted;
     const { status, builds, checkpoint_interval_seconds, saved, running_at = 0, last_resumed_at = 0 } = ownership.item;
     const canSave = awake && uploader?.idle && !uploader.loss;
     if (status !== 'running' || builds || !checkpoint_interval_seconds || !canSave) return undefined;
@@ -62,12 +62,12 @@ export class Autosave {
 
   /** Saves the guest if it has changed. `inTurn` keeps the freeze apart from the sandbox's other steps. */
   async run(inTurn: <T>(work: () => Promise<T>) => Promise<T>): Promise<void> {
-    const tenancy = this.#tenancy;
-    const { machine, gate, ownership } = tenancy;
+    const hosted = this.#hosted;
+    const { machine, gate, ownership } = hosted;
     if (!machine) return;
     this.#lookedAt = Date.now();
     const at = performance.now();
-    const [work, stats] = await Promise.all([workDone(machine.guest), this.#storage.stats(tenancy.name)]);
+    const [work, stats] = await Promise.all([workDone(machine.guest), this.#storage.stats(hosted.name)]);
     // A guest that waits for a read could not be frozen, and would hold up the sandbox's other steps.
     if (stats.problem) throw new Error(stats.problem);
     const last = this.#last;
@@ -75,10 +75,10 @@ export class Autosave {
     if (isSaved && work && work === last.work && !stats.diskChanged && !gate.activity.wasActiveSince(last.at)) return;
 
     const begun = await inTurn(async () => {
-      if (tenancy.machine !== machine || this.dueAt === undefined) return undefined;
-      const captured = await tenancy.snapshot(new Stopwatch(), GUEST_TIMEOUT_MS);
+      if (hosted.machine !== machine || this.dueAt === undefined) return undefined;
+      const captured = await hosted.snapshot(new Stopwatch(), GUEST_TIMEOUT_MS);
       this.#last = { work, at, takenAt: captured.taken_at };
-      return { upload: tenancy.uploader?.save(captured, { tidy: true }) };
+      return { upload: hosted.uploader?.save(captured, { tidy: true }) };
     });
     await begun?.upload;
   }

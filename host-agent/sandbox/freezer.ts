@@ -4,7 +4,7 @@ import type { Vm } from '../vmm/driver.ts';
 import type { Watchdog } from '../watchdog/watchdog.ts';
 import type { Ownership } from './ownership.ts';
 
-/** One tenancy's freezes by cgroup, whether the agent made them or the watchdog. */
+/** One guest's freezes by cgroup, whether the agent made them or the watchdog. */
 export class Freezer {
   readonly #watchdog: Watchdog;
   readonly #ownership: Ownership;

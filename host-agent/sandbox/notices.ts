@@ -31,15 +31,15 @@ function orderFor(
 }
 
 /** Acts on what a guest has to say of its own accord, until the visit ends. */
-export async function heedNotices(
+export async function handleNotices(
   host: Host,
   ownership: Ownership,
   { guest, ended }: Visit,
-  ring: () => void,
+  requestStep: () => void,
 ): Promise<void> {
   const { id } = ownership.item;
-  const heed = async (notice: Notice): Promise<void> => {
-    if (notice.type === 'self') return ownership.write((item) => orderFor(notice, item)).then(ring);
+  const handle = async (notice: Notice): Promise<void> => {
+    if (notice.type === 'self') return ownership.write((item) => orderFor(notice, item)).then(requestStep);
     const { id: process_id, cmd, exitCode } = notice;
     const ending = { outcome: outcomeOf(notice), exit_code: exitCode ?? undefined };
     audit(host.table, id, { type: 'command', at: Date.now(), actor: 'guest', cmd, process_id, ...ending });
@@ -51,7 +51,7 @@ export async function heedNotices(
       await sleep(restMs, ended);
       if (taken.length === 0) taken = await guest.notices(WAIT_MS);
       for (const notice of taken) {
-        await heed(notice);
+        await handle(notice);
         taken = taken.slice(1);
       }
       [failures, restMs] = [0, REST_MS];

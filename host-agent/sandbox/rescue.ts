@@ -3,17 +3,17 @@ import { DISK_SIZES_MIB } from '../../shared/catalog.ts';
 import type { SavedState } from '../../shared/store/sandbox-item.ts';
 import { Stopwatch } from '../../shared/time.ts';
 import type { Host } from '../host.ts';
-import type { Tenancy } from './tenancy.ts';
+import type { HostedSandbox } from './hosted-sandbox.ts';
 
 /** Every snapshot has device state. Nothing reads that of one whose disk is only ever booted. */
 const NO_DEVICES = 'none';
 
 /** Puts the disk that a dead VM left in the bucket, beside the sandbox's durable point and not in its place. */
-export async function rescueDisk({ storage, vmm }: Host, tenancy: Tenancy): Promise<SavedState | undefined> {
-  const { uploader, name, ownership } = tenancy;
+export async function rescueDisk({ storage, vmm }: Host, hosted: HostedSandbox): Promise<SavedState | undefined> {
+  const { uploader, name, ownership } = hosted;
   if (!uploader) return undefined;
-  await tenancy.dropMachine('Its host is being drained.');
-  await tenancy.coldVolume(new Stopwatch());
+  await hosted.dropMachine('Its host is being drained.');
+  await hosted.coldVolume(new Stopwatch());
   const { id, statePath } = await storage.beginCapture(name);
   await writeFile(statePath, NO_DEVICES);
   await storage.sealCapture(name, id, []);

@@ -5,7 +5,7 @@ import { Listing, listing } from '../http/listing.ts';
 import { until } from '../http/wait.ts';
 import { Link } from '../sandbox/link.ts';
 import { privateByDefault } from '../sandbox/network.ts';
-import { newborn, Sandbox } from '../sandbox/sandbox.ts';
+import { handleOnceStarted, Sandbox } from '../sandbox/sandbox.ts';
 import type { Transport } from '../transport.ts';
 import type { CallOptions, CreateOptions, HandleOptions, SandboxFilter, SandboxInfo } from '../types.ts';
 import { checkpointId } from './checkpoints.ts';
@@ -32,7 +32,10 @@ export class Sandboxes {
     const snapshot_id = from && (await checkpointId(this.#transport, from, { signal }));
     const shape = options.shape ?? (from ? undefined : await this.#shapeFor(options));
     const call = making({ ...privateByDefault(options), snapshot_id, shape });
-    return newborn(this.#transport, await this.#transport.json('POST /v1/sandboxes', call), { ...options, onDispose });
+    return handleOnceStarted(this.#transport, await this.#transport.json('POST /v1/sandboxes', call), {
+      ...options,
+      onDispose,
+    });
   }
 
   /** By id, or a living one by name. It is not woken. */

@@ -21,7 +21,7 @@ import { Token } from './token.ts';
 const AWAKE: readonly SandboxStatus[] = ['creating', 'running', 'resuming'];
 
 /** A handle on a sandbox that this call made, once it has started. Nobody could find a nameless one again. */
-export async function newborn(
+export async function handleOnceStarted(
   transport: Transport,
   info: SandboxInfo,
   { name, onDispose = name ? 'pause' : 'destroy', signal }: { name?: string } & types.HandleOptions & CallOptions,
@@ -146,7 +146,7 @@ export class Sandbox implements AsyncDisposable {
   /** A copy with the same memory, processes and disk. This one carries on. */
   async fork({ onDispose, ...options }: types.ForkOptions = {}): Promise<Sandbox> {
     const info = await this.#link.json<SandboxInfo>('POST /v1/sandboxes/{id}/fork', making(privateByDefault(options)));
-    return newborn(this.#link.transport, info, { ...options, onDispose });
+    return handleOnceStarted(this.#link.transport, info, { ...options, onDispose });
   }
 
   /** Up to 100 copies of one moment: all of them, or none. `await using` on the array disposes of each. */

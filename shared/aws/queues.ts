@@ -17,7 +17,7 @@ import { DAY_MS, SECOND_MS } from '../units.ts';
 import { clientConfig, type ServiceAddress } from './clients.ts';
 import { Breaker } from './outage.ts';
 
-/** A doorbell. It names an item and nothing else matters, so losing, delaying or doubling one does no harm. */
+/** A notification. It names an item and nothing else matters, so losing, delaying or doubling one does no harm. */
 export const LifecycleEvent = z.object({
   v: z.literal(1),
   sandbox_id: z.string().max(64),

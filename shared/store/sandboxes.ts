@@ -32,9 +32,9 @@ export function activeSandboxesOf(table: Table, accountId: string, descending?: 
 }
 
 export async function insertSandbox(table: Table, item: SandboxItem): Promise<SandboxItem> {
-  const born = { ...item };
-  recordMove(born, undefined, item.created_at);
-  const stored = await table.advance(withIndexKeys(born));
+  const fresh = { ...item };
+  recordMove(fresh, undefined, item.created_at);
+  const stored = await table.advance(withIndexKeys(fresh));
   assert(stored, `The id ${item.id} is taken.`);
   return stored;
 }
@@ -98,8 +98,8 @@ export async function flushFollowUps(table: Table, item: SandboxItem): Promise<S
   });
 }
 
-/** Tells the owner to look at the item. A failure is only logged: the order is stored, and the sweeper rings again. */
-export async function ring(queues: Queues, item: SandboxItem): Promise<void> {
+/** Tells the owner to look at the item. A failure is only logged: the order is stored, and the sweeper notifies it again. */
+export async function notifyHost(queues: Queues, item: SandboxItem): Promise<void> {
   if (!item.owner) return;
   const { id: sandbox_id, status, request_id } = item;
   await queues.send(item.owner.queue_url, { v: 1, sandbox_id, status, request_id }).then(
@@ -108,7 +108,7 @@ export async function ring(queues: Queues, item: SandboxItem): Promise<void> {
   );
 }
 
-/** Stores an order on the item, and rings its host if there was one to store. */
+/** Stores an order on the item, and notifies its host if there was one to store. */
 export async function orderSandbox(
   { table, queues }: { table: Table; queues: Queues },
   seen: SandboxItem,
@@ -120,6 +120,6 @@ export async function orderSandbox(
     ordered = edit !== undefined;
     return edit;
   });
-  if (ordered) await ring(queues, item);
+  if (ordered) await notifyHost(queues, item);
   return { item, ordered };
 }

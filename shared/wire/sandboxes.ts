@@ -44,7 +44,7 @@ const timerFields = {
 };
 
 /** What a create and a fork both take. */
-const birthFields = {
+const newSandboxFields = {
   ...timerFields,
   timeout_minutes: z
     .int()
@@ -72,7 +72,7 @@ export const CreateSandbox = z
     rootfs: z.string().max(128).optional().describe('An image from `GET /v1/rootfs`, or a template.'),
     name: SandboxName.optional(),
     disk_mib: z.literal([0, ...DISK_SIZES_MIB], diskError).optional(),
-    ...birthFields,
+    ...newSandboxFields,
     region: z.string().max(32).optional().describe('Accepted and ignored: a deployment is one region.'),
     node_selector: z.record(z.string(), z.string()).nullish(),
     snapshot_id: z.string().max(128).optional().describe('Start from this checkpoint.'),
@@ -81,7 +81,7 @@ export const CreateSandbox = z
   .meta({ id: 'CreateSandbox' });
 export type CreateSandbox = z.infer<typeof CreateSandbox>;
 
-const forkFields = { ...birthFields, start_paused: z.boolean().optional() };
+const forkFields = { ...newSandboxFields, start_paused: z.boolean().optional() };
 export const ForkOne = z.strictObject({ ...forkFields, name: SandboxName.optional() });
 export const ForkMany = z.strictObject({ ...forkFields, count: z.int().min(1).max(FORKS_MAX) });
 export type ForkMany = z.infer<typeof ForkMany>;

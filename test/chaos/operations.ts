@@ -179,7 +179,7 @@ export function deleteCheckpoint(trial: Trial, id: string): Promise<Reply> {
   return trial.api.call('DELETE', `/v1/snapshots/${id}`);
 }
 
-async function giveBirth(trial: Trial, path: string, body: object, origin: () => Origin): Promise<Reply> {
+async function admitAndCreate(trial: Trial, path: string, body: object, origin: () => Origin): Promise<Reply> {
   const birth = trial.newName('b');
   const reply = await trial.api.call('POST', path, { ...body, labels: { birth } });
   if (!reply.ok) trial.unclearBirths.set(birth, origin);
@@ -191,13 +191,13 @@ async function giveBirth(trial: Trial, path: string, body: object, origin: () =>
 /** A fresh sandbox, or with `snapshot_id` one from a checkpoint. */
 export function create(trial: Trial, body: { snapshot_id?: string; [field: string]: unknown } = {}): Promise<Reply> {
   const origin = trial.checkpoints.get(body.snapshot_id) ?? { family: trial.newName('f'), journals: FRESH };
-  return giveBirth(trial, '/v1/sandboxes', { shape: SHAPE, ...body }, () => origin);
+  return admitAndCreate(trial, '/v1/sandboxes', { shape: SHAPE, ...body }, () => origin);
 }
 
 export async function fork(trial: Trial, subject: Subject, body: object = {}): Promise<Reply> {
   const sentAt = Date.now();
   const origin = (): Origin => ({ family: subject.family, journals: subject.model.heldSince(sentAt) });
-  const reply = await giveBirth(trial, `${pathOf(subject)}/fork`, body, origin);
+  const reply = await admitAndCreate(trial, `${pathOf(subject)}/fork`, body, origin);
   if (reply.ok) subject.model.durableAt(sentAt);
   return reply;
 }

@@ -1,6 +1,6 @@
 // What the API and the hosts do to items and pins, in their order and through their code, but without VMs.
 
-import { bringIn, isReady, pinFor } from '../../functions/control/sandboxes/checkpoint-pins.ts';
+import { isReady, pinCheckpoint, pinFor } from '../../functions/control/sandboxes/checkpoint-pins.ts';
 import { beginDestroy } from '../../functions/control/sandboxes/destroy.ts';
 import { getHolder } from '../../functions/control/store/holders.ts';
 import { newId } from '../../shared/ids.ts';
@@ -11,7 +11,7 @@ import { inheritanceOf, sandboxKey } from '../../shared/store/sandbox-item.ts';
 import { changeSandbox, getSandbox, insertSandbox } from '../../shared/store/sandboxes.ts';
 import { download, rewritten, upload } from './pages.ts';
 
-/** There is no host to ring. */
+/** There is no host to notify. */
 const queues = { async send() {} };
 let lastFreeze = 0;
 
@@ -134,7 +134,7 @@ export async function fork(store, sandboxId, id = newId('sb')) {
 }
 
 export async function rollBack(store, id, target) {
-  const { pinned } = await bringIn(store.table, await getSandbox(store.table, id), target);
+  const { pinned } = await pinCheckpoint(store.table, await getSandbox(store.table, id), target);
   if (pinned) return Guest.resume(store, id, { rollback: { saved: pinned.saved, shared: [] }, incoming: undefined });
   await edit(store, id, () => ({ incoming: undefined }));
   return undefined;

@@ -129,7 +129,7 @@ test('a resume that no host can restore says so and changes nothing, and a cold 
   expect((await answer).status).toBe(200);
 });
 
-test('the sweeper rings again for an order whose message was lost', async () => {
+test('the sweeper notifies the host again of an order whose message was lost', async () => {
   const queueUrl = await addHost('a', 1024);
   const { id } = await ordered(queueUrl);
   expect(await sweep(services, 0)).toEqual({ due: 0, failed: 0 });

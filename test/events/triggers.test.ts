@@ -2,7 +2,7 @@
 import { expect, test } from 'vitest';
 import { changeRun, getRun, RUN_LEASE_MS } from '../../functions/control/store/trigger-runs.ts';
 import { findTrigger, scheduledAt } from '../../functions/control/store/triggers.ts';
-import { RING_WAIT_MAX_MS, ringOverdue } from '../../functions/workers/triggers/due.ts';
+import { REQUEUE_WAIT_MAX_MS, requeueOverdue } from '../../functions/workers/triggers/due.ts';
 import { takeInBatch } from '../../functions/workers/triggers/intake.ts';
 import { leaveSeat, takeSeat } from '../../functions/workers/triggers/lane.ts';
 import { readQueue } from '../../functions/workers/triggers/reader.ts';
@@ -28,7 +28,7 @@ async function withTrigger(fields = {}) {
   const sources = parseSources(`in=${account.id}/job,in.fifo=${account.id}/job,orphan=${account.id}/none`);
   return {
     ...world,
-    ...{ account, sandbox, request, trigger, sources, bells: world.runs },
+    ...{ account, sandbox, request, trigger, sources, runMessages: world.runs },
     fire: (body = {}) => account.call('POST', `${JOB}/runs`, body),
     runs: async (query = '') => (await account.call('GET', `${JOB}/runs${query}`)).data,
     view: ({ id }) => account.call('GET', `${JOB}/runs/${id}`),
@@ -131,7 +131,7 @@ test('a batch reports only its failures, and on a FIFO queue all that follow one
 });
 
 test('deliveries that race, or whose worker dies, make one run with the whole event', async () => {
-  const { takeIn, runs, view, fire, table, bells } = await withTrigger();
+  const { takeIn, runs, view, fire, table, runMessages } = await withTrigger();
   for (const writes of [0, 1, 2]) {
     const body = s3Notification({ key: `${writes}` });
     await dieAfter(table, writes, (dying) => takeIn([sqsRecord('in', body)], dying));
@@ -139,7 +139,7 @@ test('deliveries that race, or whose worker dies, make one run with the whole ev
     const run = await fire({ event: JSON.parse(body) });
     expect(run).toMatchObject({ duplicate: true, source: 's3', status: 'queued' });
     expect((await view(run)).event).toBe(body);
-    expect((await bells.drain()).map(({ run_id }) => run_id)).toContain(run.id);
+    expect((await runMessages.drain()).map(({ run_id }) => run_id)).toContain(run.id);
   }
   const named = { messageAttributes: { torpor_event_id: { stringValue: 'mine' } } };
   await takeIn([sqsRecord('in', 'a', named), sqsRecord('in', 'b', named)]);
@@ -226,14 +226,14 @@ test('seats are limited, the last to leave ends the sandbox, and a stale seat ho
   expect(endings).toEqual([['pause', false]]);
 });
 
-test('the dispatcher rings for a run that is overdue, and deletes it with its event after 14 days', async () => {
-  const { fire, bells, dispatch, account, attend, runs, item, table } = await withTrigger();
+test('the dispatcher queues a run again that is overdue, and deletes it with its event after 14 days', async () => {
+  const { fire, runMessages, dispatch, account, attend, runs, item, table } = await withTrigger();
   const run = await fire({ event: 'x' });
-  await bells.drain();
+  await runMessages.drain();
   await dispatch();
-  expect(await bells.drain()).toEqual([]);
+  expect(await runMessages.drain()).toEqual([]);
   await dispatch(RUN_LEASE_MS);
-  expect(await bells.drain()).toEqual([{ v: 1, account_id: account.id, run_id: run.id }]);
+  expect(await runMessages.drain()).toEqual([{ v: 1, account_id: account.id, run_id: run.id }]);
 
   await account.call('PATCH', JOB, { enabled: false });
   await attend(run);
@@ -245,20 +245,20 @@ test('the dispatcher rings for a run that is overdue, and deletes it with its ev
   expect(await table.collect({ partition: pk })).toEqual([]);
 });
 
-test('a waiting run is rung for less often as it ages, and still gets a seat as soon as one is left', async () => {
-  const { fire, item, attend, view, bells, services, account } = await withTrigger();
+test('a waiting run is queued less often as it ages, and still gets a seat as soon as one is left', async () => {
+  const { fire, item, attend, view, runMessages, services, account } = await withTrigger();
   const [first, second] = [await fire(), await fire()];
   // With no host, the first keeps the only seat while it waits for room.
   for (const run of [first, second]) await attend(run);
   const waitAtAge = async (run, ageMs) => {
     const { pk, sk, created_at } = await item(run);
-    await ringOverdue(services, { pk, sk }, created_at + ageMs);
+    await requeueOverdue(services, { pk, sk }, created_at + ageMs);
     return (await item(run)).due_at - created_at - ageMs;
   };
   expect(await waitAtAge(second, RUN_LEASE_MS)).toBe(RUN_LEASE_MS);
   for (const [ageMs, longestMs] of [
     [4 * MINUTE_MS, 4 * MINUTE_MS],
-    [HOUR_MS, RING_WAIT_MAX_MS],
+    [HOUR_MS, REQUEUE_WAIT_MAX_MS],
   ]) {
     const waitMs = await waitAtAge(second, ageMs);
     expect(waitMs).toBeGreaterThanOrEqual(longestMs / 2);
@@ -266,10 +266,10 @@ test('a waiting run is rung for less often as it ages, and still gets a seat as 
   }
   expect(await waitAtAge(first, HOUR_MS)).toBe(RUN_LEASE_MS);
 
-  await bells.drain();
+  await runMessages.drain();
   await account.call('PATCH', JOB, { enabled: false });
   await attend(first);
-  expect((await bells.drain()).map(({ run_id }) => run_id)).toContain(second.id);
+  expect((await runMessages.drain()).map(({ run_id }) => run_id)).toContain(second.id);
   await attend(second);
   expect((await view(second)).status).toBe('skipped');
 });

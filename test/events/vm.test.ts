@@ -34,7 +34,7 @@ const ended = (name, { id }) =>
     return run.ended_at && run;
   });
 
-/** A run for which no doorbell rings, so that only the test's own workers attend to it. */
+/** A run for which no message is sent, so that only the test's own workers attend to it. */
 async function quietRun(name, event) {
   const trigger = await findTrigger(services.table, OPERATOR_ACCOUNT_ID, name);
   const { run } = await recordArrival(services.table, trigger, { source: 'api', event_id: event, event });

@@ -19,8 +19,8 @@ const ENTRIES = {
 const NO_PARTITION = ['EVENT', 'TRAILS', 'CONDEMNED', 'ENDED', 'SANDBOXES', 'CHECKPOINTS', 'KEYS'];
 
 const SIGNS = [
-  [/\bqueues\.send\(/, (access) => access.rings],
-  [/\beventQueues\.ring\(/, (access) => access.sends?.includes('runs')],
+  [/\bqueues\.send\(/, (access) => access.notifiesHosts],
+  [/\beventQueues\.queueRun\(/, (access) => access.sends?.includes('runs')],
   [/\beventQueues\.deadLetter\(/, (access) => access.sends?.includes('deadLetters')],
   [/\bfunction callHost\(/, (access) => access.callsHosts],
   [/\bfunction place\(/, (access) => access.places],

@@ -33,8 +33,8 @@ async function livesSince(table: Table, accountId: string, from: number): Promis
   const totals = await totalsOf(table, accountId);
   const lives = new Map<string, Life>(totals.unsettled.map((life) => [life.id, life]));
   const values = { ':id': `sb-${encodeTime(Math.max(0, from - ID_BEFORE_BIRTH_MS)).toLowerCase()}` };
-  const born = sandboxesOf<Life>(table, accountId, { only: [...LIFE], range: '#parent_sk >= :id', values });
-  for (const source of [endedSince(table, accountId, from), born] as AsyncIterable<Life>[]) {
+  const created = sandboxesOf<Life>(table, accountId, { only: [...LIFE], range: '#parent_sk >= :id', values });
+  for (const source of [endedSince(table, accountId, from), created] as AsyncIterable<Life>[]) {
     for await (const life of source) if (!life.builds && !lives.has(life.id)) lives.set(life.id, life);
   }
   return { totals, lives: [...lives.values()] };

@@ -20,7 +20,7 @@ export async function accept(
     throw new TorporError('too_large', `The event has ${bytes} bytes, and the limit is ${EVENT_MAX_BYTES}.`);
   }
   const accepted = await recordArrival(table, trigger, arrival);
-  // A duplicate rings too, since the first delivery's worker may have died before it could.
-  if (isWaiting(accepted.run)) await eventQueues.ring(accepted.run);
+  // A duplicate is queued too, since the first delivery's worker may have died before it could.
+  if (isWaiting(accepted.run)) await eventQueues.queueRun(accepted.run);
   return accepted;
 }

@@ -5,8 +5,8 @@ import { requiredSetting, serviceAddress } from '../../../shared/config.ts';
 import { log } from '../../../shared/log.ts';
 import { KIB, SECOND_MS } from '../../../shared/units.ts';
 
-/** A doorbell. It names a run that is stored already, so a forged one can start nothing. */
-export const RunBell = z.object({
+/** It names a run that is stored already, so a forged one can start nothing. */
+export const RunMessage = z.object({
   v: z.literal(1),
   account_id: z.string().regex(/^acct-[0-9a-z]{1,26}$/),
   run_id: z.string().max(64),
@@ -41,8 +41,8 @@ export class EventQueues {
     return new EventQueues(serviceAddress('sqs'), (queue) => requiredSetting(QUEUE_SETTINGS[queue]));
   }
 
-  /** A failure is only logged: the run is stored, and the dispatcher rings again. */
-  async ring({ account_id, id }: { account_id: string; id: string }, delayMs: number = 0): Promise<void> {
+  /** A failure is only logged: the run is stored, and the dispatcher queues it again. */
+  async queueRun({ account_id, id }: { account_id: string; id: string }, delayMs: number = 0): Promise<void> {
     try {
       const MessageBody = messageBody({ v: 1, account_id, run_id: id });
       const DelaySeconds = Math.ceil(delayMs / SECOND_MS);

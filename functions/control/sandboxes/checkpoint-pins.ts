@@ -40,7 +40,7 @@ export async function pinFor(
 }
 
 /** Pins a checkpoint's snapshot for a sandbox that exists, which then names it as `incoming`. */
-export async function bringIn(
+export async function pinCheckpoint(
   table: Table,
   seen: SandboxItem,
   checkpoint: ReadyCheckpoint,
@@ -60,7 +60,7 @@ export async function advanceFork(services: Services, child: SandboxItem): Promi
   if (!child.source) return child;
   const checkpoint = await getCheckpoint(services.table, child.source);
   if (checkpoint?.status === 'creating') return child;
-  const brought = isReady(checkpoint) ? await bringIn(services.table, child, checkpoint) : undefined;
+  const brought = isReady(checkpoint) ? await pinCheckpoint(services.table, child, checkpoint) : undefined;
   const moveOn = async (refusal?: string): Promise<SandboxItem> => {
     const moved = await orderSandbox(services, brought?.item ?? child, (item) => {
       if (item.status !== 'forking') return undefined;

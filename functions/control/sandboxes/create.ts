@@ -14,8 +14,8 @@ import { resolveTemplate } from '../templates/resolve.ts';
 import { readyCheckpoint } from './checkpoints.ts';
 import { beginDestroy } from './destroy.ts';
 import { watch } from './lookup.ts';
-import { giveBirth, reserveBirths, storeBirths, type Traits } from './new-sandboxes.ts';
-import { bornEarlier, UNDONE } from './retries.ts';
+import { admitAndCreate, reserveSandboxes, storeSandboxes, type Traits } from './new-sandboxes.ts';
+import { findPreviousAttempt, UNDONE } from './retries.ts';
 import { envsOf, timersAfter } from './settings.ts';
 
 /** Ignoring one of these would give the caller a sandbox that is not what was asked for. */
@@ -68,7 +68,7 @@ function traitsOf(request: CreateSandbox, from: CheckpointItem | undefined): Omi
   };
 }
 
-async function bear(caller: Caller, request: CreateSandbox, id: string, traits: Traits): Promise<SandboxItem> {
+async function createOne(caller: Caller, request: CreateSandbox, id: string, traits: Traits): Promise<SandboxItem> {
   const { shape, from, diskOnly } = traits;
   const compatibilityKey = diskOnly ? undefined : keyToRestore(from?.saved);
   const need = {
@@ -78,9 +78,9 @@ async function bear(caller: Caller, request: CreateSandbox, id: string, traits: 
     only: request.host_id,
     sealedEnvs: hasSealedEnvs(traits),
   };
-  return giveBirth(caller, [id], async (undo) => {
-    const births = await reserveBirths(caller, undo, { ids: [id], name: request.name, need });
-    return (await storeBirths(caller, undo, births, traits))[0] as SandboxItem;
+  return admitAndCreate(caller, [id], async (undo) => {
+    const reserved = await reserveSandboxes(caller, undo, { ids: [id], name: request.name, need });
+    return (await storeSandboxes(caller, undo, reserved, traits))[0] as SandboxItem;
   });
 }
 
@@ -90,8 +90,8 @@ export async function createSandbox(
   request: CreateSandbox,
   options: { id?: string; builds?: string; from?: CheckpointItem } = {},
 ): Promise<SandboxItem> {
-  const [earlier] = (await bornEarlier(caller, 1)) ?? [];
-  if (earlier) return awaitBirth(caller, earlier);
+  const [earlier] = (await findPreviousAttempt(caller, 1)) ?? [];
+  if (earlier) return awaitCreated(caller, earlier);
   const { id = stableId(caller, 'sb'), builds, from } = options;
   const source = from ?? (await sourceOf(caller, request));
   // A template's builder has open egress, and says nothing about what the template's sandboxes may reach.
@@ -106,15 +106,15 @@ export async function createSandbox(
   if (request.host_id) requireOperator(caller, 'Choosing a host');
   refuseMissingFeatures(request);
 
-  const item = await bear(caller, request, id, traits).catch((error: unknown) => {
+  const item = await createOne(caller, request, id, traits).catch((error: unknown) => {
     // A template's memory only saves a boot.
     if (!hasCode(error, 'incompatible_snapshot') || request.snapshot_id) throw error;
-    return bear(caller, request, id, { ...traits, diskOnly: true });
+    return createOne(caller, request, id, { ...traits, diskOnly: true });
   });
-  return awaitBirth(caller, item);
+  return awaitCreated(caller, item);
 }
 
-async function awaitBirth(caller: Caller, item: SandboxItem): Promise<SandboxItem> {
+async function awaitCreated(caller: Caller, item: SandboxItem): Promise<SandboxItem> {
   const outcome = await watch(caller, item, ({ status }) => status !== 'creating');
   // A caller that is told of a failure will not destroy it, and it would start after all if its host came back.
   if (outcome.status === 'error') {

@@ -15,8 +15,8 @@ import { isReady } from './checkpoint-pins.ts';
 import { awaitCheckpoint, beginCheckpoint, savable } from './checkpoints.ts';
 import { shapeNamed } from './create.ts';
 import { watch } from './lookup.ts';
-import { giveBirth, reserveBirths, storeBirths } from './new-sandboxes.ts';
-import { bornEarlier, newSandboxIds } from './retries.ts';
+import { admitAndCreate, reserveSandboxes, storeSandboxes } from './new-sandboxes.ts';
+import { findPreviousAttempt, newSandboxIds } from './retries.ts';
 import { envsOf, mergeLabels, timersAfter } from './settings.ts';
 
 /** The key that the fork's snapshot will have. */
@@ -36,7 +36,7 @@ export async function forkSandbox(
   request: ForkMany & { name?: string },
 ): Promise<SandboxItem[]> {
   const deadline = Date.now() + LIFECYCLE_WAIT_MS;
-  const earlier = await bornEarlier(caller, request.count);
+  const earlier = await findPreviousAttempt(caller, request.count);
   if (earlier) return awaitChildren(caller, earlier, deadline);
   if (request.host_id) requireOperator(caller, 'Choosing a host');
   const source = await savable(caller, seen, 'fork');
@@ -57,14 +57,14 @@ export async function forkSandbox(
   const { count, name, start_paused } = request;
   const ids = newSandboxIds(caller, count);
 
-  const children = await giveBirth(caller, start_paused ? [] : ids, async (undo) => {
-    const births = await reserveBirths(caller, undo, { ids, name, need: start_paused ? undefined : need });
+  const children = await admitAndCreate(caller, start_paused ? [] : ids, async (undo) => {
+    const reserved = await reserveSandboxes(caller, undo, { ids, name, need: start_paused ? undefined : need });
     const begun = await beginCheckpoint(caller, source, { purpose: 'fork', children: ids });
     undo.add(() => deleteCheckpoint(caller.table, begun.id));
     const from = await awaitCheckpoint(caller, begun, deadline - Date.now());
     if (from.status === 'failed') throw new TorporError('wrong_state', `Cannot fork. ${from.reason}`);
 
-    const stored = await storeBirths(caller, undo, births, {
+    const stored = await storeSandboxes(caller, undo, reserved, {
       ...inheritanceOf(source),
       ...connectivity,
       mounts,

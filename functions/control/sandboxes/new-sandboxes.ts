@@ -1,5 +1,5 @@
-// Every new sandbox is made here, in two halves. `reserveBirths` takes all that can be refused, for the whole batch or
-// for none of it. `storeBirths` makes them exist.
+// Every new sandbox is made here, in two steps. `reserveSandboxes` takes all that can be refused, for the whole batch or
+// for none of it. `storeSandboxes` makes them exist.
 
 import { mapLimit } from '../../../shared/async.ts';
 import type { Shape } from '../../../shared/catalog.ts';
@@ -8,7 +8,7 @@ import { ABANDONED_AFTER_MS } from '../../../shared/limits.ts';
 import type { CheckpointItem } from '../../../shared/store/checkpoints.ts';
 import type { Connectivity } from '../../../shared/store/connectivity.ts';
 import { type Inheritance, type Owner, type SandboxItem, sandboxKey } from '../../../shared/store/sandbox-item.ts';
-import { getSandbox, insertSandbox, ring } from '../../../shared/store/sandboxes.ts';
+import { getSandbox, insertSandbox, notifyHost } from '../../../shared/store/sandboxes.ts';
 import { Undo } from '../../../shared/undo.ts';
 import { admit } from '../billing/admission.ts';
 import { holdDisks } from '../buckets/entries.ts';
@@ -22,7 +22,7 @@ import { claimIdentity } from './identity.ts';
 import { UNDONE } from './retries.ts';
 import type { Timers } from './settings.ts';
 
-export interface Birth {
+export interface Reserved {
   id: string;
   name: string;
   ip: string;
@@ -42,16 +42,20 @@ export type Traits = Omit<Inheritance, 'lineage' | 'shape'> &
     diskOnly?: boolean;
   };
 
-/** Runs both halves, if the account may start those that are to be `running`. A failure leaves nothing behind. */
-export async function giveBirth<T>(caller: Caller, running: string[], halves: (undo: Undo) => Promise<T>): Promise<T> {
-  return admit(caller, running, () => Undo.onFailure(halves));
+/** Checks the account's credit and quota for those that are to be `running`, and then runs `create`. A failure is undone. */
+export async function admitAndCreate<T>(
+  caller: Caller,
+  running: string[],
+  create: (undo: Undo) => Promise<T>,
+): Promise<T> {
+  return admit(caller, running, () => Undo.onFailure(create));
 }
 
-export async function reserveBirths(
+export async function reserveSandboxes(
   caller: Caller,
   undo: Undo,
   batch: { ids: string[]; name?: string; need?: Omit<Need, 'sandboxId'> },
-): Promise<Birth[]> {
+): Promise<Reserved[]> {
   const { table, key } = caller;
   const { ids, name, need } = batch;
   const owners = need ? await placeAll(table, undo, ids, need) : [];
@@ -63,31 +67,40 @@ export async function reserveBirths(
 }
 
 /** How a batch begins: on a base snapshot, on a checkpoint's, or waiting for one that is still being saved. */
-async function beginning(caller: Caller, births: Birth[], { from, diskOnly }: Traits): Promise<Partial<SandboxItem>> {
+async function beginning(
+  caller: Caller,
+  reserved: Reserved[],
+  { from, diskOnly }: Traits,
+): Promise<Partial<SandboxItem>> {
   if (!from) return {};
   if (!isReady(from)) return { status: 'forking', source: from.id, lineage: from.lineage };
   const pinned = await pinFor(
     caller.table,
     from,
-    births.map(({ id }) => id),
+    reserved.map(({ id }) => id),
   );
   if (!pinned) throw new TorporError('not_found', 'The snapshot was deleted.');
   const { saved, shared, lineage } = pinned;
   return { saved: diskOnly ? { ...saved, disk_only: true } : saved, shared, lineage };
 }
 
-export async function storeBirths(caller: Caller, undo: Undo, births: Birth[], traits: Traits): Promise<SandboxItem[]> {
+export async function storeSandboxes(
+  caller: Caller,
+  undo: Undo,
+  reserved: Reserved[],
+  traits: Traits,
+): Promise<SandboxItem[]> {
   const { table, key } = caller;
   const { shape, cause, from: _from, diskOnly: _diskOnly, ...fields } = traits;
-  const ids = births.map(({ id }) => id);
+  const ids = reserved.map(({ id }) => id);
   for (const network of traits.networks ?? []) await enlist(caller, undo, network, ids);
   await holdDisks(caller, undo, traits.mounts ?? [], ids);
   if (traits.forked_from)
     await recordForks(caller, undo, traits.forked_from, ids, { cause, snapshot_id: traits.snapshot_id });
   const pinnedAt = Date.now();
-  const start = await beginning(caller, births, traits);
+  const start = await beginning(caller, reserved, traits);
   const now = Date.now();
-  const items = await mapLimit(births, WRITES_AT_ONCE, ({ id, name, ip, owner }) => {
+  const items = await mapLimit(reserved, WRITES_AT_ONCE, ({ id, name, ip, owner }) => {
     // A write that throws may still have landed.
     undo.add(async () => {
       const stray = await getSandbox(table, id);
@@ -129,6 +142,6 @@ export async function storeBirths(caller: Caller, undo: Undo, births: Birth[], t
   if (start.saved && Date.now() - pinnedAt > ABANDONED_AFTER_MS / 2) {
     throw new TorporError('unavailable', 'The table was too slow to store the new sandboxes safely. Try again.');
   }
-  await mapLimit(items, WRITES_AT_ONCE, (item) => ring(caller.queues, item));
+  await mapLimit(items, WRITES_AT_ONCE, (item) => notifyHost(caller.queues, item));
   return items;
 }

@@ -5,7 +5,7 @@ import { ABANDONED_AFTER_MS } from '../../../shared/limits.ts';
 import { type CheckpointItem, deleteCheckpoint, getCheckpoint } from '../../../shared/store/checkpoints.ts';
 import { addressKey, claimant } from '../../../shared/store/claims.ts';
 import type { SandboxItem } from '../../../shared/store/sandbox-item.ts';
-import { flushFollowUps, getSandbox, ring } from '../../../shared/store/sandboxes.ts';
+import { flushFollowUps, getSandbox, notifyHost } from '../../../shared/store/sandboxes.ts';
 import type { Caller } from '../caller.ts';
 import { madeEarlier, seededAt, stableId, startOver } from '../idempotency/attempt.ts';
 import { CUT_SHORT, isAskedFor, WRITES_AT_ONCE } from './checkpoint-pins.ts';
@@ -26,13 +26,13 @@ async function isUndone({ table }: Caller, item: SandboxItem): Promise<boolean> 
 }
 
 /** The batch, if an earlier attempt made all of it. Part of one is destroyed, and `newSandboxIds` then gives others. */
-export function bornEarlier(caller: Caller, count: number): Promise<SandboxItem[] | undefined> {
+export function findPreviousAttempt(caller: Caller, count: number): Promise<SandboxItem[] | undefined> {
   return madeEarlier(caller, async () => {
     const found = await mapLimit(newSandboxIds(caller, count), WRITES_AT_ONCE, (id) => getSandbox(caller.table, id));
     const items = found.flatMap((item) => item ?? []);
     const undone = await mapLimit(items, WRITES_AT_ONCE, (item) => isUndone(caller, item));
     if (items.length === count && !undone.includes(true)) {
-      await mapLimit(items, WRITES_AT_ONCE, (item) => ring(caller.queues, item));
+      await mapLimit(items, WRITES_AT_ONCE, (item) => notifyHost(caller.queues, item));
       return items;
     }
     const ordered = { actor: caller.key.id, cause: `${UNDONE}attempt` };
@@ -51,7 +51,7 @@ export function askedEarlier(caller: Caller, id: string): Promise<CheckpointItem
     if (!seen) return undefined;
     const source = await getSandbox(table, seen.sandbox_id);
     if (source && isAskedFor(source, id)) {
-      await ring(caller.queues, await flushFollowUps(table, source));
+      await notifyHost(caller.queues, await flushFollowUps(table, source));
       return seen;
     }
     // Read after its sandbox, which names it until it has its outcome.

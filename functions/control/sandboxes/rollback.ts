@@ -8,7 +8,7 @@ import { Undo } from '../../../shared/undo.ts';
 import type { Caller } from '../caller.ts';
 import { stableId } from '../idempotency/attempt.ts';
 import { keyToRestore } from '../placement/place.ts';
-import { bringIn } from './checkpoint-pins.ts';
+import { pinCheckpoint } from './checkpoint-pins.ts';
 import { insertCheckpoint, readyCheckpoint, wanting, withdrawCheckpoint } from './checkpoints.ts';
 import { recordRollback } from './copies.ts';
 import { sameMachine, shapeNamed } from './create.ts';
@@ -51,7 +51,7 @@ export async function rollBack(
   await refuseWiderEgress(caller, sandbox, target);
 
   const ordered = await Undo.onFailure(async (undo) => {
-    const { item, pinned, isOurs } = await bringIn(table, sandbox, target);
+    const { item, pinned, isOurs } = await pinCheckpoint(table, sandbox, target);
     undo.add(() => changeSandbox(table, item, (newest) => (isOurs(newest) ? { incoming: undefined } : undefined)));
     if (item.status === 'error' && seen.status !== 'error') throw wrongState(item, 'roll back');
     if (!pinned) throw new TorporError('not_found', 'The snapshot was deleted.');

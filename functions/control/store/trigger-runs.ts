@@ -14,7 +14,7 @@ import type { TriggerItem } from './triggers.ts';
 export const RUNS_DUE = 'RUNS';
 /** The partition of `by_due` for runs, their events and lanes, and deliveries, by when they are to be deleted. */
 export const EXPIRY_DUE = 'EXPIRY';
-/** A worker holds a run this long at a time, and one that nobody holds is rung for again after at least this long. */
+/** A worker holds a run this long at a time, and one that nobody holds is queued again after at least this long. */
 export const RUN_LEASE_MS = scaled(30 * SECOND_MS);
 
 const RETENTION_DAYS = 14;

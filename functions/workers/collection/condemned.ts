@@ -16,7 +16,7 @@ interface Batch extends Key {
 }
 
 /** What a mark's garbage means for the lineage's list of condemned objects. */
-export interface Sentence {
+export interface DeletionPlan {
   /** Condemned at least a grace period before the mark began. */
   ripe: LineageObject[];
   waiting: LineageObject[];
@@ -26,21 +26,21 @@ export interface Sentence {
   changes: Batch[];
 }
 
-/** Only reads. An object that is no longer garbage is pardoned, and starts a whole grace period if it is again. */
-export async function passSentence(
+/** Only reads. An object that is no longer garbage is taken off the list, and starts a whole grace period if it is again. */
+export async function markForDeletion(
   table: Table,
   lineage: string,
   garbage: LineageObject[],
   ripeBefore: number,
-): Promise<Sentence> {
+): Promise<DeletionPlan> {
   const { pk } = collectionKey(lineage);
   const unseen = new Map(garbage.map((object) => [object.key.slice(lineagePrefix(lineage).length), object]));
-  const sentence: Sentence = { ripe: [], waiting: [], changes: [] };
+  const plan: DeletionPlan = { ripe: [], waiting: [], changes: [] };
   const take = ({ names, at }: Batch, into: 'ripe' | 'waiting'): void => {
     for (const name of names) {
-      sentence[into].push(unseen.get(name) as LineageObject);
+      plan[into].push(unseen.get(name) as LineageObject);
       unseen.delete(name);
-      if (into === 'waiting') sentence.condemnedAt = Math.min(at, sentence.condemnedAt ?? at);
+      if (into === 'waiting') plan.condemnedAt = Math.min(at, plan.condemnedAt ?? at);
     }
   };
 
@@ -49,19 +49,19 @@ export async function passSentence(
     const batch = { ...stored, names: stored.names.filter((name) => unseen.has(name)) };
     const isRipe = batch.at <= ripeBefore;
     take(batch, isRipe ? 'ripe' : 'waiting');
-    if (isRipe) sentence.changes.push({ ...batch, names: [] });
-    else if (batch.names.length < stored.names.length) sentence.changes.push(batch);
+    if (isRipe) plan.changes.push({ ...batch, names: [] });
+    else if (batch.names.length < stored.names.length) plan.changes.push(batch);
   }
   const fresh = [...unseen.keys()];
   for (let start = 0; start < fresh.length; start += NAMES_PER_BATCH_MAX) {
     const names = fresh.slice(start, start + NAMES_PER_BATCH_MAX);
     const batch = { pk, sk: BATCH_PREFIX + newId(), at: Date.now(), names };
     take(batch, 'waiting');
-    sentence.changes.push(batch);
+    plan.changes.push(batch);
   }
-  return sentence;
+  return plan;
 }
 
-export async function recordSentence(table: Table, { changes }: Sentence): Promise<void> {
+export async function recordMarks(table: Table, { changes }: DeletionPlan): Promise<void> {
   for (const batch of changes) await (batch.names.length > 0 ? table.put(batch) : table.delete(batch));
 }

@@ -3,7 +3,7 @@ import { hasCode, messageOf } from '../../../shared/errors.ts';
 import { isSharedLineage } from '../../../shared/snapshots/keys.ts';
 import { HOST_HOLDER_PREFIX, removeStalePin } from '../../../shared/snapshots/pins.ts';
 import { cancelSwaps, compact } from './compact.ts';
-import { passSentence, recordSentence, type Sentence } from './condemned.ts';
+import { type DeletionPlan, markForDeletion, recordMarks } from './condemned.ts';
 import { holdingsOf } from './holdings.ts';
 import { type CollectionRecord, getRecord, LeaseLost, LineageLease, type Summary } from './lease.ts';
 import { fingerprintOf, mark, type Plan } from './mark.ts';
@@ -86,12 +86,12 @@ class Visit {
     return !isDue && summary.fingerprint === fingerprintOf(listed, live, graceStart);
   }
 
-  async #plan(): Promise<Plan & Sentence> {
+  async #plan(): Promise<Plan & DeletionPlan> {
     const { graceMs } = this.#options;
     const plan = await mark(this.#store, this.#lineage, graceMs);
     return {
       ...plan,
-      ...(await passSentence(this.#store.table, this.#lineage, plan.garbage, plan.startedAt - graceMs)),
+      ...(await markForDeletion(this.#store.table, this.#lineage, plan.garbage, plan.startedAt - graceMs)),
     };
   }
 
@@ -109,7 +109,7 @@ class Visit {
     const plan = await this.#plan();
     await lease.confirm();
 
-    await recordSentence(table, plan);
+    await recordMarks(table, plan);
     this.report.waiting = amountOf(plan.waiting);
     await this.#delete(plan.ripe);
     await mapLimit(plan.stale, PINS_AT_ONCE, (stale) => removeStalePin(table, stale));

@@ -11,7 +11,7 @@ import { EXPIRY_DUE, RUNS_DUE } from '../../control/store/trigger-runs.ts';
 import { SCHEDULES_DUE } from '../../control/store/triggers.ts';
 import { DELIVERIES_DUE } from '../../control/store/webhooks.ts';
 import { type DueKey, dueInShard, inFairOrder, oldestFirst } from '../due-keys.ts';
-import { fireSchedule, ringOverdue } from '../triggers/due.ts';
+import { fireSchedule, requeueOverdue } from '../triggers/due.ts';
 import { deliver } from './deliver.ts';
 import { publish } from './publish.ts';
 import type { DispatchServices } from './services.ts';
@@ -57,7 +57,7 @@ class Dispatch {
     return [
       [SECOND_MS, () => this.#attend(OUTBOX_DUE, (key, now) => publish(services, key, now, toPost))],
       [3 * SECOND_MS, () => this.#attend(DELIVERIES_DUE, toPost)],
-      [5 * SECOND_MS, () => this.#attend(RUNS_DUE, (key, now) => ringOverdue(services, key, now))],
+      [5 * SECOND_MS, () => this.#attend(RUNS_DUE, (key, now) => requeueOverdue(services, key, now))],
       [5 * SECOND_MS, () => this.#attend(SCHEDULES_DUE, (key, now) => fireSchedule(services, key, now))],
       [MINUTE_MS, () => this.#attend(EXPIRY_DUE, expire)],
     ];

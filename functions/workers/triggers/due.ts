@@ -7,27 +7,27 @@ import { accept, type IntakeServices } from '../../control/events/accept.ts';
 import { changeRun, isWaiting, RUN_LEASE_MS, type RunItem } from '../../control/store/trigger-runs.ts';
 import { changeTrigger, scheduledAt, type TriggerItem } from '../../control/store/triggers.ts';
 
-/** The longest that a free seat can stay empty when the doorbell for it is lost. */
-export const RING_WAIT_MAX_MS = scaled(10 * MINUTE_MS);
+/** The longest that a free seat can stay empty when the message for it is lost. */
+export const REQUEUE_WAIT_MAX_MS = scaled(10 * MINUTE_MS);
 
 /**
- * A run that waits for a seat is rung for by the run that leaves one, so the dispatcher's rings only stand in for a lost
- * doorbell, and can thin out with age. Half of the wait is random, which spreads out a backlog that came all at once.
+ * A run that waits for a seat is queued by the run that leaves one, so the dispatcher's messages only stand in for a lost
+ * one, and can thin out with age. Half of the wait is random, which spreads out a backlog that came all at once.
  */
-function ringWaitMs(run: RunItem, now: number): number {
+function requeueWaitMs(run: RunItem, now: number): number {
   if (!isWaiting(run)) return RUN_LEASE_MS;
-  const waitMs = Math.min(now - run.created_at, RING_WAIT_MAX_MS) * (0.5 + Math.random() / 2);
+  const waitMs = Math.min(now - run.created_at, REQUEUE_WAIT_MAX_MS) * (0.5 + Math.random() / 2);
   return Math.max(RUN_LEASE_MS, Math.round(waitMs));
 }
 
-/** Rings for a run whose doorbell was lost, or whose worker died. */
-export async function ringOverdue({ table, eventQueues }: IntakeServices, key: Key, now: number): Promise<void> {
+/** Queues a run again whose message was lost, or whose worker died. */
+export async function requeueOverdue({ table, eventQueues }: IntakeServices, key: Key, now: number): Promise<void> {
   const seen = await table.get<RunItem>(key);
   const isOverdue = ({ ended_at, due_at }: RunItem): boolean => ended_at === undefined && due_at <= now;
   if (!seen || !isOverdue(seen)) return;
-  await eventQueues.ring(
+  await eventQueues.queueRun(
     await changeRun(table, seen, (run) =>
-      isOverdue(run) ? { lease_id: undefined, due_at: now + ringWaitMs(run, now) } : undefined,
+      isOverdue(run) ? { lease_id: undefined, due_at: now + requeueWaitMs(run, now) } : undefined,
     ),
   );
 }

@@ -6,7 +6,7 @@ import { newId } from '../../../shared/ids.ts';
 import { log } from '../../../shared/log.ts';
 import { HOUR_MS, MINUTE_MS, SECOND_MS } from '../../../shared/units.ts';
 import type { Caller, ControlServices } from '../../control/caller.ts';
-import { RunBell } from '../../control/events/event-queues.ts';
+import { RunMessage } from '../../control/events/event-queues.ts';
 import { eventOf, getRun, isFork, type Outcome, RUN_LEASE_MS } from '../../control/store/trigger-runs.ts';
 import { findTrigger, forkOf, openCommand } from '../../control/store/triggers.ts';
 import { Guest } from '../guest.ts';
@@ -79,7 +79,7 @@ async function leave(caller: Caller, hold: Hold): Promise<void> {
   const ownsSandbox = isFork(hold.run);
   if (ending && ownsSandbox) await end(ending);
   const next = await leaveSeat(caller.table, hold.run, ownsSandbox ? undefined : ending, end);
-  await Promise.all(next.map((run) => caller.eventQueues.ring(run)));
+  await Promise.all(next.map((run) => caller.eventQueues.queueRun(run)));
   await hold.save({ left: true });
 }
 
@@ -100,7 +100,7 @@ async function advance(caller: Caller, hold: Hold, now: number): Promise<void> {
   await hold.save({ ended_at: Date.now(), lease_id: undefined });
 }
 
-/** Lets go of a run that is not finished, and rings for a later turn. */
+/** Lets go of a run that is not finished, and queues it for a later turn. */
 async function putOff(caller: Caller, hold: Hold, error: unknown): Promise<void> {
   const { id, troubles } = hold.run;
   const isTrouble = !caller.signal.aborted && !lacksRoom(error);
@@ -112,7 +112,7 @@ async function putOff(caller: Caller, hold: Hold, error: unknown): Promise<void>
     troubles: troubles + Number(isTrouble),
     waiting: caller.signal.aborted ? undefined : causeOf(error),
   });
-  await caller.eventQueues.ring(hold.run, waitMs);
+  await caller.eventQueues.queueRun(hold.run, waitMs);
 }
 
 /** Takes a run as far as it goes. Any number of calls may overlap. `handOver` aborts when this worker has to stop. */
@@ -144,7 +144,7 @@ export async function attendBatch(services: ControlServices, batch: Batch): Prom
   const timer = setTimeout(() => handOver.abort(), HAND_OVER_AFTER_MS);
   try {
     return await eachRecord(batch, async ({ body }) =>
-      attendRun(services, RunBell.parse(JSON.parse(body)), handOver.signal),
+      attendRun(services, RunMessage.parse(JSON.parse(body)), handOver.signal),
     );
   } finally {
     clearTimeout(timer);

@@ -20,12 +20,12 @@ import { Autosave } from './autosave.ts';
 import { Freezer } from './freezer.ts';
 import { Gate } from './gate.ts';
 import { Machine } from './machine.ts';
-import { heedNotices } from './notices.ts';
+import { handleNotices } from './notices.ts';
 import { Ownership } from './ownership.ts';
 import { type Captured, Uploader } from './uploader.ts';
 import { WakeCall } from './wake-call.ts';
 
-/** What an earlier agent left of a tenancy. */
+/** What an earlier agent left of a sandbox. */
 export interface Leftovers {
   vm?: Vm;
   /** What its volume's changes count against. */
@@ -48,11 +48,11 @@ const STUCK_READS_WAIT_MS = scaled(MINUTE_MS);
 /** After a client has left, the others must have been gone this long, so that a series of commands is not interrupted. */
 const OTHERS_GONE_MS = 5 * SECOND_MS;
 
-export function tenancyName({ id, owner_epoch }: Pick<SandboxItem, 'id' | 'owner_epoch'>): string {
+export function localName({ id, owner_epoch }: Pick<SandboxItem, 'id' | 'owner_epoch'>): string {
   return `${id}-${owner_epoch}`;
 }
 
-/** The sandbox that a VM or volume belongs to, if it is named as a tenancy is. */
+/** The sandbox that a VM or volume belongs to, if `localName` named it. */
 export function sandboxIdOf(name: string): string | undefined {
   return /^(sb-[0-9a-z]{26})-\d+$/.exec(name)?.[1];
 }
@@ -66,8 +66,8 @@ function identityOf({ id, name, forked_from }: SandboxItem): WakeRequest['identi
   };
 }
 
-/** One stay of a sandbox on this host, for one owner epoch: its volume and VM, and the things that can be done to them. */
-export class Tenancy {
+/** A sandbox on this host, for one owner epoch: its volume and VM, and the things that can be done to them. */
+export class HostedSandbox {
   readonly name: string;
   readonly ownership: Ownership;
   readonly gate = new Gate();
@@ -79,7 +79,7 @@ export class Tenancy {
   /** There is one for as long as there is a volume. */
   uploader: Uploader | undefined;
   readonly #host: Host;
-  readonly #ring: () => void;
+  readonly #requestStep: () => void;
   /** Whether the guest is known to be running. */
   #awake = false;
   /** From each start of the guest until it stops for more than a checkpoint. */
@@ -89,10 +89,10 @@ export class Tenancy {
   /** How large the guest's file system is known to be. */
   #diskMib = 0;
 
-  constructor(host: Host, item: SandboxItem, ring: () => void, leftovers: Leftovers = {}) {
+  constructor(host: Host, item: SandboxItem, requestStep: () => void, leftovers: Leftovers = {}) {
     this.#host = host;
-    this.#ring = ring;
-    this.name = tenancyName(item);
+    this.#requestStep = requestStep;
+    this.name = localName(item);
     this.ownership = new Ownership(host, item);
     this.connectivity = new Connectivity(host, this.ownership, () => this.gate.activity.touch());
     this.freezer = new Freezer(host.watchdog, this.ownership, this.name);
@@ -204,7 +204,7 @@ export class Tenancy {
     }
     const visit = this.gate.open(machine.guest);
     if (!visit) return;
-    void heedNotices(this.#host, this.ownership, visit, this.#ring);
+    void handleNotices(this.#host, this.ownership, visit, this.#requestStep);
     void warnOfExpiry(this.ownership, visit);
   }
 
@@ -218,7 +218,7 @@ export class Tenancy {
     if (await call.wait(wasSilent ? SILENT_AGENT_WAIT_MS : AGENT_WAIT_MS)) return;
     const { problem } = await this.#host.storage.stats(this.name);
     if (!(await call.wait(problem ? STUCK_READS_WAIT_MS : 0)) && problem) throw new Error(problem);
-    call.onLateAnswer(this.#ring);
+    call.onLateAnswer(this.#requestStep);
   }
 
   #endWakeCall(reason: Error): void {
@@ -238,7 +238,7 @@ export class Tenancy {
   }
 
   /** Ends requests, stops the guest and captures it. It stays stopped until `wake`. */
-  async park(watch: Stopwatch, why: TorporError): Promise<Captured> {
+  async stopAndCapture(watch: Stopwatch, why: TorporError): Promise<Captured> {
     const machine = this.#savableMachine();
     await this.gate.drain(DRAIN_TIMEOUT_MS);
     this.gate.close(why);
@@ -380,7 +380,7 @@ export class Tenancy {
       if (this.machine !== machine) return;
       this.#endWakeCall(new TorporError('guest_unreachable', why));
       this.#guestStopped();
-      this.#ring();
+      this.#requestStep();
     });
   }
 
