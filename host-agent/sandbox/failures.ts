@@ -1,0 +1,14 @@
+import { messageOf } from '../../shared/errors.ts';
+import { LeaseLapsed } from '../lease.ts';
+import { NotOwner } from './ownership.ts';
+
+const REASON_MAX_CHARS = 1000;
+
+/** Errors that say nothing about the sandbox: the step is simply taken again, or not at all. */
+export function rethrowIfOurs(error: unknown): void {
+  if (error instanceof LeaseLapsed || error instanceof NotOwner) throw error;
+}
+
+export function sentence(what: string, error: unknown): string {
+  return `${what}: ${messageOf(error).slice(0, REASON_MAX_CHARS).replace(/\.$/, '')}.`;
+}

@@ -1,0 +1,120 @@
+import { poll } from '../../shared/async.ts';
+import { IDLE_CAUSE } from '../../shared/lifecycle.ts';
+import { log } from '../../shared/log.ts';
+import type { SandboxEdit } from '../../shared/store/sandbox-edit.ts';
+import type { SandboxItem } from '../../shared/store/sandbox-item.ts';
+import { Stopwatch } from '../../shared/time.ts';
+import { rethrowIfOurs, sentence } from './failures.ts';
+import type { HostedSandbox } from './hosted-sandbox.ts';
+
+/** A call whose answer a client already has may take a moment longer to end here. */
+const CALLS_END_WITHIN_MS = 1000;
+
+/** Timings that begin when the order was stored. */
+export function stopwatchFor(item: SandboxItem): Stopwatch {
+  const watch = new Stopwatch();
+  watch.phases.queue = Math.max(0, Date.now() - item.updated_at);
+  return watch;
+}
+
+/** Sees to a running guest: its disk, the checkpoints that wait for it, and a pause once it is idle. */
+export class Upkeep {
+  readonly #hosted: HostedSandbox;
+  readonly #requestStep: () => void;
+  /** Wanted checkpoints whose capture is on its way to the bucket. */
+  readonly #captured = new Set<string>();
+
+  constructor(hosted: HostedSandbox, requestStep: () => void) {
+    this.#hosted = hosted;
+    this.#requestStep = requestStep;
+  }
+
+  async step(item: SandboxItem): Promise<void> {
+    const hosted = this.#hosted;
+    const { ownership } = hosted;
+    await hosted.wake();
+    if (!item.run) ownership.guestStarted();
+    const facts = this.guestFacts();
+    if (item.disk_grown === false || (item.agent_silent && !facts.agent_silent)) await this.growDisk();
+    const names = Object.keys(facts) as (keyof typeof facts)[];
+    await ownership.write((newest) => (names.some((name) => newest[name] !== facts[name]) ? facts : undefined));
+    await this.#checkpoint(item);
+    await this.#pauseIfIdle(item);
+  }
+
+  /** Pauses a guest whose idle timer has run out, or that its last client has left. */
+  async #pauseIfIdle({ pause_when_idle: asked }: SandboxItem): Promise<void> {
+    const hosted = this.#hosted;
+    const { clients } = hosted.gate;
+    if (asked && !asked.waiting) {
+      await poll(() => clients.haveLeft(asked.client_id) || undefined, { timeoutMs: CALLS_END_WITHIN_MS });
+    }
+    const pause = (order: Pick<SandboxEdit, 'ordered' | 'request_id'>): SandboxEdit => {
+      // From the check until the write, no call gets in. One that is turned away wakes the sandbox again.
+      hosted.gate.bar();
+      this.#requestStep();
+      return { status: 'pausing', ...order };
+    };
+    await hosted.ownership.write(({ status, pause_when_idle: wanted }) => {
+      if (status !== 'running') return undefined;
+      if (wanted && (wanted.waiting ? hosted.isDeserted : clients.haveLeft(wanted.client_id))) {
+        return pause({ ordered: { actor: wanted.actor, cause: IDLE_CAUSE }, request_id: wanted.request_id });
+      }
+      if (hosted.isIdle) return pause({ ordered: { actor: 'host', cause: IDLE_CAUSE }, request_id: undefined });
+      const hasWaited = wanted && !wanted.waiting && wanted.request_id === asked?.request_id;
+      return hasWaited ? { pause_when_idle: { ...wanted, waiting: true } } : undefined;
+    });
+  }
+
+  /** A guest that will not grow its file system, a damaged one for instance, still has to be able to run. */
+  async growDisk(): Promise<void> {
+    const { ownership } = this.#hosted;
+    const wantedMib = ownership.item.disk_mib;
+    let disk_problem: string | undefined;
+    await this.#hosted.growDisk().catch((error: unknown) => {
+      rethrowIfOurs(error);
+      if (!this.#hosted.alive) throw error;
+      disk_problem = sentence('Its disk has the new size, but its file system could not be grown', error);
+    });
+    await ownership.write((item) => {
+      const isNews = item.disk_grown === false || item.disk_problem !== disk_problem;
+      return isNews && item.disk_mib === wantedMib ? { disk_grown: undefined, disk_problem } : undefined;
+    });
+  }
+
+  /** One freeze serves every checkpoint that is waiting. The guest runs on while it is uploaded. */
+  async #checkpoint(item: SandboxItem): Promise<void> {
+    const { ownership, uploader } = this.#hosted;
+    const to = item.checkpoints_wanted.filter((id) => !this.#captured.has(id));
+    if (to.length === 0 || !uploader) return;
+    const watch = stopwatchFor(item);
+    try {
+      const captured = await this.#hosted.snapshot(watch);
+      for (const id of to) this.#captured.add(id);
+      const forget = (): void => {
+        for (const id of to) this.#captured.delete(id);
+      };
+      const outcome = (): SandboxEdit => {
+        watch.lap('upload');
+        return { deliver: { to }, timings_ms: watch.phases };
+      };
+      void uploader.save(captured, { also: outcome }).catch(this.#requestStep).finally(forget);
+    } catch (error) {
+      rethrowIfOurs(error);
+      log.warn('a checkpoint could not be taken', { sandbox_id: item.id, error });
+      await ownership.write(() => ({ deliver: { to, reason: sentence('The guest could not be saved', error) } }));
+      this.#requestStep();
+    }
+  }
+
+  /** What the item says about a running guest. */
+  guestFacts(): Pick<SandboxEdit, 'agent_silent' | 'vm_compatibility_key' | 'save_problem'> {
+    const { isAgentSilent, machine, uploader, autosave, ownership } = this.#hosted;
+    const failure = ownership.item.checkpoint_interval_seconds > 0 && (uploader?.loss ?? autosave.failure);
+    return {
+      agent_silent: isAgentSilent || undefined,
+      vm_compatibility_key: machine?.vm.compatibilityKey,
+      save_problem: failure ? sentence('Its background checkpoints are failing', failure) : undefined,
+    };
+  }
+}
