@@ -104,14 +104,16 @@ test('a new lease does not let a host thaw a guest that was claimed while it had
   const guests = () => host.guests().filter(({ sandboxId }) => sandboxId === sandbox.id);
   const isFrozen = () => guests().every(({ frozen }) => frozen);
 
-  // The host's next read of the item is answered late, and any after it later still.
+  // The host's reads of the item from before the claim are answered late, and those from after it later still.
   const gates = [0, 1].map(() => new AbortController());
   let reads = 0;
   const readsItem = ({ operation, body }) => operation === 'GetItem' && body.includes(`SANDBOX#${sandbox.id}`);
   const stopHolding = proxy.add(
     when(readsItem, async (call, forward) => {
-      const { signal } = gates[Math.min(reads++, 1)];
       const answer = await forward(call);
+      const { signal } =
+        gates[JSON.parse(answer.body).Item.status.S === 'running' && !answer.body.includes('host-2') ? 0 : 1];
+      reads++;
       for (; !signal.aborted; await sleep(200)) call.reassure();
       return answer;
     }),
@@ -121,9 +123,13 @@ test('a new lease does not let a host thaw a guest that was claimed while it had
   const heal = proxy.add(when(({ body }) => body.includes('HOST#host-1'), fail));
   await sandbox.reach('error');
   expect((await sandbox.resume()).host_id).toBe('host-2');
-  const readsBefore = reads;
   heal();
-  await eventually(async () => (await getHost(cluster.table, 'host-1')).lease_id !== lease_id && reads > readsBefore);
+  // By the third time that it is heard from under a new lease, it has had an answer in time.
+  const heartbeats = new Set();
+  await eventually(async () => {
+    const item = await getHost(cluster.table, 'host-1');
+    return item.lease_id !== lease_id && heartbeats.add(item.heartbeat_at).size >= 3;
+  });
 
   try {
     expect([guests().length, isFrozen()]).toEqual([1, true]);
