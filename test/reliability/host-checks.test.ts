@@ -94,54 +94,57 @@ test('a guest that has had read errors never replaces its last good snapshot, an
   expect((await sandbox.pause()).last_durable_at).not.toBe(last_durable_at);
 });
 
-test('a new lease does not let a host thaw a guest that was claimed while it had none', async () => {
-  await createOnFirstHost();
-  const keeper = await startKeeper(sandbox);
-  await sandbox.call('POST', '/snapshots', {});
-  const [host] = cluster.hosts;
-  const [proxy] = cluster.proxies({ client: 'host-1', service: 'dynamodb' });
-  const { lease_id } = await getHost(cluster.table, 'host-1');
-  const guests = () => host.guests().filter(({ sandboxId }) => sandboxId === sandbox.id);
-  const isFrozen = () => guests().every(({ frozen }) => frozen);
-
-  // The host's reads of the item from before the claim are answered late, and those from after it later still.
-  const gates = [0, 1].map(() => new AbortController());
-  let reads = 0;
-  const readsItem = ({ operation, body }) => operation === 'GetItem' && body.includes(`SANDBOX#${sandbox.id}`);
-  const stopHolding = proxy.add(
-    when(readsItem, async (call, forward) => {
+/** Keeps back the answers to the calls that match, until the result is called. */
+function holdAnswers(proxy, matches) {
+  let isHolding = true;
+  const remove = proxy.add(
+    when(matches, async (call, forward) => {
       const answer = await forward(call);
-      const { signal } =
-        gates[JSON.parse(answer.body).Item.status.S === 'running' && !answer.body.includes('host-2') ? 0 : 1];
-      reads++;
-      for (; !signal.aborted; await sleep(200)) call.reassure();
+      for (; isHolding; await sleep(200)) call.reassure();
       return answer;
     }),
   );
-  await sandbox.call('PATCH', '', { labels: { notifies: 'its host' } });
-  await eventually(() => reads > 0);
-  const heal = proxy.add(when(({ body }) => body.includes('HOST#host-1'), fail));
-  await sandbox.reach('error');
-  expect((await sandbox.resume()).host_id).toBe('host-2');
-  heal();
-  // By the third time that it is heard from under a new lease, it has had an answer in time.
-  const heartbeats = new Set();
-  await eventually(async () => {
-    const item = await getHost(cluster.table, 'host-1');
-    return item.lease_id !== lease_id && heartbeats.add(item.heartbeat_at).size >= 3;
-  });
+  return () => {
+    isHolding = false;
+    remove();
+  };
+}
 
+test('a new lease does not let a host finish starting a guest that was claimed while it had none', async () => {
+  await createOnFirstHost();
+  const keeper = await startKeeper(sandbox);
+  await sandbox.pause();
+  const [table, bucket] = ['dynamodb', 's3'].map((service) => cluster.proxies({ client: 'host-2', service })[0]);
+  const { lease_id } = await getHost(cluster.table, 'host-2');
+
+  // The second host gets as far as fetching the manifest, and then loses its lease.
+  let isFetching = false;
+  const sendManifest = holdAnswers(bucket, ({ url }) => {
+    const isManifest = url.includes(`${sandbox.id}/manifests/`);
+    isFetching ||= isManifest;
+    return isManifest;
+  });
+  sandbox.send('POST', '/resume', { host_id: 'host-2' }).catch(() => {});
+  await eventually(() => isFetching);
+  const heal = table.add(when(({ body }) => body.includes('HOST#host-2'), fail));
+  const sendItem = holdAnswers(table, ({ operation, body }) => operation === 'GetItem' && body.includes(sandbox.id));
   try {
-    expect([guests().length, isFrozen()]).toEqual([1, true]);
-    gates[0].abort();
+    await sandbox.reach('error');
+    expect((await sandbox.resume()).host_id).toBe('host-1');
+    heal();
+    // By the second time that it is heard from under a new lease, it holds that lease.
+    const heartbeats = new Set();
+    await eventually(async () => {
+      const item = await getHost(cluster.table, 'host-2');
+      return item.lease_id !== lease_id && heartbeats.add(item.heartbeat_at).size >= 2;
+    });
+    sendManifest();
     for (let look = 0; look < 60; look++) {
-      expect(isFrozen()).toBe(true);
+      expect(cluster.hosts[1].guests().filter(({ sandboxId }) => sandboxId === sandbox.id)).toEqual([]);
       await sleep(50);
     }
   } finally {
-    gates[1].abort();
-    stopHolding();
+    for (const end of [heal, sendManifest, sendItem]) end();
   }
-  await eventually(() => guests().length === 0);
   expect(await askKeeper(sandbox)).toEqual(keeper);
 });
