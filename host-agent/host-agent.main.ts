@@ -135,7 +135,7 @@ async function start(undo: Undo): Promise<Record<string, unknown>> {
     } catch (error) {
       log.error('could not pause the sandboxes', { error });
     }
-    if (unsafe.length > 0) log.error('not in the bucket; their disks current on this host', { sandboxes: unsafe });
+    if (unsafe.length > 0) log.error('not in the bucket; their disks stay on this host', { sandboxes: unsafe });
     stopped.abort();
     await lease.end().catch((error: unknown) => log.warn('could not give up the lease; it will run out', { error }));
     await sandboxes.endAll('The host was shut down.');

@@ -147,7 +147,7 @@ export class Roster {
     return unsettled();
   }
 
-  /** Ends every VM. Their disks and captures current. */
+  /** Ends every VM. Their disks and captures stay. */
   async endAll(why: string): Promise<void> {
     await Promise.allSettled(this.allHosted().map((hosted) => hosted.dropMachine(why)));
   }

@@ -223,7 +223,7 @@ export class Reconciler {
       rethrowIfOurs(error);
       log.warn('a snapshot could not be taken', { sandbox_id: item.id, request_id: item.request_id, error });
       if (this.#hosted.alive && this.#hosted.uploader?.loss && mustStop(item.ordered)) {
-        // It can never be saved, so the order would be repeated for ever. Its disk and its last good snapshot current.
+        // It can never be saved, so the order would be repeated for ever. Its disk and its last good snapshot stay.
         const reason = `It had to be stopped (${item.ordered.cause}), and its memory could not be saved. ${RECOVERY}`;
         await this.#hosted.shutDown(new TorporError('guest_unreachable', reason));
         await this.#move(item, { status: 'error', reason });

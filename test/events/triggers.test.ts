@@ -226,7 +226,7 @@ test('seats are limited, the last to leave ends the sandbox, and a stale seat ho
   expect(endings).toEqual([['pause', false]]);
 });
 
-test('the dispatcher queues a run again that is overdue, and deletes it with its event after 14 days', async () => {
+test('the dispatcher queues an overdue run again, and deletes it with its event after 14 days', async () => {
   const { fire, runMessages, dispatch, account, attend, runs, item, table } = await withTrigger();
   const run = await fire({ event: 'x' });
   await runMessages.drain();

@@ -6,7 +6,7 @@ import type { Undo } from '../../../shared/undo.ts';
 
 const ADJECTIVES = 'calm cosy dozy drowsy dreamy gentle hazy hushed idle lazy mellow placid quiet serene sleepy snug';
 const ANIMALS =
-  'badger bat createOne chipmunk dormouse echidna frog hamster hedgehog lemur marmot newt possum snail tenrec toad';
+  'badger bat bear chipmunk dormouse echidna frog hamster hedgehog lemur marmot newt possum snail tenrec toad';
 const DRAWS_MAX = 8;
 
 function oneOf(words: string): string {
