@@ -1,5 +1,6 @@
 // Buckets are mounted by s3fs, which talks to the host's proxy. Nothing is remembered here: the mount table and the
 // cgroups say what there is, so a restarted agent carries on. No call but `mount` asks s3fs anything, as it may hang.
+
 import { existsSync, mkdirSync, readdirSync, readFileSync, rmdirSync } from 'node:fs';
 import { mkdir, realpath, statfs } from 'node:fs/promises';
 import { poll } from '../shared/async.ts';
@@ -8,6 +9,7 @@ import { BUCKET_PROXY_PORT, GATEWAY_ADDRESS } from '../shared/protocols/guest/ad
 import { RUN_DIR, TOOLS_DIR, WORK_CGROUP } from '../shared/protocols/guest/layout.ts';
 import type { MountSpec } from '../shared/protocols/guest/messages.ts';
 import { type Calls, OPEN_FILES_MAX } from '../shared/protocols/guest/protocol.ts';
+import { Serial } from '../shared/serial.ts';
 import { MINUTE_MS } from '../shared/units.ts';
 import { launch, toolCommand } from './launch.ts';
 import { ManagedProcess } from './managed-process.ts';
@@ -97,17 +99,11 @@ async function cover({ id, path }: MountSpec): Promise<void> {
   await inBackground(mountCall, `${SOURCE}${id}`, path, 'tmpfs', MS_RDONLY, null);
 }
 
-let lastChange: Promise<unknown> = Promise.resolve();
-
 /** A call that a pause cut off runs on, and its successor must not overtake it. */
-function inTurn<T>(change: () => Promise<T>): Promise<T> {
-  const turn = lastChange.then(change);
-  lastChange = turn.catch(() => {});
-  return turn;
-}
+const changes = new Serial();
 
 export function keepMounts(wanted: MountSpec[]): Promise<{ live: string[] }> {
-  return inTurn(async () => {
+  return changes.run(async () => {
     if (!existsSync(CONNECTIONS_DIR)) {
       mkdirSync(CONNECTIONS_DIR);
       await inBackground(mountCall, 'fusectl', CONNECTIONS_DIR, 'fusectl', 0, null);
@@ -157,7 +153,7 @@ async function startS3fs({ id, path, readOnly, user }: MountSpec): Promise<void>
 }
 
 export function mount(spec: MountSpec): Promise<void> {
-  return inTurn(() =>
+  return changes.run(() =>
     attempt(`mount a bucket at ${spec.path}`, async () => {
       if (isLive(spec.id)) return;
       await cover(spec);

@@ -3,9 +3,9 @@ import type { ToolAnnotations } from '@modelcontextprotocol/sdk/types.js';
 import { z } from 'zod';
 import type { Exit, Sandbox } from '../../sdk/index.ts';
 import { messageOf } from '../../shared/errors.ts';
+import { Serial } from '../../shared/serial.ts';
 import { MIB, SECOND_MS } from '../../shared/units.ts';
 import { Excerpt, excerptOf, linesOf } from './excerpt.ts';
-import { turns } from './turns.ts';
 import { FORKS_MAX, type Workspace } from './workspace.ts';
 
 /** Many clients give up on a call after a minute. */
@@ -83,7 +83,7 @@ async function edited(target: Sandbox, file: string, old: string, replacement: s
 
 function guestTools(add: AddTool, workspace: Workspace, maxChars: number): void {
   // Models send several edits at once. Of two that overlapped in one file, the later would undo the other.
-  const inTurn = turns();
+  const turns = new Serial();
   add(
     'run_command',
     {
@@ -118,7 +118,7 @@ function guestTools(add: AddTool, workspace: Workspace, maxChars: number): void 
       hints: { idempotentHint: true },
     },
     ({ path, content, sandbox }, signal) =>
-      inTurn(async () => {
+      turns.run(async () => {
         const target = await workspace.awake(sandbox, signal);
         return `Wrote ${await target.files.write(path, content, { signal })} bytes.`;
       }),
@@ -131,7 +131,7 @@ function guestTools(add: AddTool, workspace: Workspace, maxChars: number): void 
       hints: {},
     },
     ({ path, old_text, new_text, sandbox }, signal) =>
-      inTurn(async () => {
+      turns.run(async () => {
         const target = await workspace.awake(sandbox, signal);
         await target.files.write(path, await edited(target, path, old_text, new_text, signal), { signal });
         return 'Replaced.';

@@ -1,8 +1,9 @@
 // What a model can reach: one sandbox, found again by name in each conversation, and the forks made of it here. The key
 // reaches the whole account, and a model does what any text tells it, so no tool takes a sandbox from elsewhere.
+
 import { type CreateOptions, type Sandbox, StateError, type Torpor } from '../../sdk/index.ts';
 import { isDoomed } from '../../shared/lifecycle.ts';
-import { turns } from './turns.ts';
+import { Serial } from '../../shared/serial.ts';
 
 export const FORKS_MAX = 8;
 /** On each fork, with the id of the main sandbox. */
@@ -12,7 +13,7 @@ export class Workspace {
   readonly #connect: () => Torpor;
   readonly #name: string;
   readonly #settings: CreateOptions;
-  readonly #inTurn = turns();
+  readonly #turns = new Serial();
 
   /** Nothing is asked until the first tool call, so a client can start before Torpor does. */
   constructor(connect: () => Torpor, name: string, settings: CreateOptions) {
@@ -54,7 +55,7 @@ export class Workspace {
 
   /** One at a time, so that calls made together cannot all pass the limit. */
   fork(name: string | undefined, count: number, signal: AbortSignal): Promise<Sandbox[]> {
-    return this.#inTurn(async () => {
+    return this.#turns.run(async () => {
       const [main, ...forks] = await this.all(signal);
       if (forks.length + count > FORKS_MAX) {
         throw new Error(`There are ${forks.length} forks, and may be ${FORKS_MAX}. Destroy some with destroy_fork.`);

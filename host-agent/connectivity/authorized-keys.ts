@@ -1,5 +1,6 @@
 import { TorporError } from '../../shared/errors.ts';
 import { TOOLS_DIR } from '../../shared/protocols/guest/layout.ts';
+import { Serial } from '../../shared/serial.ts';
 import { scaled } from '../../shared/timeouts.ts';
 import { SECOND_MS } from '../../shared/units.ts';
 import { newProcessId } from '../guest/client.ts';
@@ -23,12 +24,10 @@ sync . ..`;
 /** Keeps root's `authorized_keys` in one guest in step with the sandbox's keys. */
 export class AuthorizedKeys {
   #installed = '';
-  #turn: Promise<unknown> = Promise.resolve();
+  readonly #turns = new Serial();
 
   install(guest: Guest, keys: string[] = []): Promise<void> {
-    const installing = this.#turn.then(() => this.#write(guest, keys.map((key) => `${key} ${MARK}\n`).join('')));
-    this.#turn = installing.catch(() => {});
-    return installing;
+    return this.#turns.run(() => this.#write(guest, keys.map((key) => `${key} ${MARK}\n`).join('')));
   }
 
   async #write(guest: Guest, lines: string): Promise<void> {

@@ -1,10 +1,12 @@
 // A snapshot becomes a sandbox's own in this order: its name on the item, its pin, its packs, its manifest, and last
 // the pointer. A crash between any two leaves the pointer on a snapshot that is whole.
+
 import { backoffMs, sleep } from '../../shared/async.ts';
 import { hasCode } from '../../shared/errors.ts';
 import { newId } from '../../shared/ids.ts';
 import { log } from '../../shared/log.ts';
 import type { UploadOptions } from '../../shared/protocols/storage/storage.ts';
+import { Serial } from '../../shared/serial.ts';
 import { pin } from '../../shared/snapshots/pins.ts';
 import type { SnapshotRef } from '../../shared/snapshots/ref.ts';
 import type { SandboxEdit } from '../../shared/store/sandbox-edit.ts';
@@ -40,7 +42,7 @@ export class Uploader {
   /** What the volume was attached from, and then what its changes count against. */
   readonly #mapped: SnapshotRef[];
   #committed: SnapshotRef;
-  #queue: Promise<unknown> = Promise.resolve();
+  readonly #turns = new Serial();
   #waiting = 0;
 
   constructor(host: Host, ownership: Ownership, volume: string, committed: SnapshotRef) {
@@ -72,7 +74,7 @@ export class Uploader {
   }
 
   async settled(): Promise<void> {
-    await this.#queue;
+    await this.#turns.run(() => {});
   }
 
   /** Gives up on whatever is not committed. */
@@ -82,9 +84,7 @@ export class Uploader {
 
   #inTurn(work: () => Promise<SavedState>): Promise<SavedState> {
     this.#waiting++;
-    const turn = this.#queue.then(work).finally(() => this.#waiting--);
-    this.#queue = turn.catch(() => {});
-    return turn;
+    return this.#turns.run(() => work().finally(() => this.#waiting--));
   }
 
   #store({ capture_id, ...facts }: Captured, options: UploadOptions): Promise<SavedState> {

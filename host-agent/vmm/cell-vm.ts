@@ -1,6 +1,7 @@
 import { readFile } from 'node:fs/promises';
 import type { Socket } from 'node:net';
 import { log } from '../../shared/log.ts';
+import { Serial } from '../../shared/serial.ts';
 import { type ByteRange, PAGE_BYTES } from '../../shared/units.ts';
 import type { Monitor } from './backend.ts';
 import type { Cell } from './cell.ts';
@@ -19,7 +20,7 @@ export class CellVm implements Vm {
   readonly #record: VmRecord;
   readonly #monitor: Monitor;
   readonly #discard: () => Promise<void>;
-  #queue: Promise<unknown> = Promise.resolve();
+  readonly #turns = new Serial();
   #destroyed = false;
 
   constructor(cell: Cell, record: VmRecord, monitor: Monitor, discard: () => Promise<void>) {
@@ -40,7 +41,7 @@ export class CellVm implements Vm {
   }
 
   stop(): Promise<void> {
-    return this.#inTurn(async () => {
+    return this.#turns.run(async () => {
       await this.#monitor.stop();
       // The quota is the guest's. Saving should not be slower for a small shape.
       await this.#cell.cgroup.limitCpu(undefined);
@@ -48,14 +49,14 @@ export class CellVm implements Vm {
   }
 
   start(): Promise<void> {
-    return this.#inTurn(async () => {
+    return this.#turns.run(async () => {
       await this.#cell.cgroup.limitCpu(this.#record.cpuPct);
       await this.#monitor.start();
     });
   }
 
   save(target: SaveTarget, keep?: (ranges: ByteRange[]) => Promise<void>): Promise<ByteRange[]> {
-    return this.#inTurn(async () => {
+    return this.#turns.run(async () => {
       const ranges = await this.#monitor.save(target);
       await keep?.(ranges);
       this.#monitor.confirmSave();
@@ -64,7 +65,7 @@ export class CellVm implements Vm {
   }
 
   growDisk(bytes: number): Promise<void> {
-    return this.#inTurn(() => this.#monitor.growDisk(bytes));
+    return this.#turns.run(() => this.#monitor.growDisk(bytes));
   }
 
   async touchedMemory(): Promise<ByteRange[]> {
@@ -95,12 +96,6 @@ export class CellVm implements Vm {
   release(): void {
     this.#monitor.close();
     this.#cell.release();
-  }
-
-  #inTurn<T>(work: () => Promise<T>): Promise<T> {
-    const result = this.#queue.then(work);
-    this.#queue = result.catch(() => {});
-    return result;
   }
 
   async #residentBytes(): Promise<number> {

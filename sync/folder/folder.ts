@@ -1,8 +1,10 @@
 // One side's folder. The same code runs in the client and, as part of the peer, in the sandbox. Its file calls are
 // synchronous, because a trip to Node's thread pool costs more than a small file does.
+
 import type { Hash } from 'node:crypto';
 import { closeSync, fstatSync, openSync, readSync } from 'node:fs';
 import { createRequire } from 'node:module';
+import { Serial } from '../../shared/serial.ts';
 import { batches } from '../batches.ts';
 import {
   BODY_BYTES_MAX,
@@ -43,7 +45,7 @@ export class Folder implements Replica {
   readonly root: Root;
   readonly #scanner: Scanner;
   readonly #writer: Writer;
-  #queue: Promise<unknown> = Promise.resolve();
+  readonly #turns = new Serial();
   #hiddenTracked: string[] = [];
 
   constructor(path: string, settings: ScanSettings, flushAll: FlushAll = flushFileSystem) {
@@ -132,13 +134,11 @@ export class Folder implements Replica {
   }
 
   #inTurn<T>(work: () => T | Promise<T>): Promise<T> {
-    const result = this.#queue.then(nextTurn).then(() => {
+    return this.#turns.run(async () => {
+      await nextTurn();
       this.root.forgetChecks();
       return work();
     });
-    // The caller gets the failure.
-    this.#queue = result.catch(() => {});
-    return result;
   }
 
   /** A read counts only if the file still has its stamp afterwards. */
