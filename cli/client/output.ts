@@ -1,4 +1,5 @@
 // Everything that a command prints as its result passes through here, and so is made safe for a terminal.
+import { columnsOf } from '../../shared/columns.ts';
 import { printable, say } from '../terminal.ts';
 
 export interface JsonFlag {
@@ -25,12 +26,19 @@ function cellText(cell: Cell, maxChars: number): string {
   return (characters.length > maxChars ? `${characters.slice(0, maxChars - 1).join('')}…` : characters.join('')) || '-';
 }
 
+function widthOf(text: string): number {
+  return [...text].reduce((sum, character) => sum + columnsOf(character.codePointAt(0) as number), 0);
+}
+
 export function aligned(rows: Cell[][], maxChars: number = CELL_MAX_CHARS): string[] {
   const texts = rows.map((row) => row.map((cell) => cellText(cell, maxChars)));
   const widths: number[] = [];
-  for (const row of texts) for (const [at, text] of row.entries()) widths[at] = Math.max(widths[at] ?? 0, text.length);
+  for (const row of texts)
+    for (const [at, text] of row.entries()) widths[at] = Math.max(widths[at] ?? 0, widthOf(text));
   return texts.map((row) =>
-    row.map((text, at) => (at < row.length - 1 ? text.padEnd(widths[at] ?? 0) : text)).join(GAP),
+    row
+      .map((text, at) => (at < row.length - 1 ? text + ' '.repeat((widths[at] ?? 0) - widthOf(text)) : text))
+      .join(GAP),
   );
 }
 
