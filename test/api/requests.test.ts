@@ -143,7 +143,7 @@ describe('keys', () => {
       rows: 1,
       cols: 1,
     };
-    Object.assign(samples, { signal: 'SIGINT', from: '/a', to: '/b' });
+    Object.assign(samples, { signal: 'SIGINT', from: '/a', to: '/b', path: '/a' });
     const statuses = {};
     for (const [template, methods] of Object.entries(paths).filter(([path]) => path.startsWith('/v1/sandboxes/{id}'))) {
       for (const method of Object.keys(methods)) {
