@@ -76,6 +76,39 @@ test.for(
   expect((await getHost(world.table, 'a')).free_mib).toBe(2048 - 256);
 });
 
+test('two workers that move one sandbox into the last room do not leave it paused', async () => {
+  const { world, account, host, read } = await setUp();
+  const { item } = await STARTS['a drain']({ world, account, host });
+  const isSandbox = (key) => key?.pk === item.pk;
+  for (let count = 0; count < 7; count++) await runningOn(world, account, host);
+  let rival;
+  let storeOrder;
+  // The first worker has the room, and stores its order only once the second has been refused and looks again.
+  const rivalLooks = new Promise((resolve) => {
+    storeOrder = resolve;
+  });
+  const slow = tampered(world.table, async (kind, call) => {
+    if (kind === 'write' && !rival && (await getHost(world.table, 'a')).free_mib === 0) {
+      const table = tampered(world.table, (_, next) => next());
+      table.get = async (key, ...rest) => {
+        if (isSandbox(key)) {
+          storeOrder();
+          await first;
+        }
+        return world.table.get(key, ...rest);
+      };
+      rival = relocate({ ...world.services, table }, item);
+      await Promise.race([rival, rivalLooks]);
+    }
+    return call();
+  });
+  const first = relocate({ ...world.services, table: slow }, item);
+  await first;
+  expect(rival).toBeDefined();
+  await rival;
+  expect((await read(item)).status).toBe('resuming');
+});
+
 test.for([
   ['is being moved by a drain', ({ world }, item) => moved(world, item, DRAINED)],
   ['is not yet stopped for its pause', ({ world }, item) => moved(world, item, [{ status: 'pausing' }])],

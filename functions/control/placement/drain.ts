@@ -25,6 +25,7 @@ const RUN_MS = 50 * SECOND_MS;
 const RETRY_PAUSE_AFTER_MS = scaled(5 * SECOND_MS);
 /** A move that has made no headway for this long lets the next one begin. */
 const STUCK_AFTER_MS = scaled(2 * MINUTE_MS);
+const RIVAL_WAIT_MS = scaled(2 * SECOND_MS);
 const ORDER_ATTEMPTS_MAX = 5;
 /** How admission and placement refuse a start. */
 const REFUSALS = [
@@ -91,6 +92,10 @@ export async function relocate(services: Services, seen: SandboxItem): Promise<v
   };
   await admitSandbox(table, seen, start).catch(async (error: unknown) => {
     if (!hasCode(error, ...REFUSALS)) throw error;
+    // The room or quota may have gone to another worker that is moving the same sandbox, and has yet to store its order.
+    const hasMoved = async (): Promise<true | undefined> =>
+      !isWaiting((await getSandbox(table, seen.id)) ?? seen) || undefined;
+    if (await poll(hasMoved, { timeoutMs: RIVAL_WAIT_MS, intervalMs: LOOK_EVERY_MS })) return;
     log.info('a drained sandbox stays paused', { sandbox_id: seen.id, error });
     const reason = `A drain moved it off host ${seen.host_id}, and it could not start again. ${error.message}`;
     await changeSandbox(table, seen, (item) => (isWaiting(item) ? { leaving: undefined, reason } : undefined));
