@@ -21,6 +21,7 @@ export const ANSWER_MS = scaled(2 * MINUTE_MS);
 /** The guest starts an agent that has died again, which takes seconds under emulation. Its port is closed meanwhile. */
 const RESTART_WAIT_MS = scaled(30 * SECOND_MS);
 const RESTART_LOOK_EVERY_MS = 100;
+const NUDGE_EVERY_MS = 3 * SECOND_MS;
 const IDLE_LINKS_MAX = 4;
 const TIMER_MAX_MS = 2 ** 31 - 1;
 /** About twice those of the longest listing. */
@@ -82,6 +83,8 @@ export class Link {
     if (this.#failure) throw this.#failure;
     const late = (): void => this.fail(unreachable(`did not answer within ${Math.round(timeoutMs)} ms`));
     const timer = setTimeout(late, Math.min(timeoutMs, TIMER_MAX_MS));
+    const overdueAt = performance.now() + Math.max(0, timeoutMs - ANSWER_MS);
+    const nudges = setInterval(() => performance.now() > overdueAt && this.#pool.nudge(), NUDGE_EVERY_MS);
     try {
       const frame = await new Promise<Buffer>((resolve, reject) => {
         const prefix = Buffer.alloc(PREFIX_BYTES);
@@ -92,6 +95,7 @@ export class Link {
       return this.#decode(call, frame);
     } finally {
       clearTimeout(timer);
+      clearInterval(nudges);
     }
   }
 
@@ -233,9 +237,25 @@ export class LinkPool {
   lastInterruption: { reason: Error } | undefined;
   readonly #links = new Set<Link>();
   #idle: Link[] = [];
+  #isNudging = false;
 
   constructor(connect: (port: number) => Promise<Socket>) {
     this.connect = connect;
+  }
+
+  /** An agent that was stopped in the middle of a call is continued by any new connection. */
+  nudge(): void {
+    if (this.#isNudging) return;
+    this.#isNudging = true;
+    void this.connect(GUEST_AGENT_PORT)
+      // The overdue call reports an agent that cannot be reached.
+      .then(
+        (socket) => socket.destroy(),
+        () => {},
+      )
+      .finally(() => {
+        this.#isNudging = false;
+      });
   }
 
   /** The link must be given back or closed. */

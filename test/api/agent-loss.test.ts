@@ -39,8 +39,7 @@ test('a pause, a checkpoint and a command outlast an agent that is restarting', 
 test('a stopped agent carries on when its host calls', async () => {
   const sandbox = await stack.create();
   const stopAgent = '(sleep 0.3; kill -STOP $PPID; touch /run/stopped) >/dev/null 2>&1 &';
-  await sandbox.sh(stopAgent);
-  await eventually(async () => (await sandbox.exec('rm /run/stopped')).result.exit_code === 0);
+  expect(await sandbox.sh('kill -STOP $PPID; echo answered')).toBe('answered');
   await sandbox.sh(stopAgent);
   expect((await sandbox.pause()).reason).toBeUndefined();
   expect(await sandbox.sh('until [ -e /run/stopped ]; do sleep 0.1; done; echo up')).toBe('up');
