@@ -11,9 +11,7 @@ export default defineConfig({
     // An emulated guest keeps one core busy, so two files at a time suit a small machine. The limits only catch hangs.
     maxWorkers: 2,
     sequence: { sequencer: VmsFirst },
-    tags: [
-      { name: 'long', description: 'Left to `npm run test:long`, so that `npm test` fits in 25 minutes on two cores.' },
-    ],
+    tags: [{ name: 'long', description: 'Left to `npm run test:long`, to keep `npm test` well within its limit.' }],
     testTimeout: 5 * MINUTE_MS,
     hookTimeout: 10 * MINUTE_MS,
     env: {
