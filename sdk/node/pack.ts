@@ -5,12 +5,10 @@ import { join } from 'node:path';
 import { pipeline } from 'node:stream/promises';
 import { constants, createGzip } from 'node:zlib';
 import { type Header, pack } from 'tar-stream';
+import type { Choice } from '../../shared/templates/dockerignore.ts';
 import { SECOND_MS } from '../../shared/units.ts';
 import { TorporError } from '../errors.ts';
 import type { Tally } from './tally.ts';
-
-/** Whether a path is packed, left out with all below it, or left out unless something below it is packed. */
-export type Choice = 'take' | 'drop' | 'look inside';
 
 /** The plain header has only whole seconds. */
 const exactTime = (timeMs: number): object => ({ mtime: (timeMs / SECOND_MS).toFixed(6) });

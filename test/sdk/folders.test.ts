@@ -8,11 +8,11 @@ import fc from 'fast-check';
 import { pack } from 'tar-stream';
 import { afterAll, expect, test } from 'vitest';
 import { readTree } from '../../functions/control/templates/context/tree.ts';
-import { Effort } from '../../functions/control/templates/glob.ts';
 import { packContext } from '../../sdk/node/context.ts';
 import { packFolder } from '../../sdk/node/pack.ts';
 import { Tally } from '../../sdk/node/tally.ts';
 import { unpack } from '../../sdk/node/unpack.ts';
+import { Effort } from '../../shared/templates/glob.ts';
 
 const scratch = fs.realpathSync(fs.mkdtempSync(join(tmpdir(), 'torpor-folders-')));
 afterAll(() => fs.rmSync(scratch, { recursive: true }));
@@ -130,6 +130,18 @@ test('a folder comes through packing whole, less what cannot be carried', async 
   expect(fs.statSync(join(target, long)).size).toBe(300_000);
   expect(tally.result).toMatchObject({ files: 4, bytes: 300_002, skipped_count: 2 });
   await expect(buffer(packFolder(join(source, 'nowhere'), tally))).rejects.toThrow('ENOENT');
+});
+
+test('a context reads .dockerignore as Docker does where Git differs, and names a rule that is broken', async () => {
+  // To Docker, "!" in brackets is a character and no negation.
+  const source = folderWith({ 'a.log': '', 'b.log': '', '.dockerignore': '[!a].log\n' });
+  const sent = execFileSync('tar', ['-tz'], { input: await buffer(packContext(source)), encoding: 'utf8' });
+  expect(sent).toBe('.dockerignore\nb.log\n');
+  fs.writeFileSync(join(source, '.dockerignore'), '[a.log\n');
+  await expect(buffer(packContext(source))).rejects.toMatchObject({
+    code: 'invalid_request',
+    message: `${source}/.dockerignore: the pattern [a.log has a "[" that is not closed.`,
+  });
 });
 
 test("a context leaves out just what the server's reading of .dockerignore would", async () => {

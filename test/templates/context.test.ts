@@ -12,8 +12,8 @@ import { repack } from '../../functions/control/templates/context/repack.ts';
 import { select } from '../../functions/control/templates/context/select.ts';
 import { readTree } from '../../functions/control/templates/context/tree.ts';
 import { stepDigest } from '../../functions/control/templates/digest.ts';
-import { Effort } from '../../functions/control/templates/glob.ts';
 import { LineSplitter } from '../../functions/workers/templates/lines.ts';
+import { Effort } from '../../shared/templates/glob.ts';
 import { tarOf } from './support.ts';
 
 const sourceOf =

@@ -5,8 +5,8 @@ import { describe, expect, test } from 'vitest';
 import { stepDigest } from '../../functions/control/templates/digest.ts';
 import { IMAGE_PATH, Planner } from '../../functions/control/templates/dockerfile/plan.ts';
 import { withPlainSpacing } from '../../functions/control/templates/dockerfile/words.ts';
-import { Effort, Glob } from '../../functions/control/templates/glob.ts';
 import { TorporError } from '../../shared/errors.ts';
+import { Effort, Glob } from '../../shared/templates/glob.ts';
 import { STEPS_MAX } from '../../shared/wire/templates.ts';
 
 const seed = 20261225;

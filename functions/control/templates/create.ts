@@ -2,6 +2,7 @@
 import { DEFAULT_IMAGE, DISK_SIZES_MIB, IMAGES } from '../../../shared/catalog.ts';
 import { invalid, TorporError } from '../../../shared/errors.ts';
 import { ABANDONED_AFTER_MS } from '../../../shared/limits.ts';
+import { atLine, refuseLine } from '../../../shared/templates/refusal.ts';
 import { Undo } from '../../../shared/undo.ts';
 import {
   BUILD_TIMEOUT_DEFAULT_SECONDS,
@@ -33,7 +34,6 @@ import { getUpload, readUploads, takeUpload, type UploadItem, unusable } from '.
 import { digestOf, stepDigest } from './digest.ts';
 import { Planner } from './dockerfile/plan.ts';
 import { findTemplates, isReady, recipeOf } from './lookup.ts';
-import { atLine, refuseLine } from './refusal.ts';
 import { stableTemplateId, templateMadeEarlier } from './retries.ts';
 
 /** What CreateOS calls the image that is closest to one of ours. */

@@ -3,8 +3,8 @@ import { pipeline } from 'node:stream/promises';
 import { createGunzip } from 'node:zlib';
 import { extract, type Header } from 'tar-stream';
 import { messageOf } from '../../../../shared/errors.ts';
+import { Refusal } from '../../../../shared/templates/refusal.ts';
 import { CONTEXT_UNPACKED_MAX_BYTES } from '../../../../shared/wire/templates.ts';
-import { Refusal } from '../refusal.ts';
 
 /** Gives the archive's bytes from the start, each time that it is called. */
 export type ArchiveSource = () => AsyncIterable<Uint8Array>;

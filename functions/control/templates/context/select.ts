@@ -1,9 +1,9 @@
 // Which files a COPY takes, and what they are called at its destination.
 import { posix } from 'node:path';
+import { IGNORE_FILE } from '../../../../shared/templates/dockerignore.ts';
+import { type Effort, Glob, hasWildcard } from '../../../../shared/templates/glob.ts';
+import { Refusal } from '../../../../shared/templates/refusal.ts';
 import type { Copy } from '../dockerfile/plan.ts';
-import { type Effort, Glob, hasWildcard } from '../glob.ts';
-import { Refusal } from '../refusal.ts';
-import { IGNORE_FILE } from './ignore.ts';
 import type { Node } from './node.ts';
 import { segmentsOf } from './tree.ts';
 

@@ -2,12 +2,12 @@
 
 import { createHash } from 'node:crypto';
 import { invalid } from '../../../../shared/errors.ts';
+import { type FolderRules, IGNORE_FILE, parseDockerignore } from '../../../../shared/templates/dockerignore.ts';
+import type { Effort } from '../../../../shared/templates/glob.ts';
+import { Refusal } from '../../../../shared/templates/refusal.ts';
 import { KIB, MIB } from '../../../../shared/units.ts';
 import { CONTEXT_ENTRIES_MAX } from '../../../../shared/wire/templates.ts';
-import type { Effort } from '../glob.ts';
-import { Refusal } from '../refusal.ts';
 import { type ArchiveEntry, type ArchiveSource, entriesOf } from './archive.ts';
-import { IGNORE_FILE, removeIgnored } from './ignore.ts';
 import type { Node } from './node.ts';
 
 const PATH_MAX_BYTES = 4 * KIB - 1;
@@ -88,12 +88,20 @@ class TreeBuilder {
   }
 }
 
+function removeIgnored(folder: Node, rules: FolderRules): void {
+  for (const [name, node] of folder.children ?? []) {
+    const { choice, below } = rules(name);
+    if (choice !== 'drop') removeIgnored(node, below);
+    if (choice === 'drop' || (choice === 'look inside' && !node.children?.size)) folder.children?.delete(name);
+  }
+}
+
 /** Reads the whole archive once. What its `.dockerignore` names is left out. */
 export async function readTree(source: ArchiveSource, effort: Effort): Promise<Node> {
   const builder = new TreeBuilder();
   try {
     for await (const entry of entriesOf(source)) await builder.add(entry);
-    removeIgnored(builder.root, builder.ignoreRules, effort);
+    removeIgnored(builder.root, parseDockerignore(builder.ignoreRules, effort));
   } catch (error) {
     throw error instanceof Refusal ? invalid('context', `cannot be used: ${error.message}`) : error;
   }

@@ -1,7 +1,8 @@
 // Docker's rules for quotes, escapes and variables in one word. They apply to every instruction but RUN.
+
+import { type Effort, Glob } from '../../../../shared/templates/glob.ts';
+import { Refusal } from '../../../../shared/templates/refusal.ts';
 import { KIB } from '../../../../shared/units.ts';
-import { type Effort, Glob } from '../glob.ts';
-import { Refusal } from '../refusal.ts';
 
 const EXPANDED_MAX_CHARS = 16 * KIB;
 const NESTING_MAX = 16;

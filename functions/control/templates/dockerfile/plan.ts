@@ -2,11 +2,11 @@
 import { posix } from 'node:path';
 import { DefaultVariables } from 'dockerfile-ast';
 import type { Pairs } from '../../../../shared/store/pairs.ts';
+import { Effort } from '../../../../shared/templates/glob.ts';
+import { atLine, Refusal, refuseLine } from '../../../../shared/templates/refusal.ts';
 import { AbsolutePath, Environment } from '../../../../shared/wire/common.ts';
 import { STEPS_MAX } from '../../../../shared/wire/templates.ts';
 import type { CommandDefaults } from '../../store/templates.ts';
-import { Effort } from '../glob.ts';
-import { atLine, Refusal, refuseLine } from '../refusal.ts';
 import { expand } from './expand.ts';
 import { type Instruction, readDockerfile } from './read.ts';
 import { jsonWords, refuseHereDocument, splitWords, takeFlags } from './words.ts';

@@ -1,5 +1,5 @@
 // The forms that an instruction's arguments take, before any variable is expanded.
-import { Refusal } from '../refusal.ts';
+import { Refusal } from '../../../../shared/templates/refusal.ts';
 
 /** Splits at blanks outside quotes. Quotes and escapes stay in the words. */
 export function splitWords(text: string, escapeChar: string): string[] {

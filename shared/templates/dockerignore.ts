@@ -1,8 +1,14 @@
+// The rules of a `.dockerignore`. The SDK applies them before it sends a folder, and the API to any archive that arrives.
 import { posix } from 'node:path';
-import { type Effort, Glob } from '../glob.ts';
-import type { Node } from './node.ts';
+import { type Effort, Glob } from './glob.ts';
 
 export const IGNORE_FILE = '.dockerignore';
+
+/** Whether a path is kept, left out with all below it, or left out unless something below it is kept. */
+export type Choice = 'take' | 'drop' | 'look inside';
+
+/** The rules as they stand in one folder. Given a name, they choose, and give the rules for what is below that name. */
+export type FolderRules = (name: string) => { choice: Choice; below: FolderRules };
 
 /** A rule, less the segments that the folders above have matched. */
 interface Rest {
@@ -25,15 +31,19 @@ function parseRule(pattern: string, rank: number, effort: Effort): Rest {
   );
 }
 
-/** Takes out of the tree what the rules of a `.dockerignore` exclude. */
-export function removeIgnored(root: Node, text: string, effort: Effort): void {
+/** The rules for the top folder. */
+export function parseDockerignore(text: string, effort: Effort): FolderRules {
   const lines = text.replace(/^\uFEFF/, '').split(/\r\n?|\n/);
   const rules = lines.map((line) => (line.startsWith('#') ? '' : line.trim())).filter(Boolean);
   const lastException = rules.findLastIndex((rule) => rule.startsWith('!'));
 
-  const prune = (children: Map<string, Node>, rests: Set<Rest>, decidedBy: number): void => {
+  const choiceOf = (rank: number): Choice => {
+    if (rules[rank]?.startsWith('!') !== false) return 'take';
+    return rank > lastException ? 'drop' : 'look inside';
+  };
+  const rulesOf = (rests: Set<Rest>, decidedBy: number): FolderRules => {
     for (const rest of rests) if (rest.segment === '**' && rest.next) rests.add(rest.next);
-    for (const [name, node] of children) {
+    return (name) => {
       effort.spend(rests.size);
       const below = new Set<Rest>();
       let rank = decidedBy;
@@ -43,12 +53,8 @@ export function removeIgnored(root: Node, text: string, effort: Effort): void {
         else if (rest.next.segment) below.add(rest.next);
         else rank = Math.max(rank, rest.rank);
       }
-      const isExcluded = rules[rank]?.startsWith('!') === false;
-      const isSettled = isExcluded && rank > lastException;
-      if (node.children && !isSettled) prune(node.children, below, rank);
-      if (isSettled || (isExcluded && !node.children?.size)) children.delete(name);
-    }
+      return { choice: choiceOf(rank), below: rulesOf(below, rank) };
+    };
   };
-  const rests = rules.map((rule, rank) => parseRule(rule.replace(/^!\s*/, ''), rank, effort));
-  if (root.children && rests.length > 0) prune(root.children, new Set(rests), -1);
+  return rulesOf(new Set(rules.map((rule, rank) => parseRule(rule.replace(/^!\s*/, ''), rank, effort))), -1);
 }

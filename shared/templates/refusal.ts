@@ -1,4 +1,4 @@
-import { invalid } from '../../../shared/errors.ts';
+import { invalid } from '../errors.ts';
 
 const COMPLAINT_MAX_CHARS = 600;
 

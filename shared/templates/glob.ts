@@ -8,7 +8,11 @@ const EFFORT_MAX = 100_000_000;
 type Token = '*' | ((char: string) => boolean);
 
 export class Effort {
-  #left = EFFORT_MAX;
+  #left: number;
+
+  constructor(limit: number = EFFORT_MAX) {
+    this.#left = limit;
+  }
 
   spend(amount: number): void {
     this.#left -= amount;
