@@ -1,0 +1,27 @@
+import { defineConfig } from 'vitest/config';
+import base from '../vitest.config.ts';
+
+/** Tests that need no guest, no root and no installed tool, and take seconds. `npm test` runs them too. */
+const QUICK = [
+  'unit/*',
+  'access/{bodies,typing,watch}',
+  'billing/usage',
+  'buckets/{confinement,flush}',
+  'chaos/checks',
+  'cli/input',
+  'console/{figures,serve}',
+  'control/*',
+  'copies/{audit,confinement}',
+  'envs/{opening,sealing}',
+  'fleet/{admission,refusals,writes}',
+  'guest/{client,follow,output-log}',
+  'mcp/{excerpt,tools}',
+  'network/{parsers,pipelining,policy}',
+  'schema/document',
+  'sdk/{copy-times,surface,transport}',
+  'snapshots/{format,frame-cache,golden}',
+  'sync/{old-state,patterns}',
+  'templates/{context,dockerfile}',
+];
+
+export default defineConfig({ test: { ...base.test, include: QUICK.map((files) => `test/${files}.test.ts`) } });
