@@ -20,8 +20,7 @@ const QUICK = [
   'schema/document',
   'sdk/{copy-times,surface,transport}',
   'snapshots/{format,frame-cache,golden}',
-  'sync/{old-state,patterns}',
-  'templates/{context,dockerfile}',
+  'templates/dockerfile',
 ];
 
 export default defineConfig({ test: { ...base.test, include: QUICK.map((files) => `test/${files}.test.ts`) } });
