@@ -16,9 +16,9 @@ const QUICK = [
   'fleet/{admission,refusals,writes}',
   'guest/{client,follow,output-log}',
   'mcp/{excerpt,tools}',
-  'network/{parsers,pipelining,policy}',
+  'network/{parsers,policy}',
   'schema/document',
-  'sdk/{copy-times,surface,transport}',
+  'sdk/{surface,transport}',
   'snapshots/{format,frame-cache,golden}',
   'templates/dockerfile',
 ];
