@@ -1,15 +1,14 @@
 import type { KeyObject } from 'node:crypto';
 import { requiredSetting } from '../../shared/config.ts';
 import { TorporError } from '../../shared/errors.ts';
+import { newId } from '../../shared/ids.ts';
 import type { Presets } from '../../shared/network/egress-rules.ts';
-import type { KeyItem } from '../../shared/store/accounts.ts';
 import { signingKey } from '../../shared/tickets.ts';
 import { EventQueues } from './events/event-queues.ts';
 import type { Attempt } from './idempotency/attempt.ts';
 import { parsePresets } from './network/presets.ts';
 import { parsePreviewUrl } from './network/preview-url.ts';
-import type { Services } from './services.ts';
-import { servicesFromEnvironment } from './services.ts';
+import { type Services, servicesFromEnvironment } from './services.ts';
 
 export interface ControlServices extends Services {
   eventQueues: EventQueues;
@@ -20,12 +19,17 @@ export interface ControlServices extends Services {
   previewUrl?: URL;
 }
 
-/** One authenticated request, as the domain functions see it. */
+/** On whose behalf a use case runs. Its `id` is what the audit trail and `created_by` show. */
+export type Actor = { id: string; account_id: string } & (
+  | { kind: 'key'; operator: boolean }
+  | { kind: 'token'; sandbox_id: string; token_hash: string }
+  /** Only a template's `builder` can reach the sandbox that it builds in. */
+  | { kind: 'preview' | 'trigger' | 'builder' }
+);
+
+/** What every use case takes: the services, and one request or one job of a worker. */
 export interface Caller extends ControlServices {
-  /** `sandbox_id` and `token_hash` are set for a sandbox's token. */
-  key: Pick<KeyItem, 'id' | 'account_id' | 'operator'> & { sandbox_id?: string; token_hash?: string };
-  /** Set for the worker that builds templates, whose sandboxes no key can reach. */
-  builder?: boolean;
+  actor: Actor;
   requestId: string;
   /** What the client calls itself, so that a pause `when_idle` does not wait for its own streams. */
   clientId?: string;
@@ -48,6 +52,15 @@ export function controlServicesFromEnvironment(): ControlServices {
   };
 }
 
-export function requireOperator({ key }: Caller, what: string): void {
-  if (!key.operator) throw new TorporError('forbidden', `${what} needs an operator key.`);
+/** For work that no API request asked for. */
+export function callerFor(services: ControlServices, actor: Actor, signal: AbortSignal): Caller {
+  return { ...services, actor, requestId: newId('req'), signal };
+}
+
+export function isOperator({ actor }: Caller): boolean {
+  return actor.kind === 'key' && actor.operator;
+}
+
+export function requireOperator(caller: Caller, what: string): void {
+  if (!isOperator(caller)) throw new TorporError('forbidden', `${what} needs an operator key.`);
 }

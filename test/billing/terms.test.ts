@@ -22,7 +22,7 @@ async function withAccount(quotas) {
   const [operator, account] = await Promise.all([world.operator(), world.account()]);
   const setQuotas = (body) => operator.call('PATCH', `/v1/accounts/${account.id}/quotas`, body);
   if (quotas) await setQuotas(quotas);
-  const caller = (table = world.table) => ({ ...world.services, table, key: account.key, requestId: newId('req') });
+  const caller = (table = world.table) => ({ ...world.services, table, actor: account.key, requestId: newId('req') });
   const grant = (credits) => operator.call('POST', `/v1/accounts/${account.id}/grants`, { credits });
   return { world, operator, account, caller, setQuotas, grant };
 }
@@ -39,7 +39,7 @@ test("an account starts with 500 credits or what is set, and the operator's is u
 
   const sandbox = await world.sandbox(operator);
   await world.start(sandbox, T0);
-  await admitStart({ ...world.services, key: operator.key });
+  await admitStart({ ...world.services, actor: operator.key });
   await runMetering(world.services);
   expect((await getSandbox(world.table, sandbox.id)).status).toBe('running');
   expect(await operator.call('GET', '/v1/whoami')).toMatchObject({ credits: null });

@@ -157,7 +157,7 @@ test('two calls that wake one sandbox hold its slot until both are done', async 
   const { world, account, setQuota } = await setUp();
   await setQuota(1);
   const start = (id, order) =>
-    withinQuota({ table: world.table, key: account.key, requestId: newId('req') }, [id], order);
+    withinQuota({ table: world.table, actor: account.key, requestId: newId('req') }, [id], order);
   const { id } = await world.sandbox(account);
   let second;
   let endSecond;

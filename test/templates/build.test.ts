@@ -66,8 +66,7 @@ function asWorker() {
     table,
     queues: new Queues(stack.address('sqs')),
     ticketKey: signingKey(ticket_keys.privateKey),
-    key: { id: 'test', account_id: OPERATOR_ACCOUNT_ID, operator: false },
-    builder: true,
+    actor: { kind: 'builder', id: 'test', account_id: OPERATOR_ACCOUNT_ID },
     requestId: 'test',
     signal: new AbortController().signal,
   };

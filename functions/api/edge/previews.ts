@@ -4,7 +4,6 @@ import type { Socket } from 'node:net';
 import { ERROR_STATUS, TorporError } from '../../../shared/errors.ts';
 import { UPLOAD_STALL_MS } from '../../../shared/http/input.ts';
 import { answerAndClose, type HeaderList, headersOf } from '../../../shared/http/upgrade.ts';
-import { newId } from '../../../shared/ids.ts';
 import { isDoomed } from '../../../shared/lifecycle.ts';
 import { log } from '../../../shared/log.ts';
 import { type Relay, relayRequest, relayUpgrade, without } from '../../../shared/network/http-relay.ts';
@@ -12,7 +11,7 @@ import { guestPort, isPreviewPort } from '../../../shared/network/ports.ts';
 import { abort } from '../../../shared/network/splice.ts';
 import { getSandbox } from '../../../shared/store/sandboxes.ts';
 import { HOST_PATHS, PREVIEW_TOKEN_HEADER } from '../../../shared/wire/network.ts';
-import type { ControlServices } from '../../control/caller.ts';
+import { type ControlServices, callerFor } from '../../control/caller.ts';
 import { previewIn } from '../../control/network/preview-url.ts';
 import { whenServed } from '../http/revocation/cut.ts';
 import { RevocationWatch } from '../http/revocation/watch.ts';
@@ -154,8 +153,7 @@ export class Previews {
     }
 
     this.#cutOnRevocation(incoming, response, sandboxId, hash);
-    const key = { id: 'preview', account_id: item.account_id, operator: false };
-    const caller = { ...this.#services, key, requestId: newId('req'), signal };
+    const caller = callerFor(this.#services, { kind: 'preview', id: 'preview', account_id: item.account_id }, signal);
     const checked = `token_hash=${item.ingress_token_hash ?? ''}`;
     const tunnel = await openTunnel(caller, sandboxId, `${HOST_PATHS.preview}/${port}?${checked}`);
     if (signal.aborted) tunnel.destroy();

@@ -3,7 +3,7 @@ import { invalid, TorporError } from '../../../shared/errors.ts';
 import { clientGone } from '../../../shared/http/input.ts';
 import { authenticate } from '../../../shared/store/accounts.ts';
 import { CLIENT_HEADER } from '../../../shared/wire/guest-routes.ts';
-import type { Caller, ControlServices } from '../../control/caller.ts';
+import type { Actor, Caller, ControlServices } from '../../control/caller.ts';
 import { hashOf } from '../../control/network/secrets.ts';
 import { authenticateToken } from '../../control/network/tokens.ts';
 import type { ApiEnv } from './context.ts';
@@ -33,20 +33,23 @@ export async function identify(
   const secret = credentialOf(c);
   if (!secret) throw unauthorized('Send an API key in the X-Api-Key header.');
   const { table } = services;
-  const findKey = async (): Promise<Caller['key'] | undefined> =>
-    (await authenticate(table, secret)) ?? authenticateToken(table, secret);
-  const key = await findKey();
-  if (!key) throw unauthorized('The API key is unknown or revoked.');
+  const findActor = async (): Promise<Actor | undefined> => {
+    const key = await authenticate(table, secret);
+    if (!key) return authenticateToken(table, secret);
+    return { kind: 'key', id: key.id, account_id: key.account_id, operator: key.operator };
+  };
+  const actor = await findActor();
+  if (!actor) throw unauthorized('The API key is unknown or revoked.');
   const clientId = c.req.header(CLIENT_HEADER);
   if (clientId && clientId.length > CLIENT_ID_MAX_CHARS) {
     throw invalid('X-Client-Id', `may have at most ${CLIENT_ID_MAX_CHARS} characters`);
   }
   return {
-    caller: { ...services, key, requestId: c.var.requestId, clientId, signal: clientGone(c) },
+    caller: { ...services, actor, requestId: c.var.requestId, clientId, signal: clientGone(c) },
     credential: {
       id: hashOf(secret),
-      kind: key.sandbox_id ? 'sandbox token' : 'API key',
-      isValid: async () => (await findKey()) !== undefined,
+      kind: actor.kind === 'token' ? 'sandbox token' : 'API key',
+      isValid: async () => (await findActor()) !== undefined,
     },
   };
 }

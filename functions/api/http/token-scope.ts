@@ -11,9 +11,9 @@ const SCOPE = new Set([
   `DELETE ${SANDBOX}`,
 ]);
 
-export function requireScope({ key }: Caller, { method, path }: Route, id: string | undefined): void {
-  if (key.sandbox_id === undefined) return;
-  if (path.startsWith(SANDBOX) && id !== key.sandbox_id)
+export function requireScope({ actor }: Caller, { method, path }: Route, id: string | undefined): void {
+  if (actor.kind !== 'token') return;
+  if (path.startsWith(SANDBOX) && id !== actor.sandbox_id)
     throw new TorporError('not_found', 'There is no such sandbox.');
   if (!SCOPE.has(`${method} ${path}`))
     throw new TorporError('forbidden', 'This route needs an API key, not a sandbox token.');

@@ -4,7 +4,7 @@ import { newId } from '../../../shared/ids.ts';
 import { log } from '../../../shared/log.ts';
 import type { SandboxItem } from '../../../shared/store/sandbox-item.ts';
 import { MINUTE_MS, SECOND_MS } from '../../../shared/units.ts';
-import type { Caller } from '../caller.ts';
+import { type Actor, type Caller, isOperator } from '../caller.ts';
 import { hasCredit, isUnlimited, watchAccount } from '../store/credit.ts';
 import { takeRequest } from './request-rate.ts';
 import { settleSlots, takeSlots } from './slots.ts';
@@ -13,9 +13,8 @@ import { recentAccount, recentCards } from './terms.ts';
 /** Who starts sandboxes: a `Caller`, or a worker on an account's behalf. */
 export interface Starter {
   table: Table;
-  key: { account_id: string };
   /** A template's builder needs credit, but is outside the quota. */
-  builder?: boolean;
+  actor: { account_id: string; kind?: Actor['kind'] };
   requestId: string;
 }
 
@@ -27,19 +26,19 @@ export interface Starter {
 export async function admit<T>(starter: Starter, sandboxIds: string[], order: () => Promise<T>): Promise<T> {
   if (sandboxIds.length === 0) return order();
   await admitStart(starter);
-  return starter.builder ? order() : withinQuota(starter, sandboxIds, order);
+  return starter.actor.kind === 'builder' ? order() : withinQuota(starter, sandboxIds, order);
 }
 
 /** `admit`, for a worker that starts a stored sandbox outside any request. */
 export function admitSandbox<T>(table: Table, item: SandboxItem, order: () => Promise<T>): Promise<T> {
-  const builder = item.builds !== undefined;
-  return admit({ table, key: { account_id: item.account_id }, builder, requestId: newId('req') }, [item.id], order);
+  const actor: Starter['actor'] = { account_id: item.account_id, kind: item.builds ? 'builder' : undefined };
+  return admit({ table, actor, requestId: newId('req') }, [item.id], order);
 }
 
 /** The first half of `admit`. It refuses if the account has no credit. */
-export async function admitStart({ table, key }: Starter): Promise<void> {
-  if (isUnlimited(key.account_id)) return;
-  const [account, cards] = await Promise.all([recentAccount(table, key.account_id), recentCards(table)]);
+export async function admitStart({ table, actor }: Starter): Promise<void> {
+  if (isUnlimited(actor.account_id)) return;
+  const [account, cards] = await Promise.all([recentAccount(table, actor.account_id), recentCards(table)]);
   if (!(await hasCredit(table, account, cards))) {
     const message = 'This account has no credit left. Its sandboxes are kept: ask the operator for a grant.';
     throw new TorporError('out_of_credit', message);
@@ -49,24 +48,25 @@ export async function admitStart({ table, key }: Starter): Promise<void> {
 
 /** The second half of `admit`. It runs `order` unless these sandboxes would pass the account's quota. */
 export async function withinQuota<T>(starter: Starter, sandboxIds: string[], order: () => Promise<T>): Promise<T> {
-  const { table, key, requestId } = starter;
-  const limit = (await recentAccount(table, key.account_id)).concurrent_sandboxes;
+  const { table, actor, requestId } = starter;
+  const limit = (await recentAccount(table, actor.account_id)).concurrent_sandboxes;
   if (limit === undefined) return order();
-  await takeSlots(table, key.account_id, { id: requestId, sandboxIds, limit });
+  await takeSlots(table, actor.account_id, { id: requestId, sandboxIds, limit });
   try {
     return await order();
   } finally {
-    await settleSlots(table, key.account_id, requestId).catch((error: unknown) => {
+    await settleSlots(table, actor.account_id, requestId).catch((error: unknown) => {
       log.warn('left quota slots to lapse', { request_id: requestId, error });
     });
   }
 }
 
 /** Refuses a request that is over the account's rate. Operator keys pass, so that a quota can always be undone. */
-export async function admitRequest({ table, key }: Caller): Promise<void> {
-  if (key.operator) return;
-  const limit = (await recentAccount(table, key.account_id)).requests_per_minute;
-  if (limit === undefined || (await takeRequest(table, key.account_id, limit))) return;
+export async function admitRequest(caller: Caller): Promise<void> {
+  const { table, actor } = caller;
+  if (isOperator(caller)) return;
+  const limit = (await recentAccount(table, actor.account_id)).requests_per_minute;
+  if (limit === undefined || (await takeRequest(table, actor.account_id, limit))) return;
   throw new TorporError('too_many_requests', `This account may make ${limit} requests a minute. Slow down.`, {
     quota: 'requests_per_minute',
     limit,

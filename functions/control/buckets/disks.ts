@@ -16,16 +16,16 @@ import {
 } from '../../../shared/store/disks.ts';
 import { timestamp } from '../../../shared/time.ts';
 import type { CreateDisk, DiskCredentials, DiskTrust, DiskView } from '../../../shared/wire/disks.ts';
-import type { Caller } from '../caller.ts';
+import { type Caller, isOperator } from '../caller.ts';
 import { stableId } from '../idempotency/attempt.ts';
 
 export const noSuchDisk = (): TorporError => new TorporError('not_found', 'There is no such disk.');
 
 /** By id or by name. No name has an underscore. */
-export async function ownDisk({ table, key }: Caller, ref: string): Promise<DiskItem> {
+export async function ownDisk({ table, actor }: Caller, ref: string): Promise<DiskItem> {
   const disk = /^[a-z0-9-]{1,63}$/.test(ref)
-    ? await table.get<DiskItem>(diskKey(key.account_id, ref))
-    : (await disksOf(table, key.account_id)).find(({ id }) => id === ref);
+    ? await table.get<DiskItem>(diskKey(actor.account_id, ref))
+    : (await disksOf(table, actor.account_id)).find(({ id }) => id === ref);
   if (!disk) throw noSuchDisk();
   return disk;
 }
@@ -40,9 +40,9 @@ export function diskView({ id, name, config, sub_path, role_arn, created_at, rot
   return { id, name, kind: 's3', config, sub_path, role_arn, ...times };
 }
 
-export function diskTrust({ key }: Caller): DiskTrust {
+export function diskTrust({ actor }: Caller): DiskTrust {
   const principals = listIn(process.env.TORPOR_DISK_ROLE_PRINCIPALS);
-  if (principals.length > 0) return { principals, external_id: externalIdOf(key.account_id) };
+  if (principals.length > 0) return { principals, external_id: externalIdOf(actor.account_id) };
   throw new TorporError('conflict', 'This deployment takes no roles: its operator has not named a principal for them.');
 }
 
@@ -78,10 +78,10 @@ export async function createDisk(
   caller: Caller,
   { name, config, credentials, sub_path }: CreateDisk,
 ): Promise<DiskItem> {
-  const { table, key } = caller;
+  const { table, actor } = caller;
   const taken = new TorporError('conflict', `You already have a disk named "${name}".`, { name: 'is taken' });
   const id = `disk_${stableId(caller).toUpperCase()}`;
-  const others = await disksOf(table, key.account_id);
+  const others = await disksOf(table, actor.account_id);
   const earlier = others.find((other) => other.id === id);
   if (earlier) return earlier;
   if (others.some((other) => other.name === name)) throw taken;
@@ -89,14 +89,14 @@ export async function createDisk(
     throw new TorporError('conflict', `An account may have ${DISKS_PER_ACCOUNT_MAX} disks. Delete one first.`);
   }
   const disk: DiskItem = {
-    ...diskKey(key.account_id, name),
+    ...diskKey(actor.account_id, name),
     generation: 0,
     id,
-    account_id: key.account_id,
+    account_id: actor.account_id,
     name,
     config,
     sub_path: sub_path || undefined,
-    local: (key.operator && (await isLocalStore(addressOf(config).host))) || undefined,
+    local: (isOperator(caller) && (await isLocalStore(addressOf(config).host))) || undefined,
     created_at: Date.now(),
   };
   const stored = await table.advance({ ...disk, ...(await provenCredentials(caller, disk, credentials)) });

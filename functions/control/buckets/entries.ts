@@ -49,7 +49,7 @@ export async function holdDisks(caller: Caller, undo: Undo, mounts: Mount[], san
       // The failure may come after the item was written.
       undo.add(async () => hasDisk(await getSandbox(caller.table, id), mount.disk_id) || removeEntry(caller, entry));
     });
-    const disk = await getDisk(caller.table, caller.key.account_id, mount);
+    const disk = await getDisk(caller.table, caller.actor.account_id, mount);
     if (!disk) throw noSuchDisk();
     await mark(caller, disk, undefined);
   }

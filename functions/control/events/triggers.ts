@@ -38,8 +38,8 @@ const JSON_MAX_BYTES = 32 * KIB;
 
 const noSuchTrigger = (): TorporError => new TorporError('not_found', 'There is no such trigger.');
 
-export async function ownTrigger({ table, key }: Caller, ref: string): Promise<TriggerItem> {
-  const trigger = await findTrigger(table, key.account_id, ref);
+export async function ownTrigger({ table, actor }: Caller, ref: string): Promise<TriggerItem> {
+  const trigger = await findTrigger(table, actor.account_id, ref);
   if (!trigger) throw noSuchTrigger();
   return trigger;
 }
@@ -98,17 +98,17 @@ function withChanges(trigger: TriggerItem, { fork, every_seconds, ...plain }: Ch
 }
 
 export async function createTrigger(caller: Caller, { name, ...request }: CreateTrigger): Promise<TriggerItem> {
-  const { table, key } = caller;
+  const { table, actor } = caller;
   const id = stableId(caller, 'trg');
-  const made = await madeEarlier(caller, () => findTrigger(table, key.account_id, id));
+  const made = await madeEarlier(caller, () => findTrigger(table, actor.account_id, id));
   if (made) return made;
   await checkRunnable(caller, request);
-  if ((await triggersOf(table, key.account_id, ['sk'])).length >= TRIGGERS_PER_ACCOUNT_MAX) {
+  if ((await triggersOf(table, actor.account_id, ['sk'])).length >= TRIGGERS_PER_ACCOUNT_MAX) {
     throw new TorporError('conflict', `An account may have ${TRIGGERS_PER_ACCOUNT_MAX} triggers. Delete one first.`);
   }
   const blank: TriggerItem = {
-    ...{ pk: triggerPartition(key.account_id), sk: name, generation: 0, id, name, command: '' },
-    ...{ account_id: key.account_id, created_by: key.id, created_at: Date.now() },
+    ...{ pk: triggerPartition(actor.account_id), sk: name, generation: 0, id, name, command: '' },
+    ...{ account_id: actor.account_id, created_by: actor.id, created_at: Date.now() },
     ...DEFAULTS,
     ...(request.fork ? FORK_DEFAULTS : WAKE_DEFAULTS),
   };

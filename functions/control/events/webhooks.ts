@@ -26,8 +26,8 @@ import { hostOf } from './webhook-url.ts';
 
 const OVERLAP_SECONDS = 86400;
 
-export async function ownWebhook({ table, key }: Caller, id: string): Promise<WebhookItem> {
-  const webhook = await getWebhook(table, key.account_id, id);
+export async function ownWebhook({ table, actor }: Caller, id: string): Promise<WebhookItem> {
+  const webhook = await getWebhook(table, actor.account_id, id);
   if (!webhook) throw new TorporError('not_found', 'There is no such webhook.');
   return webhook;
 }
@@ -67,18 +67,18 @@ async function newSecret(caller: Caller, id: string): Promise<{ secret: string; 
 }
 
 export async function createWebhook(caller: Caller, request: CreateWebhook): Promise<WebhookView> {
-  const { table, key } = caller;
+  const { table, actor } = caller;
   checkUrl(request.url);
   const id = stableId(caller, 'wh');
   const { secret, sealed_secret } = await newSecret(caller, id);
-  const made = await madeEarlier(caller, () => getWebhook(table, key.account_id, id));
+  const made = await madeEarlier(caller, () => getWebhook(table, actor.account_id, id));
   if (made) return { ...webhookView(made), secret };
-  if ((await webhooksOf(table, key.account_id)).length >= WEBHOOKS_PER_ACCOUNT_MAX) {
+  if ((await webhooksOf(table, actor.account_id)).length >= WEBHOOKS_PER_ACCOUNT_MAX) {
     throw new TorporError('conflict', `An account may have ${WEBHOOKS_PER_ACCOUNT_MAX} webhooks. Delete one first.`);
   }
   const webhook: WebhookItem = {
-    ...webhookKey(key.account_id, id),
-    ...{ generation: 0, id, account_id: key.account_id, created_by: key.id, created_at: Date.now(), sealed_secret },
+    ...webhookKey(actor.account_id, id),
+    ...{ generation: 0, id, account_id: actor.account_id, created_by: actor.id, created_at: Date.now(), sealed_secret },
     ...{ enabled: true, ...request, events: request.events ?? undefined },
   };
   await table.advance(webhook);

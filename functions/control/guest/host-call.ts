@@ -28,7 +28,7 @@ const agent = new Agent({ keepAlive: true, keepAliveMsecs: 10 * SECOND_MS, timeo
 export function hostHeaders(caller: Caller, { id, owner_epoch }: SandboxItem): Record<string, string> {
   return {
     [TICKET_HEADER]: mintTicket(caller.ticketKey, { sandbox_id: id, owner_epoch }),
-    [ACTOR_HEADER]: caller.key.id,
+    [ACTOR_HEADER]: caller.actor.id,
     'x-request-id': caller.requestId,
     ...(caller.clientId && { [CLIENT_HEADER]: caller.clientId }),
   };

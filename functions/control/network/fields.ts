@@ -82,14 +82,14 @@ export async function connectivityOf(
   };
 }
 
-type Viewer = ControlServices & Partial<Pick<Caller, 'key'>>;
+type Viewer = ControlServices & Partial<Pick<Caller, 'actor'>>;
 
-function previewLink(template: string, item: SandboxItem, { ticketKey, key }: Viewer): string | undefined {
+function previewLink(template: string, item: SandboxItem, { ticketKey, actor }: Viewer): string | undefined {
   if (!item.ingress_token_hash) return template;
   const { forKeys, forSandboxToken } = linkTokens(ticketKey, item);
   // The item may have been read after the caller's sandbox token was replaced.
-  const ownToken = key?.token_hash === item.access_token?.hash ? forSandboxToken : undefined;
-  const token = key?.sandbox_id ? ownToken : forKeys;
+  if (actor?.kind === 'token' && actor.token_hash !== item.access_token?.hash) return undefined;
+  const token = actor?.kind === 'token' ? forSandboxToken : forKeys;
   return token && `${template}${PREVIEW_LINK_PREFIX}${token}`;
 }
 

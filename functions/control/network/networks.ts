@@ -29,22 +29,22 @@ const READS_AT_ONCE = 16;
 
 const noSuchNetwork = (): TorporError => new TorporError('not_found', 'There is no such network.');
 
-export async function ownNetwork({ table, key }: Caller, ref: string): Promise<NetworkItem> {
-  const network = await findNetwork(table, key.account_id, ref);
+export async function ownNetwork({ table, actor }: Caller, ref: string): Promise<NetworkItem> {
+  const network = await findNetwork(table, actor.account_id, ref);
   if (!network) throw noSuchNetwork();
   return network;
 }
 
 export async function createNetwork(caller: Caller, name: string): Promise<NetworkItem> {
-  const { table, key } = caller;
+  const { table, actor } = caller;
   const id = stableId(caller, 'net');
-  const earlier = await madeEarlier(caller, () => findNetwork(table, key.account_id, id));
+  const earlier = await madeEarlier(caller, () => findNetwork(table, actor.account_id, id));
   if (earlier) return earlier;
   if (isNetworkId(name)) throw invalid('name', "must not look like a network's id");
-  if ((await networksOf(table, key.account_id)).length >= NETWORKS_PER_ACCOUNT_MAX) {
+  if ((await networksOf(table, actor.account_id)).length >= NETWORKS_PER_ACCOUNT_MAX) {
     throw new TorporError('conflict', `An account may have ${NETWORKS_PER_ACCOUNT_MAX} networks. Delete one first.`);
   }
-  const network = await insertNetwork(table, key.account_id, name, id);
+  const network = await insertNetwork(table, actor.account_id, name, id);
   if (!network) throw new TorporError('conflict', `You already have a network named "${name}".`, { name: 'is taken' });
   return network;
 }

@@ -6,7 +6,7 @@ import type { SandboxItem } from '../../../shared/store/sandbox-item.ts';
 import { changeSandbox, getSandbox } from '../../../shared/store/sandboxes.ts';
 import { timestamp } from '../../../shared/time.ts';
 import type { NewToken, TokenView } from '../../../shared/wire/network.ts';
-import type { Caller } from '../caller.ts';
+import type { Actor, Caller } from '../caller.ts';
 import { stableSecret } from '../idempotency/attempt.ts';
 import { wrongState } from '../sandboxes/lookup.ts';
 import { hashOf, matches } from './secrets.ts';
@@ -16,12 +16,12 @@ const FORMAT = /^skp_sb_([0-9a-z]{26})_[\w-]{43}$/;
 const HINT_CHARS = 4;
 
 /** Who a live token is. It is read on every call, so revoking one works at once. */
-export async function authenticateToken(table: Table, secret: string): Promise<Caller['key'] | undefined> {
+export async function authenticateToken(table: Table, secret: string): Promise<Actor | undefined> {
   const ulid = FORMAT.exec(secret)?.[1];
   const item = ulid ? await getSandbox(table, `sb-${ulid}`) : undefined;
   if (!item?.access_token || !matches(secret, item.access_token.hash)) return undefined;
   const { id: sandbox_id, account_id, access_token } = item;
-  return { id: `token-${ulid}`, account_id, operator: false, sandbox_id, token_hash: access_token.hash };
+  return { kind: 'token', id: `token-${ulid}`, account_id, sandbox_id, token_hash: access_token.hash };
 }
 
 export function tokenView({ access_token: token }: SandboxItem): TokenView {

@@ -28,9 +28,9 @@ export type CheckpointFields = Pick<CheckpointItem, 'purpose'> &
 const WANTED_MAX = 64;
 
 /** The caller's listed checkpoint. */
-export async function ownCheckpoint({ table, key }: Caller, id: string): Promise<CheckpointItem> {
+export async function ownCheckpoint({ table, actor }: Caller, id: string): Promise<CheckpointItem> {
   const item = idPattern('snap').test(id) ? await getCheckpoint(table, id) : undefined;
-  if (item?.account_id !== key.account_id || item.purpose !== 'user') {
+  if (item?.account_id !== actor.account_id || item.purpose !== 'user') {
     throw new TorporError('not_found', 'There is no such snapshot.');
   }
   return item;

@@ -5,8 +5,8 @@ import { getSandbox } from '../../../shared/store/sandboxes.ts';
 import type { Undo } from '../../../shared/undo.ts';
 import type { Caller } from '../caller.ts';
 
-export function madeBy({ key, requestId }: Caller): Pick<Copy, 'at' | 'actor' | 'request_id'> {
-  return { at: Date.now(), actor: key.id, request_id: requestId };
+export function madeBy({ actor, requestId }: Caller): Pick<Copy, 'at' | 'actor' | 'request_id'> {
+  return { at: Date.now(), actor: actor.id, request_id: requestId };
 }
 
 /** For sandboxes that are about to be stored. A source whose item has been deleted has no trail. */

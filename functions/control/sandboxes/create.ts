@@ -118,7 +118,7 @@ async function awaitCreated(caller: Caller, item: SandboxItem): Promise<SandboxI
   const outcome = await watch(caller, item, ({ status }) => status !== 'creating');
   // A caller that is told of a failure will not destroy it, and it would start after all if its host came back.
   if (outcome.status === 'error') {
-    const ordered = { actor: caller.key.id, cause: `${UNDONE}create` };
+    const ordered = { actor: caller.actor.id, cause: `${UNDONE}create` };
     await beginDestroy(caller, outcome, ({ runs }) => (runs === 0 ? { ordered } : undefined));
   }
   if (outcome.status === 'failed' || outcome.status === 'error') {

@@ -13,9 +13,9 @@ const WATCH_EVERY_MS = scaled(10);
 const SANDBOX_ID = idPattern('sb');
 
 /** The caller's sandbox. Another account's is answered exactly like one that never was. */
-export async function ownSandbox({ table, key, builder }: Caller, id: string): Promise<SandboxItem> {
+export async function ownSandbox({ table, actor }: Caller, id: string): Promise<SandboxItem> {
   const item = SANDBOX_ID.test(id) ? await getSandbox(table, id) : undefined;
-  if (item?.account_id !== key.account_id || (item.builds && !builder))
+  if (item?.account_id !== actor.account_id || (item.builds && actor.kind !== 'builder'))
     throw new TorporError('not_found', 'There is no such sandbox.');
   return item;
 }

@@ -56,13 +56,13 @@ export async function reserveSandboxes(
   undo: Undo,
   batch: { ids: string[]; name?: string; need?: Omit<Need, 'sandboxId'> },
 ): Promise<Reserved[]> {
-  const { table, key } = caller;
+  const { table, actor } = caller;
   const { ids, name, need } = batch;
   const owners = need ? await placeAll(table, undo, ids, need) : [];
   return mapLimit(ids, WRITES_AT_ONCE, async (id, index) => ({
     id,
     owner: owners[index],
-    ...(await claimIdentity(table, undo, { id, accountId: key.account_id, name })),
+    ...(await claimIdentity(table, undo, { id, accountId: actor.account_id, name })),
   }));
 }
 
@@ -90,7 +90,7 @@ export async function storeSandboxes(
   reserved: Reserved[],
   traits: Traits,
 ): Promise<SandboxItem[]> {
-  const { table, key } = caller;
+  const { table, actor } = caller;
   const { shape, cause, from: _from, diskOnly: _diskOnly, ...fields } = traits;
   const ids = reserved.map(({ id }) => id);
   for (const network of traits.networks ?? []) await enlist(caller, undo, network, ids);
@@ -104,7 +104,8 @@ export async function storeSandboxes(
     // A write that throws may still have landed.
     undo.add(async () => {
       const stray = await getSandbox(table, id);
-      if (stray) await beginDestroy(caller, stray, () => ({ ordered: { actor: key.id, cause: `${UNDONE}${cause}` } }));
+      if (stray)
+        await beginDestroy(caller, stray, () => ({ ordered: { actor: actor.id, cause: `${UNDONE}${cause}` } }));
     });
     return insertSandbox(table, {
       ...sandboxKey(id),
@@ -113,14 +114,14 @@ export async function storeSandboxes(
       id,
       name,
       ip,
-      account_id: key.account_id,
-      created_by: key.id,
+      account_id: actor.account_id,
+      created_by: actor.id,
       shape: shape.id,
       vcpu: shape.vcpu,
       mem_mib: shape.mem_mib,
       cpu_quota_pct: shape.cpu_quota_pct,
       status: owner ? 'creating' : 'paused',
-      ordered: { actor: key.id, cause },
+      ordered: { actor: actor.id, cause },
       request_id: caller.requestId,
       checkpoints_wanted: [],
       owner,

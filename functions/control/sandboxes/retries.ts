@@ -35,7 +35,7 @@ export function findPreviousAttempt(caller: Caller, count: number): Promise<Sand
       await mapLimit(items, WRITES_AT_ONCE, (item) => notifyHost(caller.queues, item));
       return items;
     }
-    const ordered = { actor: caller.key.id, cause: `${UNDONE}attempt` };
+    const ordered = { actor: caller.actor.id, cause: `${UNDONE}attempt` };
     await mapLimit(items, WRITES_AT_ONCE, (item) => beginDestroy(caller, item, () => ({ ordered })));
     // Keeping young ids keeps the name that they claimed. Old ones would be out of place in lists.
     if (items.length > 0 || Date.now() - seededAt(caller) > ABANDONED_AFTER_MS) await startOver(caller);

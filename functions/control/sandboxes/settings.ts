@@ -33,7 +33,7 @@ export function mergeLabels(labels: Pairs, changes: PatchSandbox['labels'] = {})
 export function envsOf(caller: Caller, asked: CreateSandbox['envs'], source: Envs = { envs: [] }): Promise<Envs> {
   const envs = Object.entries(asked ?? {});
   const chosen = envs.length > 0 ? { envs, command_defaults: source.command_defaults } : source;
-  return sealEnvs(caller.secrets, caller.key.account_id, chosen);
+  return sealEnvs(caller.secrets, caller.actor.account_id, chosen);
 }
 
 /** A setting after a request: absent leaves it as it was, and `null` switches it off. */

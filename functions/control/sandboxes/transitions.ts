@@ -28,8 +28,8 @@ export interface Resumption extends ResumeSandbox {
   restart?: { compatibilityKey?: string; edit?: (item: SandboxItem) => SandboxEdit };
 }
 
-function because({ key, requestId }: Caller, cause: string): Pick<SandboxEdit, 'ordered' | 'request_id'> {
-  return { ordered: { actor: key.id, cause }, request_id: requestId };
+function because({ actor, requestId }: Caller, cause: string): Pick<SandboxEdit, 'ordered' | 'request_id'> {
+  return { ordered: { actor: actor.id, cause }, request_id: requestId };
 }
 
 /** Holds a call until a starting sandbox has started, or has failed to. */
@@ -62,7 +62,7 @@ export async function pauseSandbox(
   const deadline = Date.now() + LIFECYCLE_WAIT_MS;
   const { item } = await orderSandbox(caller, await started(caller, seen, LIFECYCLE_WAIT_MS), (newest) => {
     if (newest.status === 'running' && when_idle) {
-      return { pause_when_idle: { actor: caller.key.id, request_id: caller.requestId, client_id: caller.clientId } };
+      return { pause_when_idle: { actor: caller.actor.id, request_id: caller.requestId, client_id: caller.clientId } };
     }
     if (newest.status === 'running') return { status: 'pausing', ...because(caller, 'pause') };
     if (newest.status === 'pausing' || newest.status === 'paused') {

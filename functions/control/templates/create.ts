@@ -70,13 +70,13 @@ function checkNamedBase({ base: named }: CreateTemplate, base: Base): void {
 }
 
 async function uploadsOf(
-  { table, key }: Caller,
+  { table, actor }: Caller,
   { context }: CreateTemplate,
   templateId: string,
 ): Promise<UploadItem[]> {
   const uploads = await Promise.all(
     [context ?? []].flat().map(async (id) => {
-      const upload = await getUpload(table, key.account_id, id);
+      const upload = await getUpload(table, actor.account_id, id);
       if (!upload || (upload.template_id ?? templateId) !== templateId) throw unusable(id);
       return upload;
     }),
@@ -88,9 +88,9 @@ async function uploadsOf(
 }
 
 /** From an index, so requests that race can pass a limit by a few. */
-async function checkLimits({ table, key }: Caller): Promise<void> {
+async function checkLimits({ table, actor }: Caller): Promise<void> {
   let [all, underway] = [0, 0];
-  for await (const item of templatesOf(table, key.account_id)) {
+  for await (const item of templatesOf(table, actor.account_id)) {
     all++;
     if (isUnderway(item)) underway++;
   }
@@ -103,7 +103,7 @@ async function checkLimits({ table, key }: Caller): Promise<void> {
 }
 
 function newItem(caller: Caller, request: CreateTemplate, base: Base): TemplateItem {
-  const { key, requestId } = caller;
+  const { actor, requestId } = caller;
   const id = stableTemplateId(caller);
   const now = Date.now();
   const parent = base.template;
@@ -115,8 +115,8 @@ function newItem(caller: Caller, request: CreateTemplate, base: Base): TemplateI
     ...templateKey(id),
     generation: 0,
     id,
-    account_id: key.account_id,
-    created_by: key.id,
+    account_id: actor.account_id,
+    created_by: actor.id,
     name: request.name,
     base: base.name,
     image: base.image,

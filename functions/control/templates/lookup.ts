@@ -5,10 +5,10 @@ import { templatesNamed } from '../store/template-names.ts';
 import { getRecipe, getTemplate, isTemplateId, type RecipeItem, type TemplateItem } from '../store/templates.ts';
 
 /** The caller's template of this id, or those of this name with the newest first. */
-export async function findTemplates({ table, key }: Caller, nameOrId: string): Promise<TemplateItem[]> {
-  if (TemplateName.safeParse(nameOrId).success) return templatesNamed(table, key.account_id, nameOrId);
+export async function findTemplates({ table, actor }: Caller, nameOrId: string): Promise<TemplateItem[]> {
+  if (TemplateName.safeParse(nameOrId).success) return templatesNamed(table, actor.account_id, nameOrId);
   const item = isTemplateId(nameOrId) ? await getTemplate(table, nameOrId) : undefined;
-  return item?.account_id === key.account_id && !item.deleted_at ? [item] : [];
+  return item?.account_id === actor.account_id && !item.deleted_at ? [item] : [];
 }
 
 export function noSuchTemplate(): TorporError {

@@ -1,10 +1,9 @@
 // One worker's turn with one template: build it if it is under way, and clear up after it if it has ended.
 import { backoffMs } from '../../../shared/async.ts';
 import { hasCode, TorporError } from '../../../shared/errors.ts';
-import { newId } from '../../../shared/ids.ts';
 import { log } from '../../../shared/log.ts';
 import { SECOND_MS } from '../../../shared/units.ts';
-import type { Caller, ControlServices } from '../../control/caller.ts';
+import { type Caller, type ControlServices, callerFor } from '../../control/caller.ts';
 import { openRecipe } from '../../control/store/recipe-envs.ts';
 import { logLine } from '../../control/store/template-logs.ts';
 import { getRecipe, isUnderway } from '../../control/store/templates.ts';
@@ -81,8 +80,7 @@ export async function takeTurn(
   handOver: AbortSignal,
 ): Promise<void> {
   const { account_id, created_by } = lease.item;
-  const key = { id: created_by, account_id, operator: false };
-  const caller: Caller = { ...services, key, builder: true, requestId: newId('req'), signal: handOver };
+  const caller = callerFor(services, { kind: 'builder', id: created_by, account_id }, handOver);
   try {
     const waitMs = isUnderway(lease.item) ? await buildInTime(caller, lease, now) : 0;
     await (isUnderway(lease.item) ? lease.release(Date.now() + waitMs) : tidy(caller, lease, now));

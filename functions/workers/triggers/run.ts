@@ -2,10 +2,9 @@
 // carry on from any point: take a seat, ready the sandbox, run the command, end the sandbox, report a failure, end.
 import { backoffMs } from '../../../shared/async.ts';
 import { hasCode, TorporError } from '../../../shared/errors.ts';
-import { newId } from '../../../shared/ids.ts';
 import { log } from '../../../shared/log.ts';
 import { HOUR_MS, MINUTE_MS, SECOND_MS } from '../../../shared/units.ts';
-import type { Caller, ControlServices } from '../../control/caller.ts';
+import { type Caller, type ControlServices, callerFor } from '../../control/caller.ts';
 import { RunMessage } from '../../control/events/event-queues.ts';
 import { eventOf, getRun, isFork, type Outcome, RUN_LEASE_MS } from '../../control/store/trigger-runs.ts';
 import { findTrigger, forkOf, openCommand } from '../../control/store/triggers.ts';
@@ -128,8 +127,8 @@ export async function attendRun(
   if (!run.seated && !(await takeSeat(table, run))) return;
   const hold = await Hold.take(table, run, now);
   if (!hold) return;
-  const key = { id: run.trigger_id, account_id, operator: false };
-  const caller: Caller = { ...services, key, requestId: newId('req'), signal: AbortSignal.any([handOver, hold.ended]) };
+  const signal = AbortSignal.any([handOver, hold.ended]);
+  const caller = callerFor(services, { kind: 'trigger', id: run.trigger_id, account_id }, signal);
   try {
     await advance(caller, hold, now);
   } catch (error) {

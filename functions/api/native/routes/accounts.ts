@@ -33,7 +33,7 @@ import { PageQuery, pageOf } from '../../../../shared/wire/common.ts';
 import { refillRequests } from '../../../control/billing/request-rate.ts';
 import { forgetTerms } from '../../../control/billing/terms.ts';
 import type { Caller } from '../../../control/caller.ts';
-import { requireOperator } from '../../../control/caller.ts';
+import { isOperator, requireOperator } from '../../../control/caller.ts';
 import { stableId, stableSecret } from '../../../control/idempotency/attempt.ts';
 import { paged } from '../../../control/paging.ts';
 import { addGrant, balanceOf, type Grant, grantsOf, isUnlimited } from '../../../control/store/credit.ts';
@@ -67,7 +67,7 @@ function makeKey(caller: Caller, fields: Parameters<typeof createKey>[1]): Retur
 
 /** The account that a call is about: the caller's own, or any that an operator names. */
 export async function chosenAccount(caller: Caller, id: string | undefined): Promise<string> {
-  if (id === undefined || id === caller.key.account_id) return caller.key.account_id;
+  if (id === undefined || id === caller.actor.account_id) return caller.actor.account_id;
   requireOperator(caller, 'Naming another account');
   return (await existingAccount(caller, id)).id;
 }
@@ -105,7 +105,7 @@ function termsRoutes(add: AddRoute): void {
       const { id } = await existingAccount(caller, param('id'));
       if (isUnlimited(id))
         throw new TorporError('conflict', "The operator's account is unlimited, and takes no grants.");
-      const fields = { microcredits: toMicrocredits(body.credits), note: body.note, granted_by: caller.key.id };
+      const fields = { microcredits: toMicrocredits(body.credits), note: body.note, granted_by: caller.actor.id };
       return grantView(await addGrant(caller.table, id, fields, stableId(caller, 'grant')));
     },
   );
@@ -118,16 +118,16 @@ function termsRoutes(add: AddRoute): void {
 
 export function accountRoutes(add: AddRoute): void {
   add({ method: 'GET', path: '/v1/whoami', summary: 'Describe the caller', data: Identity }, async ({ caller }) => {
-    const { table, key } = caller;
+    const { table, actor } = caller;
     const [totals, account] = await Promise.all([
-      totalsOf(table, key.account_id),
-      existingAccount(caller, key.account_id),
+      totalsOf(table, actor.account_id),
+      existingAccount(caller, actor.account_id),
     ]);
     const { running, paused } = totals.statuses;
     const other = totalOf(totals, (status) => !isDoomed(status)) - running - paused;
     const stats = { running, paused, other, total: totalOf(totals) };
     const terms = { credits: await creditsOf(caller, account), quotas: accountView(account).quotas };
-    return { user_id: key.account_id, key_id: key.id, operator: key.operator, stats, ...terms };
+    return { user_id: actor.account_id, key_id: actor.id, operator: isOperator(caller), stats, ...terms };
   });
 
   const accounts = { path: '/v1/accounts', access: 'operator' } as const;
@@ -184,7 +184,7 @@ export function accountRoutes(add: AddRoute): void {
   );
   add({ method: 'DELETE', path: '/v1/keys/:id', summary: 'Revoke a key', data: KeyView }, async ({ caller, param }) => {
     const key = idPattern('key').test(param('id')) ? await getKey(caller.table, param('id')) : undefined;
-    if (!key || (key.account_id !== caller.key.account_id && !caller.key.operator)) {
+    if (!key || (key.account_id !== caller.actor.account_id && !isOperator(caller))) {
       throw new TorporError('not_found', 'There is no such key.');
     }
     if (key.operator) requireOperator(caller, 'Revoking an operator key');

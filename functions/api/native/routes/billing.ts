@@ -52,9 +52,9 @@ function rateRoutes(add: AddRoute): void {
       body: SetRates,
       data: RateCardView,
     },
-    async ({ caller: { table, key }, body }) => {
+    async ({ caller: { table, actor }, body }) => {
       const rates = { vcpu_hour: toMicrocredits(body.vcpu_hour), gib_hour: toMicrocredits(body.gib_hour) };
-      const card = await addRateCard(table, rates, key.id);
+      const card = await addRateCard(table, rates, actor.id);
       forgetTerms(table);
       return cardView(card);
     },
@@ -64,7 +64,7 @@ function rateRoutes(add: AddRoute): void {
 function metricsRoutes(add: AddRoute): void {
   add(
     { method: 'GET', path: '/v1/metrics', summary: 'Sum up the account', query: WindowQuery, data: AccountMetrics },
-    ({ caller, query }) => accountMetrics(caller.table, caller.key.account_id, query),
+    ({ caller, query }) => accountMetrics(caller.table, caller.actor.account_id, query),
   );
   add(
     {
@@ -74,7 +74,7 @@ function metricsRoutes(add: AddRoute): void {
       query: SeriesQuery,
       data: AccountSeries,
     },
-    ({ caller, query }) => accountSeries(caller.table, caller.key.account_id, query),
+    ({ caller, query }) => accountSeries(caller.table, caller.actor.account_id, query),
   );
   add(
     { method: 'GET', path: '/v1/sandboxes/:id/metrics', summary: 'Get CPU and memory use', data: SandboxMetrics },

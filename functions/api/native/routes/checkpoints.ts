@@ -108,7 +108,7 @@ export function checkpointRoutes(add: AddRoute): void {
     ({ caller, query }) => {
       const matches = ({ sandbox_id, name }: CheckpointItem): boolean =>
         (query.sandbox_id ?? sandbox_id) === sandbox_id && (query.name ?? name) === name;
-      return paged(checkpointsOf(caller.table, caller.key.account_id), query, checkpointView, matches);
+      return paged(checkpointsOf(caller.table, caller.actor.account_id), query, checkpointView, matches);
     },
   );
 

@@ -14,7 +14,7 @@ export function diskRoutes(add: AddRoute): void {
   add(DISK_ROUTES.create, async ({ caller, body }) => diskView(await createDisk(caller, body)));
 
   add(DISK_ROUTES.list, async ({ caller, query }) =>
-    paged(await disksOf(caller.table, caller.key.account_id), query, diskView),
+    paged(await disksOf(caller.table, caller.actor.account_id), query, diskView),
   );
 
   add(DISK_ROUTES.get, async ({ caller, param }) => diskView(await ownDisk(caller, param('ref'))));

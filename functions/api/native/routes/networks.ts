@@ -37,7 +37,7 @@ export function networkRoutes(add: AddRoute): void {
 
   add(
     { method: 'GET', path: NETWORKS, summary: 'List networks, by name', query: PageQuery, data: pageOf(NetworkView) },
-    async ({ caller, query }) => paged(await networksOf(caller.table, caller.key.account_id), query, networkView),
+    async ({ caller, query }) => paged(await networksOf(caller.table, caller.actor.account_id), query, networkView),
   );
 
   add(

@@ -71,7 +71,7 @@ export function sandboxRoutes(add: AddRoute): void {
       data: pageOf(SandboxView),
     },
     ({ caller, query }) =>
-      listSandboxes(caller.table, caller.key.account_id, query, (item) => sandboxView(item, caller)),
+      listSandboxes(caller.table, caller.actor.account_id, query, (item) => sandboxView(item, caller)),
   );
 
   add(
@@ -87,7 +87,7 @@ export function sandboxRoutes(add: AddRoute): void {
     { method: 'GET', path: '/v1/sandboxes/by-name/:name', summary: 'Find a living sandbox by name', data: SandboxView },
     async ({ caller, param }) => {
       const name = SandboxName.safeParse(param('name')).data;
-      const id = name && (await claimant(caller.table, nameKey(caller.key.account_id, name)));
+      const id = name && (await claimant(caller.table, nameKey(caller.actor.account_id, name)));
       const item = await ownSandbox(caller, id ?? '');
       if (isDoomed(item.status)) throw new TorporError('not_found', 'There is no such sandbox.');
       return sandboxView(item, caller);

@@ -38,15 +38,15 @@ function contextRoutes(add: AddRoute): void {
     async ({ caller, c }) => {
       checkDeclaredLength(c, CONTEXT_MAX_BYTES);
       const maxBytes = Number(c.req.header('content-length')) || CONTEXT_MAX_BYTES;
-      const upload = await storeUpload(caller.table, caller.key.account_id, requestBody(c, maxBytes), maxBytes);
+      const upload = await storeUpload(caller.table, caller.actor.account_id, requestBody(c, maxBytes), maxBytes);
       return { id: upload.id, bytes: upload.bytes, expires_at: timestamp(upload.due_at) };
     },
   );
 
   add(
     { method: 'DELETE', path: `${CONTEXTS}/:id`, summary: 'Delete an upload that no build has', data: Ok },
-    async ({ caller: { table, key }, param }) => {
-      const upload = await getUpload(table, key.account_id, param('id'));
+    async ({ caller: { table, actor }, param }) => {
+      const upload = await getUpload(table, actor.account_id, param('id'));
       if (!upload) throw new TorporError('not_found', 'There is no such upload.');
       if (await removeUpload(table, upload)) return OK;
       throw new TorporError('conflict', 'A build has this upload, and removes it when it ends.');
@@ -77,7 +77,7 @@ export function templateRoutes(add: AddRoute): void {
       query: PageQuery,
       data: pageOf(TemplateView),
     },
-    ({ caller, query }) => paged(templatesOf(caller.table, caller.key.account_id), query, templateView),
+    ({ caller, query }) => paged(templatesOf(caller.table, caller.actor.account_id), query, templateView),
   );
 
   add(

@@ -33,7 +33,7 @@ export function triggerRoutes(add: AddRoute): void {
 
   add(
     { method: 'GET', path: TRIGGERS, summary: 'List triggers, by name', query: PageQuery, data: pageOf(TriggerView) },
-    async ({ caller, query }) => paged(await triggersOf(caller.table, caller.key.account_id), query, triggerView),
+    async ({ caller, query }) => paged(await triggersOf(caller.table, caller.actor.account_id), query, triggerView),
   );
 
   add({ method: 'GET', path: TRIGGER, summary: 'Describe a trigger', data: TriggerView }, async ({ caller, param }) =>

@@ -41,7 +41,7 @@ export function webhookRoutes(add: AddRoute): void {
 
   add(
     { method: 'GET', path: WEBHOOKS, summary: 'List webhooks', query: PageQuery, data: pageOf(WebhookView) },
-    async ({ caller, query }) => paged(await webhooksOf(caller.table, caller.key.account_id), query, webhookView),
+    async ({ caller, query }) => paged(await webhooksOf(caller.table, caller.actor.account_id), query, webhookView),
   );
 
   add({ method: 'GET', path: WEBHOOK, summary: 'Describe a webhook', data: WebhookView }, async ({ caller, param }) =>
