@@ -1,7 +1,7 @@
 import { TorporError } from '../shared/errors.ts';
 import { type Batch, type CallName, type Calls, FEATURES } from '../shared/protocols/guest/protocol.ts';
 import { listDirectory, makeDirectory, move, remove, statEntry } from './files.ts';
-import { adoptIdentity } from './identity.ts';
+import { applyIdentity } from './identity.ts';
 import { growFilesystem, reseed, setClock, sync } from './machine.ts';
 import type { ManagedProcess } from './managed-process.ts';
 import { keepMounts, mount, settleMounts, uploadOpenFiles, wakeMounts } from './mounts.ts';
@@ -33,7 +33,7 @@ async function sendBlock(exchange: Exchange): Promise<{ last: boolean }> {
   exchange.replyBody = data;
   if (last) {
     exchange.connection.transfer = undefined;
-    await transfer.abandon();
+    await transfer.dispose();
   }
   return { last };
 }
@@ -45,8 +45,8 @@ const handlers: Handlers = {
     reseed(body);
     connection.closeAllOthers();
     Relay.resetAll();
-    if (identity) adoptIdentity(identity);
-    // Whoever followed these is gone.
+    if (identity) applyIdentity(identity);
+    // The host's readers did not survive the wake, so these exits have to reach it as notices.
     for (const record of allProcesses()) if (!record.finished) record.announceExit();
     return { hasMounts: wakeMounts(), features: FEATURES };
   },
@@ -89,7 +89,7 @@ const handlers: Handlers = {
   },
 
   async connect({ port }, { connection }) {
-    connection.onward = await connectLocally(port);
+    connection.relayFd = await connectLocally(port);
   },
 
   async upload({ open, last }, { body, connection }) {

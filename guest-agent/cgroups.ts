@@ -1,18 +1,17 @@
 import { existsSync, mkdirSync, openSync, readdirSync, readFileSync, rmdirSync, writeFileSync } from 'node:fs';
 import { WORK_CGROUP } from '../shared/protocols/guest/layout.ts';
-import { close, libc, O_CLOEXEC, readSome, scratch } from './syscalls.ts';
+import { close, kill, libc, O_CLOEXEC, readSome, scratch } from './syscalls.ts';
 
 const SPARES_MAX = 4;
 /** One tree gets three quarters of the tasks, so a command to stop a fork bomb can still start. */
 const TREE_TASKS_MAX = Math.floor(Number(readFileSync(`${WORK_CGROUP}/pids.max`, 'utf8')) * 0.75);
 
 const open = libc.func('int open(const char *path, int flags)');
-const kill = libc.func('int kill(int pid, int signal)');
 
 /** Making and removing a cgroup costs more than a short command does, so empty ones are used again. */
 const spares: Cgroup[] = [];
-/** Those whose record is gone, or was an earlier agent's. Their processes live on. */
-let ownerless = subgroups(WORK_CGROUP);
+/** Cgroups whose process record is gone, or belonged to an earlier agent. Their processes keep running. */
+let orphans = subgroups(WORK_CGROUP);
 let nextNumber = 1;
 
 /** Holds one managed process and all its descendants. */
@@ -30,7 +29,7 @@ export class Cgroup {
   }
 
   static take(): Cgroup {
-    ownerless = ownerless.filter((path) => !removeIfEmpty(path));
+    orphans = orphans.filter((path) => !removeIfEmpty(path));
     return spares.pop() ?? new Cgroup();
   }
 
@@ -68,7 +67,7 @@ export class Cgroup {
       return;
     }
     close(this.fd);
-    if (!removeIfEmpty(this.path)) ownerless.push(this.path);
+    if (!removeIfEmpty(this.path)) orphans.push(this.path);
   }
 }
 
@@ -100,7 +99,7 @@ function removeIfEmpty(path: string): boolean {
   try {
     for (const member of tree(path)) rmdirSync(member);
   } catch {
-    // A user removed it, or moved a process in. Either way it is theirs now.
+    // A user removed the cgroup or moved a process into it, so the agent stops tracking it.
   }
   return true;
 }

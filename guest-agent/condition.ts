@@ -6,7 +6,7 @@ export class Condition {
     for (const waiter of this.#waiters) waiter();
   }
 
-  /** Gives whether `holds` came true in time. It is asked now, and at each `notify`. */
+  /** Resolves to whether `holds` became true in time. It is checked now, and after each `notify`. */
   until(holds: () => boolean, timeoutMs: number): Promise<boolean> | boolean {
     if (holds()) return true;
     if (timeoutMs <= 0) return false;

@@ -1,10 +1,10 @@
 import { lstat, opendir, readlink, rename, rmdir, unlink } from 'node:fs/promises';
 import { basename, dirname } from 'node:path';
-import { isErrno, TorporError } from '../shared/errors.ts';
+import { ignoreErrno, isErrno, TorporError } from '../shared/errors.ts';
 import type { Entry } from '../shared/protocols/guest/protocol.ts';
 import { flush, makeFolders } from './durable.ts';
-import { attempt } from './refusals.ts';
-import { inBackground, libc } from './syscalls.ts';
+import { mapErrno } from './errors.ts';
+import { libc, onThreadPool } from './syscalls.ts';
 import type { Owner } from './users.ts';
 
 /** A page is found by keeping every name before its end in memory. */
@@ -15,7 +15,7 @@ const [AT_FDCWD, RENAME_NOREPLACE] = [-100, 1];
 const renameAt = libc.func('int renameat2(int, const char *from, int, const char *to, unsigned int flags)');
 
 export function statEntry(path: string): Promise<Entry> {
-  return attempt(`stat ${path}`, () => describe(path, basename(path) || '/'));
+  return mapErrno(`stat ${path}`, () => describe(path, basename(path) || '/'));
 }
 
 async function describe(path: string | Buffer, name: string): Promise<Entry> {
@@ -43,16 +43,12 @@ function child(folder: string | Buffer, name: string): Buffer {
   return Buffer.concat([Buffer.from(folder), Buffer.from(`/${name}`, 'latin1')]);
 }
 
-function unlessGone(error: unknown): undefined {
-  if (!isErrno(error, 'ENOENT')) throw error;
-}
-
 export function listDirectory(
   path: string,
   offset: number,
   limit: number,
 ): Promise<{ entries: Entry[]; total: number }> {
-  return attempt(`list ${path}`, async () => {
+  return mapErrno(`list ${path}`, async () => {
     const kept = Math.min(offset + limit, LISTED_NAMES_MAX);
     let names: string[] = [];
     let total = 0;
@@ -65,14 +61,16 @@ export function listDirectory(
     }
     const page = names.sort().slice(offset, offset + limit);
     const entries = await Promise.all(
-      page.map((name) => describe(child(path, name), Buffer.from(name, 'latin1').toString()).catch(unlessGone)),
+      page.map((name) =>
+        describe(child(path, name), Buffer.from(name, 'latin1').toString()).catch(ignoreErrno('ENOENT')),
+      ),
     );
     return { entries: entries.filter((entry) => entry !== undefined), total };
   });
 }
 
 export function makeDirectory(path: string, owner: Owner | undefined): Promise<void> {
-  return attempt(`make ${path}`, async () => {
+  return mapErrno(`make ${path}`, async () => {
     await makeFolders(path, owner);
     // It may have been there already, made by a command that flushed nothing.
     await flush(dirname(path));
@@ -80,11 +78,11 @@ export function makeDirectory(path: string, owner: Owner | undefined): Promise<v
 }
 
 export function move(from: string, to: string, overwrite: boolean, owner: Owner | undefined): Promise<void> {
-  return attempt(`move ${from} to ${to}`, async () => {
+  return mapErrno(`move ${from} to ${to}`, async () => {
     const source = await lstat(from);
     if (to.startsWith(`${from}/`)) throw new TorporError('invalid_request', `Cannot move ${from} into itself.`);
     // Where something else has the parent's name, the rename says so.
-    await makeFolders(dirname(to), owner).catch((error) => isErrno(error, 'EEXIST') || Promise.reject(error));
+    await makeFolders(dirname(to), owner).catch(ignoreErrno('EEXIST'));
     // Otherwise a crash could leave the new name on an empty file.
     if (source.isFile()) await flush(from);
     await (overwrite ? rename : renameUnlessTaken)(from, to);
@@ -94,17 +92,17 @@ export function move(from: string, to: string, overwrite: boolean, owner: Owner 
 
 async function renameUnlessTaken(from: string, to: string): Promise<void> {
   try {
-    await inBackground(renameAt, AT_FDCWD, from, AT_FDCWD, to, RENAME_NOREPLACE);
+    await onThreadPool(renameAt, AT_FDCWD, from, AT_FDCWD, to, RENAME_NOREPLACE);
   } catch (error) {
     // Some mounts lack the flag, so there the check is a step of its own.
     if (!isErrno(error, 'EINVAL')) throw error;
-    if (await lstat(to).catch(unlessGone)) throw Object.assign(new Error('exists'), { code: 'EEXIST' });
+    if (await lstat(to).catch(ignoreErrno('ENOENT'))) throw Object.assign(new Error('exists'), { code: 'EEXIST' });
     await rename(from, to);
   }
 }
 
 export function remove(path: string, recursive: boolean): Promise<void> {
-  return attempt(`remove ${path}`, async () => {
+  return mapErrno(`remove ${path}`, async () => {
     if (path === '/') throw new TorporError('invalid_request', 'Cannot remove the root directory.');
     if (!(await lstat(path)).isDirectory()) await unlink(path);
     else await (recursive ? removeTree : rmdir)(path);
@@ -115,7 +113,7 @@ export function remove(path: string, recursive: boolean): Promise<void> {
 /** One entry at a time. Node's own `rm` starts on a whole tree at once, and its memory grows with it. */
 async function removeTree(path: string | Buffer): Promise<void> {
   for await (const entry of await openFolder(path)) {
-    await (entry.isDirectory() ? removeTree : unlink)(child(path, entry.name)).catch(unlessGone);
+    await (entry.isDirectory() ? removeTree : unlink)(child(path, entry.name)).catch(ignoreErrno('ENOENT'));
   }
   await rmdir(path);
 }

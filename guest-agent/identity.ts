@@ -24,14 +24,14 @@ const HOSTNAME_LINE = /^127\.0\.1\.1\s.*$/m;
 
 const setHostname = libc.func('int sethostname(const char *name, size_t bytes)');
 
-// The file tells a restarted agent who it is.
+// A restarted agent reads its sandbox's id back from this file.
 let sandboxId = existsSync(SANDBOX_ID_FILE) ? readFileSync(SANDBOX_ID_FILE, 'utf8').trim() : undefined;
 
-export function adoptIdentity(identity: NonNullable<WakeRequest['identity']>): void {
+export function applyIdentity(identity: NonNullable<WakeRequest['identity']>): void {
   if (identity.sandboxId === sandboxId) return;
   const { hostname, machineId, forkedFrom } = identity;
   checked('sethostname', setHostname(hostname, Buffer.byteLength(hostname)));
-  // After a boot there is no copied memory for hooks to put right.
+  // Fork hooks repair state in copied memory, and a guest that has just booted has none.
   const wasCopied = sandboxId !== undefined;
   sandboxId = identity.sandboxId;
   const line = `127.0.1.1\t${hostname}`;
@@ -52,7 +52,7 @@ export function adoptIdentity(identity: NonNullable<WakeRequest['identity']>): v
       log.warn('an identity file was not written', { error });
     }
   }
-  // They were meant for the sandbox that this one was copied from.
+  // Pending notices belong to the sandbox that this one was copied from, so they are dropped.
   takeNotices();
   if (!forkedFrom) forgetFinishedProcesses();
   else if (wasCopied) setImmediate(runForkHooks, sandboxId);

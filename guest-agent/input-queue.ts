@@ -18,7 +18,7 @@ export function requireInputRoom(bytes: number): void {
   }
 }
 
-/** What is on its way to a process's stdin or terminal. */
+/** Buffers input for a process's stdin or terminal. */
 export class InputQueue {
   readonly #watch: Watch;
   readonly #changed = new Condition();

@@ -7,9 +7,9 @@ import { TorporError } from '../shared/errors.ts';
 import { TOOLS_DIR } from '../shared/protocols/guest/layout.ts';
 import type { Command } from '../shared/protocols/guest/protocol.ts';
 import { Cgroup } from './cgroups.ts';
-import { reasonOf } from './refusals.ts';
+import { reasonOf } from './errors.ts';
 import { openPipes, openTerminal, type Stdio } from './stdio.ts';
-import { close, inBackground, libc } from './syscalls.ts';
+import { close, libc, onThreadPool } from './syscalls.ts';
 import { findUser, ROOT, type User } from './users.ts';
 
 const DEFAULT_PATH = '/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin';
@@ -38,7 +38,7 @@ const oomScore = openSync('/proc/self/oom_score_adj', 'w');
 let spawnsInFlight = 0;
 writeSync(oomScore, '-1000');
 
-/** The words that run a program of the tools drive on that drive's own libraries. */
+/** The argv that runs a program from the tools drive with that drive's own libraries. */
 export function toolCommand(name: string): string[] {
   const loader = [`${TOOLS_DIR}/lib64/ld-linux-x86-64.so.2`, '--library-path', `${TOOLS_DIR}/lib/x86_64-linux-gnu`];
   return [...loader, `${TOOLS_DIR}/bin/${name}`];
@@ -74,10 +74,10 @@ async function launchAs(user: User, argv: string[], { cwd: wantedCwd, env, pty }
     throw new Error('it contains a NUL character');
 
   let program = findProgram(argv[0] as string, variables.PATH, cwd);
-  let words = argv;
+  let spawnArgv = argv;
   if (user.uid !== 0 || user.gid !== 0) {
     await access(resolve(cwd, program), constants.X_OK);
-    words = [...SETPRIV, `--reuid=${user.uid}`, `--regid=${user.gid}`, `--groups=${user.groups}`, '--', ...argv];
+    spawnArgv = [...SETPRIV, `--reuid=${user.uid}`, `--regid=${user.gid}`, `--groups=${user.groups}`, '--', ...argv];
     program = SETPRIV[0] as string;
   }
 
@@ -85,7 +85,7 @@ async function launchAs(user: User, argv: string[], { cwd: wantedCwd, env, pty }
   let stdio: Stdio | undefined;
   try {
     stdio = pty ? openTerminal(user.uid, pty.rows, pty.cols) : openPipes(user.uid);
-    return { pid: await spawn(program, words, environment, cwd, cgroup, stdio), argv, cwd, cgroup, stdio };
+    return { pid: await spawn(program, spawnArgv, environment, cwd, cgroup, stdio), argv, cwd, cgroup, stdio };
   } catch (error) {
     for (const fd of stdio ? [stdio.input, ...stdio.outputs] : []) close(fd);
     cgroup.release();
@@ -110,7 +110,7 @@ function findProgram(name: string, searchPath: string, cwd: string): string {
   throw new Error('command not found');
 }
 
-/** The caller is suspended until the child has loaded its program, perhaps from a stuck mount, so a pool thread calls. */
+/** posix_spawn blocks until the child has loaded its program, perhaps from a stuck mount, so it runs on a pool thread. */
 async function spawn(
   program: string,
   argv: string[],
@@ -132,7 +132,7 @@ async function spawn(
   if (spawnsInFlight++ === 0) writeSync(oomScore, '0');
   try {
     const args = [pid, program, actions, attributes, [...argv, null], [...environment, null]];
-    const errno = await inBackground(posixSpawn, ...args);
+    const errno = await onThreadPool(posixSpawn, ...args);
     if (errno !== 0) throw Object.assign(new Error('posix_spawn failed'), { code: getSystemErrorName(-errno) });
     return pid.readInt32LE(0);
   } finally {

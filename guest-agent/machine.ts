@@ -4,8 +4,8 @@ import { poll } from '../shared/async.ts';
 import { TorporError } from '../shared/errors.ts';
 import { SETTLE_WAIT_MS } from '../shared/protocols/guest/protocol.ts';
 import { PAGE_BYTES } from '../shared/units.ts';
-import { attempt } from './refusals.ts';
-import { checked, close, inBackground, ioctl, libc } from './syscalls.ts';
+import { mapErrno } from './errors.ts';
+import { checked, close, ioctl, libc, onThreadPool } from './syscalls.ts';
 
 const CLOCK_REALTIME = 0;
 const RNDADDENTROPY = 0x40085203;
@@ -49,7 +49,7 @@ let nextSync: Promise<unknown> | undefined;
 export async function sync(): Promise<void> {
   nextSync ??= runningSync.then(() => {
     nextSync = undefined;
-    runningSync = inBackground(syncAll);
+    runningSync = onThreadPool(syncAll);
     return runningSync;
   });
   await nextSync;
@@ -64,7 +64,7 @@ export async function growFilesystem(bytes: number): Promise<void> {
   try {
     // The whole disk, since the kernel refuses a size below the present one.
     const blocks = BigUint64Array.of(BigInt(Math.floor(diskBytes() / PAGE_BYTES)));
-    await attempt('grow the root file system', () => inBackground(ioctl, root, EXT4_IOC_RESIZE_FS, blocks));
+    await mapErrno('grow the root file system', () => onThreadPool(ioctl, root, EXT4_IOC_RESIZE_FS, blocks));
   } finally {
     close(root);
   }

@@ -12,16 +12,14 @@ import { notify } from './notices.ts';
 import type { OutputLog } from './output-log.ts';
 import { ProcessOutput } from './process-output.ts';
 import { foregroundGroup, resizeTerminal } from './stdio.ts';
-import { checked, libc } from './syscalls.ts';
+import { checked, kill, libc, pidfdOpen } from './syscalls.ts';
 import { READABLE, Watch } from './watch.ts';
 
 const SHOWN_FOREGROUND_BYTES = 1024;
 const WNOHANG = 1;
 const KILLED = { exitCode: null, signal: 'SIGKILL' };
 
-const pidfdOpen = libc.func('int pidfd_open(int pid, unsigned int flags)');
 const waitPid = libc.func('int waitpid(int pid, void *status, int options)');
-const kill = libc.func('int kill(int pid, int signal)');
 
 /** A command, its descendants and its output. The process that the agent started is the *leader*. */
 export class ManagedProcess {
@@ -43,7 +41,7 @@ export class ManagedProcess {
   #announced = false;
 
   constructor(command: Command, stdin: Buffer, { pid, argv, cwd, cgroup, stdio }: Launched, log: OutputLog) {
-    this.#fixed = { process_id: command.id, kind: command.pty ? 'pty' : 'process', ...shown(argv), cwd, pid };
+    this.#fixed = { process_id: command.id, kind: command.pty ? 'pty' : 'process', ...truncateArgv(argv), cwd, pid };
     this.#cgroup = cgroup;
     this.#input = new InputQueue(stdio.input);
     this.output = new ProcessOutput(log, stdio.outputs, command.wholeCharacters ?? false, () => this.#onChange());
@@ -80,7 +78,7 @@ export class ManagedProcess {
     void this.leaderExit.then(() => this.output.endSoon());
   }
 
-  /** Has the host told when the leader exits. */
+  /** Queues a notice for the host when the leader exits. */
   announceExit(): void {
     if (this.#announced) return;
     this.#announced = true;
@@ -127,12 +125,12 @@ export class ManagedProcess {
   async read(after: number, waitMs: number, lingerMs: number): Promise<{ batch: Batch; data: Buffer }> {
     const { log } = this.output;
     this.hold();
-    this.output.pass(after);
+    this.output.acknowledge(after);
     if (await this.#changed.until(() => this.finished || log.newestSeq > after, waitMs)) {
       await this.#changed.until(() => this.finished, Math.min(lingerMs, waitMs));
     }
     // Another reader may have released the hold, or raced ahead, during the wait.
-    this.output.pass(after);
+    this.output.acknowledge(after);
     const { chunks, data } = log.read(after);
     if (!this.#exit || !this.finished || after + chunks.length < log.newestSeq) return { batch: { chunks }, data };
     this.exitDelivered = true;
@@ -246,7 +244,7 @@ export class ManagedProcess {
       const read = file.read(Buffer.alloc(SHOWN_FOREGROUND_BYTES));
       const { buffer, bytesRead } = await read.finally(() => file.close());
       const line = buffer.toString('utf8', 0, bytesRead).replace(/\0$/, '');
-      return line ? { pid, ...shown(line.split('\0')) } : undefined;
+      return line ? { pid, ...truncateArgv(line.split('\0')) } : undefined;
     } catch {
       // The group's first process has just ended.
       return undefined;
@@ -254,7 +252,7 @@ export class ManagedProcess {
   }
 }
 
-function shown(argv: string[]): { cmd: string; args?: string[] } {
+function truncateArgv(argv: string[]): { cmd: string; args?: string[] } {
   const line = argv.join('\0');
   const cut = line.length > SHOWN_COMMAND_CHARS ? `${line.slice(0, SHOWN_COMMAND_CHARS)}…` : line;
   // A slice would keep the whole line in memory, and a round trip through bytes does not.

@@ -11,12 +11,12 @@ import type { MountSpec } from '../shared/protocols/guest/messages.ts';
 import { type Calls, OPEN_FILES_MAX } from '../shared/protocols/guest/protocol.ts';
 import { Serial } from '../shared/serial.ts';
 import { MINUTE_MS } from '../shared/units.ts';
+import { mapErrno } from './errors.ts';
 import { launch, toolCommand } from './launch.ts';
 import { ManagedProcess } from './managed-process.ts';
-import { descriptorsOf, filesOpenForWriting, syncFiles, unlessGone } from './open-files.ts';
+import { descriptorsOf, filesOpenForWriting, syncFiles, tryRead } from './open-files.ts';
 import { OutputLog } from './output-log.ts';
-import { attempt } from './refusals.ts';
-import { close, inBackground, libc } from './syscalls.ts';
+import { close, kill, libc, onThreadPool, pidfdOpen, shutdown } from './syscalls.ts';
 import { findUser } from './users.ts';
 
 /** The kernel's view of each FUSE connection is mounted here, from the first bucket on. */
@@ -41,25 +41,22 @@ const S3FS_OPTIONS = [
   // R2 takes only parts of equal size.
   'nomixupload',
 ];
-/** It shares the limits of users' processes, and is the last of them to be killed for memory. */
+/** s3fs runs under the limits of users' processes, and the OOM killer takes it last. */
 const ENTER_CGROUP =
   'mkdir -p "$0" && echo $$ > "$0/cgroup.procs" && echo -900 > /proc/self/oom_score_adj && exec "$@"';
 
 const mountCall = libc.func('int mount(const char *source, const char *path, const char *type, long flags, void *)');
 const unmountCall = libc.func('int umount2(const char *path, int flags)');
-const kill = libc.func('int kill(int pid, int signal)');
-const pidfdOpen = libc.func('int pidfd_open(int pid, unsigned int flags)');
 const pidfdGetFd = libc.func('int pidfd_getfd(int pidfd, int fd, unsigned int flags)');
-const shutdown = libc.func('int shutdown(int fd, int how)');
 
 interface Mounted {
   id: string;
   path: string;
-  /** Absent for the empty file system underneath. */
+  /** The FUSE connection's number. The placeholder file system under a mount has none. */
   connection?: string;
 }
 
-/** Lowest first. */
+/** Torpor's mounts. Where several are stacked on one path, the lowest comes first. */
 function mountTable(): Mounted[] {
   return readFileSync('/proc/self/mountinfo', 'utf8')
     .split('\n')
@@ -75,7 +72,7 @@ function mountTable(): Mounted[] {
 const cgroupOf = (id: string): string => `${WORK_CGROUP}/${CGROUP}${id}`;
 
 function processesOf(id: string): number[] {
-  const text = unlessGone(() => readFileSync(`${cgroupOf(id)}/cgroup.procs`, 'utf8')) ?? '';
+  const text = tryRead(() => readFileSync(`${cgroupOf(id)}/cgroup.procs`, 'utf8')) ?? '';
   return text.split('\n').filter(Boolean).map(Number);
 }
 
@@ -84,29 +81,29 @@ function isLive(id: string, table: Mounted[] = mountTable()): boolean {
 }
 
 async function unmount(id: string, entries: Mounted[]): Promise<void> {
-  // Killed first, or it would unmount whatever is at its path as it leaves.
+  // s3fs is killed first, because on a clean exit it would unmount whatever is at its path by then.
   for (const pid of processesOf(id)) kill(pid, SIGKILL);
   for (const { path } of entries.toReversed()) {
-    // One that is out of reach stays behind, dead, and the host serves it nothing.
-    await inBackground(unmountCall, path, MNT_FORCE | MNT_DETACH).catch(() => {});
+    // A mount that cannot be unmounted stays behind, dead. The host's proxy refuses its requests.
+    await onThreadPool(unmountCall, path, MNT_FORCE | MNT_DETACH).catch(() => {});
   }
 }
 
 /** Puts an empty read-only file system at the path, so that writes never land on the root disk in the bucket's stead. */
-async function cover({ id, path }: MountSpec): Promise<void> {
+async function mountPlaceholder({ id, path }: MountSpec): Promise<void> {
   if (mountTable().some((entry) => entry.id === id && !entry.connection)) return;
   await mkdir(path, { recursive: true });
-  await inBackground(mountCall, `${SOURCE}${id}`, path, 'tmpfs', MS_RDONLY, null);
+  await onThreadPool(mountCall, `${SOURCE}${id}`, path, 'tmpfs', MS_RDONLY, null);
 }
 
-/** A call that a pause cut off runs on, and its successor must not overtake it. */
+/** A call whose connection was cut by a pause keeps running, and the next call must not overtake it. */
 const changes = new Serial();
 
 export function keepMounts(wanted: MountSpec[]): Promise<{ live: string[] }> {
   return changes.run(async () => {
     if (!existsSync(CONNECTIONS_DIR)) {
       mkdirSync(CONNECTIONS_DIR);
-      await inBackground(mountCall, 'fusectl', CONNECTIONS_DIR, 'fusectl', 0, null);
+      await onThreadPool(mountCall, 'fusectl', CONNECTIONS_DIR, 'fusectl', 0, null);
     }
     const table = mountTable();
     const live = wanted.map(({ id }) => id).filter((id) => isLive(id, table));
@@ -119,11 +116,11 @@ export function keepMounts(wanted: MountSpec[]): Promise<{ live: string[] }> {
       );
     }
     for (const name of readdirSync(WORK_CGROUP)) {
-      const isSpent = name.startsWith(CGROUP) && !wanted.some(({ id }) => name === `${CGROUP}${id}`);
-      if (isSpent) unlessGone(() => rmdirSync(`${WORK_CGROUP}/${name}`));
+      const isStale = name.startsWith(CGROUP) && !wanted.some(({ id }) => name === `${CGROUP}${id}`);
+      if (isStale) tryRead(() => rmdirSync(`${WORK_CGROUP}/${name}`));
     }
     // `mount` tries again, and says why it fails.
-    for (const spec of wanted) if (!live.includes(spec.id)) await cover(spec).catch(() => {});
+    for (const spec of wanted) if (!live.includes(spec.id)) await mountPlaceholder(spec).catch(() => {});
     return { live };
   });
 }
@@ -141,7 +138,7 @@ async function startS3fs({ id, path, readOnly, user }: MountSpec): Promise<void>
     closeStdin: true,
     timeoutMs: START_MS,
   };
-  // It is in no table, so users do not see it among their processes.
+  // s3fs is kept out of the process table, so that users do not see it among their processes.
   const starter = new ManagedProcess(command, Buffer.alloc(0), await launch(command), new OutputLog(() => true));
   const { batch, data } = await starter.read(0, START_MS, START_MS);
   starter.output.release();
@@ -154,9 +151,9 @@ async function startS3fs({ id, path, readOnly, user }: MountSpec): Promise<void>
 
 export function mount(spec: MountSpec): Promise<void> {
   return changes.run(() =>
-    attempt(`mount a bucket at ${spec.path}`, async () => {
+    mapErrno(`mount a bucket at ${spec.path}`, async () => {
       if (isLive(spec.id)) return;
-      await cover(spec);
+      await mountPlaceholder(spec);
       await startS3fs({ ...spec, path: await realpath(spec.path) });
     }),
   );
@@ -177,7 +174,7 @@ export async function uploadOpenFiles({ ids, waitMs }: Calls['uploadOpenFiles'][
   await poll(() => uploads === undefined || undefined, { timeoutMs: waitMs });
 }
 
-/** A file's last upload is part of a request of the kernel's to s3fs, so with none outstanding, none is left to make. */
+/** s3fs uploads a file inside a FUSE request, so a mount with no request outstanding has nothing left to upload. */
 export async function settleMounts({
   ids,
   waitMs,
@@ -187,7 +184,7 @@ export async function settleMounts({
   let busy = entries;
   const isIdle = (): true | undefined => {
     busy = busy.filter(({ connection }) =>
-      Number(unlessGone(() => readFileSync(`${CONNECTIONS_DIR}/${connection}/waiting`, 'utf8'))),
+      Number(tryRead(() => readFileSync(`${CONNECTIONS_DIR}/${connection}/waiting`, 'utf8'))),
     );
     return busy.length === 0 || undefined;
   };

@@ -5,7 +5,7 @@ import { Condition } from './condition.ts';
 let pending: Notice[] = [];
 const changed = new Condition();
 
-/** Queues something for the host to hear of. When the queue is full, a process's exit gives way to a request. */
+/** Queues a notice for the host. Exits are dropped when the queue is nearly full, to keep room for a pause or a delete. */
 export function notify(notice: Notice): void {
   const repeated = notice.type === 'self' && pending.some((old) => old.type === 'self' && old.action === notice.action);
   if (repeated || (notice.type === 'exit' && pending.length >= NOTICES_MAX - 2)) return;
@@ -13,7 +13,7 @@ export function notify(notice: Notice): void {
   changed.notify();
 }
 
-/** Takes nothing, so a wait whose connection has gone loses nothing. */
+/** Leaves the notices queued, so that none is lost if the connection breaks during the wait. */
 export async function awaitNotices(waitMs: number): Promise<{ any: boolean }> {
   return { any: await changed.until(() => pending.length > 0, waitMs) };
 }

@@ -8,7 +8,7 @@ export const CHUNK_MAX_BYTES = 64 * KIB;
 const CHUNKS_MAX = 8192;
 /** Half the log, so that a process can go on writing while a batch is on its way. */
 const BATCH_MAX_BYTES = REPLAY_MAX_BYTES / 2;
-/** Any log may grow this far without asking, so that each can hold a whole chunk. */
+/** A log grows to this size without calling `mayGrow`, so that every log can hold a whole chunk. */
 const FREE_BYTES = CHUNK_MAX_BYTES;
 
 /**
@@ -18,7 +18,7 @@ const FREE_BYTES = CHUNK_MAX_BYTES;
 export class OutputLog {
   readonly #mayGrow: (extraBytes: number) => boolean;
   #ring = Buffer.alloc(0);
-  /** Where the oldest byte is. */
+  /** The offset of the oldest byte in the ring. */
   #head = 0;
   #bytes = 0;
   #chunks: Batch['chunks'] = [];

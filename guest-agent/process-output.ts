@@ -45,11 +45,11 @@ export class ProcessOutput {
   /** By stream, the start of a character that waits for its end. Absent when chunks may end anywhere. */
   readonly #partial: Map<OutputStream, Buffer> | undefined;
   #heldUntil = 0;
-  /** The newest chunk that some reader has said it has. */
-  #passedSeq = 0;
+  /** The newest chunk that a reader has acknowledged. */
+  #ackedSeq = 0;
   /** Set while reading is stopped. */
   #holdTimer: NodeJS.Timeout | undefined;
-  /** What has passed since the leader exited, while the output waits for its descendants' last words. */
+  /** The time and bytes since the leader exited, while waiting for its descendants' last output. */
   #grace: { timer: NodeJS.Timeout; ms: number; quietMs: number; bytes: number } | undefined;
   /** Once the output is ending, how much each stream may still bring. */
   #tails: Map<OutputStream, number> | undefined;
@@ -86,8 +86,8 @@ export class ProcessOutput {
     this.#resume();
   }
 
-  /** Notes that a reader has the chunks up to `after`, and refuses if it cannot go on from there. */
-  pass(after: number): void {
+  /** Records that a reader has the chunks up to `after`. Throws if the next chunk has been evicted. */
+  acknowledge(after: number): void {
     const { oldestSeq, newestSeq } = this.log;
     if (after > newestSeq) {
       throw new TorporError('invalid_request', `There is no output ${after}: the newest is ${newestSeq}.`);
@@ -96,11 +96,11 @@ export class ProcessOutput {
       const details = { oldest_available_seq: oldestSeq };
       throw new TorporError('output_evicted', `Output before ${oldestSeq} is no longer kept.`, details);
     }
-    this.#passedSeq = Math.max(this.#passedSeq, after);
+    this.#ackedSeq = Math.max(this.#ackedSeq, after);
     this.#resume();
   }
 
-  /** Takes what the leader left behind. A terminal then closes, whoever else has it open, as under sshd. */
+  /** Reads the leader's remaining output. A terminal then closes even if others have it open, as under sshd. */
   leaderExited(): void {
     if (this.#sources.has('pty')) this.#tails = new Map([['pty', TERMINAL_TAIL_BYTES]]);
     this.#pumpAll();
@@ -157,7 +157,7 @@ export class ProcessOutput {
     const source = this.#sources.get(stream);
     if (!source) return;
     do {
-      const room = this.log.room(this.held ? this.#passedSeq : Number.POSITIVE_INFINITY);
+      const room = this.log.room(this.held ? this.#ackedSeq : Number.POSITIVE_INFINITY);
       const partial = this.#partial?.get(stream) ?? NO_BYTES;
       if (room <= partial.length) {
         this.#want(0);

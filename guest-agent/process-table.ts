@@ -52,16 +52,19 @@ export function forgetFinishedProcesses(): void {
   for (const [id, record] of records) if (record.finished) forgetProcess(id);
 }
 
-function isExpendable(record: ManagedProcess): boolean {
+function isEvictable(record: ManagedProcess): boolean {
   return record.finished && (record.exitDelivered || !record.output.held);
 }
 
-/** A record whose descendants still run is the only handle on them, so it goes late, and last if they can still write to it. */
+/**
+ * Evicts a record whose whole tree has exited if there is one. A record is the only handle on descendants that still
+ * run, so the others go later, and last those whose output is still open.
+ */
 function evictRecord(): void {
-  const expendable = [...records].filter(([, record]) => isExpendable(record));
+  const evictable = [...records].filter(([, record]) => isEvictable(record));
   const victim =
-    expendable.find(([, record]) => record.treeExited()) ??
-    expendable[0] ??
+    evictable.find(([, record]) => record.treeExited()) ??
+    evictable[0] ??
     [...records].find(([, record]) => record.leaderExited && !record.output.held);
   if (!victim) {
     throw new TorporError('too_many_requests', `This sandbox already has ${PROCESSES_MAX} managed processes.`);
@@ -75,7 +78,7 @@ function makeLogRoom(extraBytes: number): boolean {
   for (const record of records.values()) total += record.output.log.capacity;
   for (const record of records.values()) {
     if (total <= ALL_LOGS_MAX_BYTES) break;
-    if (!isExpendable(record)) continue;
+    if (!isEvictable(record)) continue;
     total -= record.output.log.capacity;
     record.output.log.clear();
   }

@@ -5,23 +5,22 @@ import { TorporError } from '../shared/errors.ts';
 import { isReservedPort } from '../shared/network/ports.ts';
 import { GUEST_ADDRESS } from '../shared/protocols/guest/addresses.ts';
 import { CONNECT_WAIT_MS } from '../shared/protocols/guest/protocol.ts';
-import { CLOSED, close, libc, O_CLOEXEC, O_NONBLOCK, scratch, writeSome } from './syscalls.ts';
+import { CLOSED, close, libc, O_CLOEXEC, O_NONBLOCK, scratch, shutdown, writeSome } from './syscalls.ts';
 import { READABLE, Watch, WRITABLE } from './watch.ts';
 
 const [AF_INET, AF_INET6, SOCK_STREAM, SHUT_WR, MSG_PEEK, MSG_TRUNC] = [2, 10, 1, 1, 2, 32];
 const [SOL_SOCKET, SO_ERROR, SO_LINGER, IPPROTO_TCP, TCP_NODELAY] = [1, 4, 13, 6, 1];
 const SOCKADDR_BYTES = 28;
-/** What epoll reports unasked. Wanting it alone keeps a descriptor watched for failure. */
+/** EPOLLERR, which epoll always reports. Asking for it alone keeps a descriptor watched for failure only. */
 const FAILED = 8;
 
 const socket = libc.func('int socket(int domain, int type, int protocol)');
 const connect = libc.func('int connect(int fd, void *address, int bytes)');
 const receive = libc.func('long recv(int fd, void *buffer, size_t bytes, int flags)');
-const shutdown = libc.func('int shutdown(int fd, int how)');
 const getOption = libc.func('int getsockopt(int fd, int level, int name, void *value, void *bytes)');
 const setOption = libc.func('int setsockopt(int fd, int level, int name, void *value, int bytes)');
 
-/** Servers bind any of these. */
+/** A server in the guest may be bound to any of these addresses, so each is tried. */
 const ADDRESSES = [
   { family: AF_INET, at: 4, bytes: [127, 0, 0, 1] },
   { family: AF_INET6, at: 23, bytes: [1] },
@@ -66,9 +65,9 @@ export async function connectLocally(port: number): Promise<number> {
 
 interface End {
   watch: Watch;
-  /** It has sent all that it will. */
+  /** Whether the socket has reached the end of its input. */
   ended: boolean;
-  /** It took less than it was offered. */
+  /** Whether the last write to the socket was short. */
   full: boolean;
 }
 
@@ -85,20 +84,20 @@ export class Relay {
     this.#watch();
   }
 
-  /** For after a restore, when the host's ends are gone. */
+  /** Resets every relay. After a restore, the host's ends of their connections are gone. */
   static resetAll(): void {
     for (const relay of relays) relay.#close({ reset: true });
   }
 
   #onReady(fd: number): void {
     const [one, other] = this.#ends;
-    if (hasFailed(fd) || !this.#pass(one, other) || !this.#pass(other, one)) this.#close({ reset: true });
+    if (hasFailed(fd) || !this.#forward(one, other) || !this.#forward(other, one)) this.#close({ reset: true });
     else if (one.ended && other.ended) this.#close({ reset: false });
     else this.#watch();
   }
 
   /** Gives `false` if either connection has failed. */
-  #pass(from: End, to: End): boolean {
+  #forward(from: End, to: End): boolean {
     if (from.ended) return true;
     const offered = receive(from.watch.fd, scratch, scratch.length, MSG_PEEK);
     if (offered < 0) return koffi.errno() === constants.errno.EAGAIN;
@@ -119,7 +118,7 @@ export class Relay {
       [other, one],
     ] as const) {
       const events = (end.ended || opposite.full ? 0 : READABLE) | (end.full ? WRITABLE : 0);
-      // One that is shut both ways would report a hang-up without end.
+      // A socket that is shut down in both directions would report a hang-up for ever.
       end.watch.want(events || (opposite.ended ? 0 : FAILED));
     }
   }

@@ -18,7 +18,8 @@ function serveHttp(): void {
   const server = createServer((request, response) => {
     const url = URL.canParse(request.url ?? '', 'http://self') ? new URL(request.url ?? '', 'http://self') : undefined;
     const action = (['pause', 'delete'] as const).find((name) => url?.pathname === `/self/${name}`);
-    // A page in a browser that runs in the guest sends an Origin, and has no say.
+    // A web page in a browser inside the guest sends an Origin header, and must not be able to pause or delete the
+    // sandbox.
     const accepted = action && request.method === 'POST' && !request.headers.origin;
     const refusal = { status: 'fail', data: 'Use POST /self/pause or POST /self/delete.' };
     response.writeHead(accepted ? 202 : 404, { 'Content-Type': 'application/json', Connection: 'close' });

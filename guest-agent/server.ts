@@ -12,7 +12,18 @@ import {
 } from '../shared/protocols/guest/protocol.ts';
 import { KIB } from '../shared/units.ts';
 import { Relay } from './relay.ts';
-import { CLOSED, checked, close, libc, O_CLOEXEC, O_NONBLOCK, readSome, scratch, writeSome } from './syscalls.ts';
+import {
+  CLOSED,
+  checked,
+  close,
+  fcntl,
+  libc,
+  O_CLOEXEC,
+  O_NONBLOCK,
+  readSome,
+  scratch,
+  writeSome,
+} from './syscalls.ts';
 import { READABLE, Watch, WRITABLE } from './watch.ts';
 
 const CONNECTIONS_MAX = 512;
@@ -25,8 +36,6 @@ const NO_BYTES = Buffer.alloc(0);
 
 const accept = libc.func('int accept4(int fd, void *address, void *length, int flags)');
 
-const fcntl = libc.func('int fcntl(int fd, int command, int value)');
-
 /** Has the kernel send SIGCONT whenever the host writes to the socket, so that a stopped agent still answers. */
 function continueOnInput(fd: number): number {
   fcntl(fd, F_SETOWN, process.pid);
@@ -36,13 +45,13 @@ function continueOnInput(fd: number): number {
 }
 
 export interface Transfer {
-  abandon(): Promise<void>;
+  dispose(): Promise<void>;
 }
 
 /** One call, as its handler sees it. */
 export interface Exchange {
   readonly connection: Connection;
-  /** Overwritten by the next request only while a transfer is open. */
+  /** The request's body. While a transfer is open, the next request reuses this buffer. */
   readonly body: Buffer;
   replyBody?: Buffer;
 }
@@ -55,7 +64,7 @@ export class Connection {
   /** The upload or download in progress. */
   transfer: Transfer | undefined;
   /** Set by a `connect` call: the descriptor that this connection is about to be joined to. */
-  onward: number | undefined;
+  relayFd: number | undefined;
   readonly #watch: Watch;
   readonly #dispatch: Dispatch;
   /** Holds the request so far. A transfer keeps it from one block to the next. */
@@ -68,8 +77,8 @@ export class Connection {
     this.#dispatch = dispatch;
     this.#watch = new Watch(fd, () => {
       if (this.#unsent.length > 0) this.#send();
-      else if (this.onward === undefined) this.#receive();
-      else this.#becomeRelay(this.onward);
+      else if (this.relayFd === undefined) this.#receive();
+      else this.#becomeRelay(this.relayFd);
     });
     connections.add(this);
     this.#watch.want(READABLE);
@@ -78,29 +87,29 @@ export class Connection {
   close(): void {
     this.#watch.close();
     connections.delete(this);
-    if (!this.#busy) this.#abandonTransfer();
+    if (!this.#busy) this.#disposeTransfer();
   }
 
   closeAllOthers(): void {
     for (const other of connections) if (other !== this) other.close();
   }
 
-  #abandonTransfer(): void {
+  #disposeTransfer(): void {
     // Nobody is left to tell, and the worst outcome is a temporary file that stays until the agent next starts.
-    this.transfer?.abandon().catch(() => {});
+    this.transfer?.dispose().catch(() => {});
     this.transfer = undefined;
-    if (this.onward !== undefined) close(this.onward);
-    this.onward = undefined;
+    if (this.relayFd !== undefined) close(this.relayFd);
+    this.relayFd = undefined;
   }
 
-  #becomeRelay(onward: number): void {
+  #becomeRelay(relayFd: number): void {
     const count = readSome(this.#watch.fd, scratch, 1);
     if (count === CLOSED) this.close();
     if (count <= 0) return;
     this.#watch.want(0);
     connections.delete(this);
     fcntl(this.#watch.fd, F_SETFL, O_NONBLOCK);
-    new Relay(this.#watch.fd, onward);
+    new Relay(this.#watch.fd, relayFd);
   }
 
   #receive(): void {
@@ -130,7 +139,7 @@ export class Connection {
     const larger = Buffer.allocUnsafe(bytes);
     this.#buffer.copy(larger, 0, 0, this.#filled);
     this.#buffer = larger;
-    noteGarbage(bytes);
+    countGarbage(bytes);
   }
 
   async #answer(bodyStart: number, end: number): Promise<void> {
@@ -148,13 +157,13 @@ export class Connection {
       const result = (await this.#dispatch(call, args, exchange)) ?? {};
       this.#queue({ result }, exchange.replyBody ?? NO_BYTES);
     } catch (error) {
-      this.#abandonTransfer();
+      this.#disposeTransfer();
       const { code = 'internal', details = {} } = error instanceof TorporError ? error : {};
       this.#queue({ error: { code, message: messageOf(error).slice(0, KIB), details } }, NO_BYTES);
     }
     this.#busy = false;
     if (!this.transfer) this.#buffer = NO_BYTES;
-    if (this.#watch.closed) this.#abandonTransfer();
+    if (this.#watch.closed) this.#disposeTransfer();
     else this.#send();
   }
 
@@ -164,7 +173,7 @@ export class Connection {
       throw new TorporError('too_large', 'The answer is too large. Ask for less at a time.');
     }
     this.#unsent = body.length > JOINED_BODY_MAX_BYTES ? [head, body] : [Buffer.concat([head, body])];
-    if (!this.transfer) noteGarbage(head.length + body.length);
+    if (!this.transfer) countGarbage(head.length + body.length);
   }
 
   #send(): void {
@@ -182,7 +191,7 @@ export class Connection {
 let garbageBytes = 0;
 
 /** V8 lets dead buffers pile up by tens of MiB, which the smallest guests do not have. */
-function noteGarbage(bytes: number): void {
+function countGarbage(bytes: number): void {
   garbageBytes += bytes;
   if (garbageBytes < 4 * BLOCK_BYTES) return;
   garbageBytes = 0;

@@ -1,5 +1,5 @@
 import { chownSync, constants, fchownSync, openSync } from 'node:fs';
-import { checked, close, ioctl, libc, O_CLOEXEC, O_NONBLOCK } from './syscalls.ts';
+import { checked, close, fcntl, ioctl, libc, O_CLOEXEC, O_NONBLOCK } from './syscalls.ts';
 
 const [TIOCGPGRP, TIOCSWINSZ, TIOCGPTN, TIOCSPTLCK] = [0x540f, 0x5414, 0x80045430, 0x40045431];
 const [TCGETS, TCSETS, FIONREAD] = [0x5401, 0x5402, 0x541b];
@@ -10,7 +10,6 @@ const [F_SETFL, F_DUPFD_CLOEXEC] = [4, 1030];
 const TTY_GID = 5;
 
 const pipe = libc.func('int pipe2(void *ends, int flags)');
-const fcntl = libc.func('int fcntl(int fd, int command, int argument)');
 
 /** Both sides of a new process's standard streams. The agent's descriptors do not block. */
 export interface Stdio {

@@ -9,16 +9,20 @@ export { checked, libc };
 export const O_CLOEXEC = 0o2000000;
 export const O_NONBLOCK = 0o4000;
 
+export const fcntl = libc.func('int fcntl(int fd, int command, int argument)');
+export const kill = libc.func('int kill(int pid, int signal)');
+export const pidfdOpen = libc.func('int pidfd_open(int pid, unsigned int flags)');
+export const shutdown = libc.func('int shutdown(int fd, int how)');
 export const close = libc.func('int close(int fd)');
 export const ioctl = libc.func('int ioctl(int fd, unsigned long request, void *argument)');
 const read = libc.func('long read(int fd, void *buffer, size_t bytes)');
 const write = libc.func('long write(int fd, const void *buffer, size_t bytes)');
 const getrandom = libc.func('long getrandom(void *buffer, size_t bytes, unsigned int flags)');
 
-/** For bytes that are used up before the next read. */
+/** A shared read buffer. Its contents are valid only until the next read. */
 export const scratch = Buffer.allocUnsafeSlow(64 * KIB);
 
-export const WOULD_BLOCK = -1;
+const WOULD_BLOCK = -1;
 export const CLOSED = -2;
 
 /** A count of bytes, `WOULD_BLOCK`, or `CLOSED` at the end and after an error. */
@@ -40,7 +44,7 @@ function outcome(result: number): number {
 const argumentsInUse = new Set<unknown[]>();
 
 /** Makes a call that may block on one of Node's pool threads. A negative result is thrown, as by `checked`. */
-export function inBackground(call: ReturnType<typeof libc.func>, ...args: unknown[]): Promise<number> {
+export function onThreadPool(call: ReturnType<typeof libc.func>, ...args: unknown[]): Promise<number> {
   argumentsInUse.add(args);
   return new Promise((resolve, reject) => {
     call.async(...args, (error: unknown, result = 0) => {

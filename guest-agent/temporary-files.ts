@@ -19,7 +19,7 @@ export async function reserveTemporary(folder: string): Promise<string> {
   return `${folder}/${name}`;
 }
 
-/** Comes after the file has been renamed or removed. */
+/** Call this after the temporary file has been renamed or removed. */
 export async function releaseTemporary(path: string): Promise<void> {
   await unlink(`${UPLOAD_NOTES_DIR}/${basename(path)}`).catch(ignore);
 }

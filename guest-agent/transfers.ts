@@ -2,11 +2,11 @@
 import { constants, type Stats } from 'node:fs';
 import { type FileHandle, open, readlink, realpath, rename, stat, unlink } from 'node:fs/promises';
 import { dirname } from 'node:path';
-import { isErrno, TorporError } from '../shared/errors.ts';
+import { ignoreErrno, TorporError } from '../shared/errors.ts';
 import { BLOCK_BYTES, FILE_MAX_BYTES } from '../shared/protocols/guest/protocol.ts';
 import { GIB, KIB } from '../shared/units.ts';
-import { flush, makeFolders, unlessUnsupported } from './durable.ts';
-import { attempt } from './refusals.ts';
+import { flush, ignoreUnsupported, makeFolders } from './durable.ts';
+import { mapErrno } from './errors.ts';
 import type { Transfer } from './server.ts';
 import { releaseTemporary, reserveTemporary } from './temporary-files.ts';
 import type { Owner } from './users.ts';
@@ -31,10 +31,8 @@ export class Upload implements Transfer {
   /** `owner` gets a new file and the parents that are made for it. An existing file keeps its own. */
   static open(path: string, mode: number | undefined, owner: Owner | undefined): Promise<Upload> {
     const action = `write ${path}`;
-    return attempt(action, async () => {
-      const existing = await stat(path).catch((error) =>
-        isErrno(error, 'ENOENT') ? undefined : Promise.reject(error),
-      );
+    return mapErrno(action, async () => {
+      const existing = await stat(path).catch(ignoreErrno('ENOENT'));
       if (existing) requireFile(action, existing);
       const target = await followLinks(path);
       if (!existing) await makeFolders(dirname(target), owner);
@@ -46,10 +44,10 @@ export class Upload implements Transfer {
       const upload = new Upload(action, file, { temporary, target });
       try {
         const ids = existing ?? owner;
-        if (ids) await file.chown(ids.uid, ids.gid).catch(unlessUnsupported);
-        await file.chmod((mode ?? existing?.mode ?? NEW_FILE_MODE) & PERMISSION_BITS).catch(unlessUnsupported);
+        if (ids) await file.chown(ids.uid, ids.gid).catch(ignoreUnsupported);
+        await file.chmod((mode ?? existing?.mode ?? NEW_FILE_MODE) & PERMISSION_BITS).catch(ignoreUnsupported);
       } catch (error) {
-        await upload.abandon();
+        await upload.dispose();
         throw error;
       }
       return upload;
@@ -61,13 +59,13 @@ export class Upload implements Transfer {
     if (this.#bytes > FILE_MAX_BYTES) {
       throw new TorporError('too_large', `Cannot ${this.#action}: the limit is ${FILE_MAX_BYTES / GIB} GiB.`);
     }
-    return attempt(this.#action, async () => {
+    return mapErrno(this.#action, async () => {
       for (let done = 0; done < data.length; ) done += (await this.#file.write(data, done)).bytesWritten;
     });
   }
 
   commit(): Promise<void> {
-    return attempt(this.#action, async () => {
+    return mapErrno(this.#action, async () => {
       await this.#file.sync();
       await this.#file.close();
       await rename(this.#paths.temporary, this.#paths.target);
@@ -76,10 +74,10 @@ export class Upload implements Transfer {
     });
   }
 
-  async abandon(): Promise<void> {
+  async dispose(): Promise<void> {
     const { temporary } = this.#paths;
     await unlink(temporary)
-      .catch((error) => isErrno(error, 'ENOENT') || Promise.reject(error))
+      .catch(ignoreErrno('ENOENT'))
       .finally(() => this.#file.close());
     await releaseTemporary(temporary);
   }
@@ -105,7 +103,7 @@ export class Download implements Transfer {
 
   static open(path: string): Promise<Download> {
     const action = `read ${path}`;
-    return attempt(action, async () => {
+    return mapErrno(action, async () => {
       // Merely opening a device or a FIFO has effects, so the type is checked before as well as after.
       requireFile(action, await stat(path));
       const file = await open(path, constants.O_RDONLY | constants.O_NONBLOCK | constants.O_NOCTTY);
@@ -120,7 +118,7 @@ export class Download implements Transfer {
 
   /** The data is valid until the next call. What is appended to the file after it was opened is left out. */
   next(): Promise<{ data: Buffer; last: boolean }> {
-    return attempt(this.#action, async () => {
+    return mapErrno(this.#action, async () => {
       const wanted = Math.min(this.#block.length, (this.size ?? Number.POSITIVE_INFINITY) - this.#bytes);
       let filled = 0;
       while (filled < wanted) {
@@ -139,7 +137,7 @@ export class Download implements Transfer {
     });
   }
 
-  abandon(): Promise<void> {
+  dispose(): Promise<void> {
     return this.#file.close();
   }
 }

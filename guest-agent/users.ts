@@ -45,7 +45,7 @@ export async function findUser(spec: string): Promise<User> {
   };
 }
 
-/** Who gets the files that a call makes. Without a user they stay root's. */
+/** The owner of the files that a call creates. Without a user, root owns them. */
 export async function findOwner(spec: string | undefined): Promise<Owner | undefined> {
   if (spec === undefined) return undefined;
   return findUser(spec).catch((error: unknown) => {

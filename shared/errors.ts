@@ -55,6 +55,13 @@ export function isErrno(error: unknown, ...names: string[]): boolean {
   return names.includes((error as NodeJS.ErrnoException | undefined)?.code ?? '');
 }
 
+/** A handler for `catch` that turns these `errno` names into `undefined`, and throws any other error. */
+export function ignoreErrno(...names: string[]): (error: unknown) => undefined {
+  return (error) => {
+    if (!isErrno(error, ...names)) throw error;
+  };
+}
+
 /** A 400 that names the field, in its message and as a key of `data`. */
 export function invalid(field: string, complaint: string, details: Record<string, unknown> = {}): TorporError {
   return new TorporError('invalid_request', `${field} ${complaint}.`, { [field]: complaint, ...details });

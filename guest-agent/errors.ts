@@ -14,7 +14,7 @@ const CODE_BY_ERRNO: Record<string, ErrorCode> = {
   ENOMEM: 'too_many_requests',
 };
 
-export function errnoOf(error: unknown): string | undefined {
+function errnoOf(error: unknown): string | undefined {
   const code = (error as NodeJS.ErrnoException | undefined)?.code;
   return typeof code === 'string' && /^E[A-Z0-9]+$/.test(code) ? code : undefined;
 }
@@ -26,7 +26,7 @@ export function reasonOf(error: unknown): string {
 }
 
 /** Runs `work`, and words a failed system call as a refusal such as "Cannot read /a: permission denied." */
-export async function attempt<T>(action: string, work: () => Promise<T>): Promise<T> {
+export async function mapErrno<T>(action: string, work: () => Promise<T>): Promise<T> {
   try {
     return await work();
   } catch (error) {
