@@ -1,20 +1,20 @@
 import { mkdir, rm, rmdir, stat } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import { log } from '../shared/log.ts';
-import { layoutRoot, shelfPath, shelvedPath } from '../shared/protocols/storage/cache-layout.ts';
+import { entryFolder, entryPath, layoutRoot } from '../shared/protocols/storage/cache-layout.ts';
 import { Serial } from '../shared/serial.ts';
 import { isSharedLineage } from '../shared/snapshots/keys.ts';
 import { lineageOf, type SnapshotRef } from '../shared/snapshots/ref.ts';
 import { namesIn } from '../shared/system/local-file.ts';
 
-const SHELVES = ['manifests', 'raw'] as const;
+const ENTRY_KINDS = ['manifests', 'raw'] as const;
 const STAT_BLOCK_BYTES = 512;
 /** Eviction goes a little below the cap, so that it does not run for every frame. */
 const EVICT_DOWN_TO = 0.9;
 
 /** One file of the cache, which need not exist yet. */
 export interface CacheEntry {
-  readonly shelf: (typeof SHELVES)[number];
+  readonly kind: (typeof ENTRY_KINDS)[number];
   readonly ref: SnapshotRef;
   readonly path: string;
   bytes: number;
@@ -29,7 +29,7 @@ export class CacheIndex {
   readonly dir: string;
   readonly #capBytes: number;
   readonly #entries = new Map<string, CacheEntry>();
-  /** Removing and creating take turns, so that an eviction cannot take a file that was made after it. */
+  /** Removals and creations are serialised, so that an eviction cannot delete a file that was created after it. */
   readonly #changes = new Serial();
   #bytes = 0;
 
@@ -38,14 +38,14 @@ export class CacheIndex {
     this.#capBytes = capBytes;
   }
 
-  /** Takes stock of what an earlier server left. */
+  /** Indexes the files that an earlier server left in the cache. */
   async scan(): Promise<void> {
     for (const lineage of await namesIn(layoutRoot(this.dir))) {
-      for (const shelf of SHELVES) {
-        const names = await namesIn(shelfPath(this.dir, lineage, shelf));
+      for (const kind of ENTRY_KINDS) {
+        const names = await namesIn(entryFolder(this.dir, lineage, kind));
         await Promise.all(
           names.map(async (name) => {
-            const entry = this.entry(shelf, `${lineage}/${name}`);
+            const entry = this.entry(kind, `${lineage}/${name}`);
             const { blocks, mtimeMs } = await stat(entry.path);
             entry.bytes = Math.max(1, blocks) * STAT_BLOCK_BYTES;
             entry.usedAt = mtimeMs;
@@ -57,16 +57,16 @@ export class CacheIndex {
     this.#trim();
   }
 
-  /** Whether what is in use fills the cap by itself. */
+  /** Whether the cache is at its cap. Eviction keeps it below, unless the entries in use fill it. */
   get isFull(): boolean {
     return this.#bytes >= this.#capBytes;
   }
 
-  entry(shelf: CacheEntry['shelf'], ref: SnapshotRef): CacheEntry {
-    const key = `${shelf}/${ref}`;
+  entry(kind: CacheEntry['kind'], ref: SnapshotRef): CacheEntry {
+    const key = `${kind}/${ref}`;
     let entry = this.#entries.get(key);
     if (!entry) {
-      entry = { shelf, ref, path: shelvedPath(this.dir, shelf, ref), bytes: 0, users: 0, usedAt: Date.now() };
+      entry = { kind, ref, path: entryPath(this.dir, kind, ref), bytes: 0, users: 0, usedAt: Date.now() };
       this.#entries.set(key, entry);
     }
     return entry;
@@ -80,7 +80,7 @@ export class CacheIndex {
         entry.users--;
         entry.usedAt = Date.now();
       }
-      // Seeded packs take no room here, and their entries spare the next guest the checking of their frames.
+      // Entries of seeded packs stay: they take no room, and the next guest need not verify their frames again.
       const empty = entries.filter(({ users, bytes, ref }) => users + bytes === 0 && !isSharedLineage(lineageOf(ref)));
       if (empty.length > 0) void this.#remove(empty);
       this.#trim();
@@ -129,7 +129,7 @@ export class CacheIndex {
   #remove(entries: CacheEntry[]): Promise<void> {
     const closing = entries.map((entry) => entry.forget?.());
     for (const entry of entries) {
-      this.#entries.delete(`${entry.shelf}/${entry.ref}`);
+      this.#entries.delete(`${entry.kind}/${entry.ref}`);
       this.#bytes -= entry.bytes;
     }
     const removal = this.#changes.run(async () => {
@@ -146,8 +146,8 @@ export class CacheIndex {
   }
 
   async #removeFolders(lineage: string): Promise<void> {
-    const shelves = SHELVES.map((shelf) => shelfPath(this.dir, lineage, shelf));
+    const folders = ENTRY_KINDS.map((kind) => entryFolder(this.dir, lineage, kind));
     // A folder that was never made, or has a file again, is fine as it is.
-    for (const folder of [...shelves, dirname(shelves[0] as string)]) await rmdir(folder).catch(() => {});
+    for (const folder of [...folders, dirname(folders[0] as string)]) await rmdir(folder).catch(() => {});
   }
 }

@@ -40,7 +40,7 @@ export async function checkSaved(capture: Capture, ranges: ByteRange[], memoryBy
   return ranges.map(pagesOf);
 }
 
-/** A freeze that is on this host and in no committed snapshot. As an overlay, it is the memory that it saved. */
+/** A capture that is complete on this host and not yet part of a committed snapshot. It overlays the saved memory. */
 export class SealedCapture implements Overlay {
   readonly record: CaptureRecord;
   readonly pages: PageSet;

@@ -31,7 +31,7 @@ export class Disk {
   /** Why the first read, write or flush that failed did so. */
   firstError: string | undefined;
   readonly #options: DiskOptions;
-  /** Writes take turns, so that completing a partial page cannot undo another write, and a seal splits none. */
+  /** Writes are serialised, so that filling in a partial page cannot undo another write, and `seal` cannot split one. */
   readonly #writes = new Serial();
   readonly #reads = new InFlight();
   #sealed: Layer[];
@@ -74,16 +74,16 @@ export class Disk {
       }
       if (data.length === 0) return;
       const [firstPage, endPage] = pagesOf([offset, end]);
-      const head = await this.#lacking(firstPage, firstPage * PAGE_BYTES, offset);
-      const tail = await this.#lacking(endPage - 1, end, endPage * PAGE_BYTES);
+      const head = await this.#readMissingPart(firstPage, firstPage * PAGE_BYTES, offset);
+      const tail = await this.#readMissingPart(endPage - 1, end, endPage * PAGE_BYTES);
       const whole = head.length + tail.length === 0 ? data : Buffer.concat([head, data, tail]);
-      await this.#withRoom(() => this.#top.write(offset - head.length, whole));
+      await this.#retryWhileFull(() => this.#top.write(offset - head.length, whole));
     });
   }
 
   /** Makes every write that has returned survive a power cut. Like `write`, it waits while the host's disk is full. */
   flush(): Promise<void> {
-    return this.#withRoom(() => this.flushOrFail());
+    return this.#retryWhileFull(() => this.flushOrFail());
   }
 
   /** For a server that is stopping, and cannot wait for room. */
@@ -120,7 +120,7 @@ export class Disk {
   }
 
   /** Bytes `[start, end)` of a page that is about to be written in part, unless the writable layer has that page. */
-  async #lacking(page: number, start: number, end: number): Promise<Buffer> {
+  async #readMissingPart(page: number, start: number, end: number): Promise<Buffer> {
     const bytes = Buffer.allocUnsafe(this.#top.pages.has(page) ? 0 : end - start);
     if (bytes.length > 0) await this.read(start, bytes);
     return bytes;
@@ -130,7 +130,7 @@ export class Disk {
    * Waits while the host's disk is full. The guest's programs were told long ago that these bytes were written, so an
    * error would lose them, and leave a damaged file system for the next snapshot.
    */
-  async #withRoom(attempt: () => Promise<void>): Promise<void> {
+  async #retryWhileFull(attempt: () => Promise<void>): Promise<void> {
     for (;;) {
       try {
         return await attempt();

@@ -9,14 +9,14 @@ import { damagedFrame, type Frame, openFrame } from '../shared/snapshots/frames.
 import { packKey } from '../shared/snapshots/keys.ts';
 import { type Span, spansOf, storedBytesOf } from '../shared/snapshots/packs.ts';
 import { MIB, SECOND_MS } from '../shared/units.ts';
-import type { Demand, Wait } from './demand.ts';
+import { DecompressionQueue } from './decompression-queue.ts';
 import type { FrameCache } from './frame-cache.ts';
-import type { Hedger } from './hedger.ts';
-import { Unpacker } from './unpacker.ts';
+import type { RequestHedger } from './request-hedger.ts';
+import type { Requester, Wait } from './requester.ts';
 
-/** Takes about half as long to arrive as its first byte does. */
+/** A span of this size downloads in about half the time that its first byte takes. */
 export const MAX_SPAN_BYTES = 2 * MIB;
-/** Misses do not queue, so they may take the count past this. */
+/** A cache miss skips the queue, so misses can exceed this limit. */
 const MAX_JOBS_AT_ONCE = 48;
 const FIRST_RETRY_MS = 50;
 const MAX_RETRY_MS = 2 * SECOND_MS;
@@ -27,13 +27,13 @@ interface Job {
   number: number;
   /** The frames that a read waits for. */
   urgent: Set<string>;
-  demands: Set<Demand>;
+  requesters: Set<Requester>;
   /** The frames that have not arrived, each with the function that settles its promise. */
   left: Map<Frame, (error?: unknown) => void>;
   lastError?: string;
 }
 
-interface Coming {
+interface PendingFrame {
   key: string;
   job: Job;
   arrival: Promise<void>;
@@ -43,61 +43,61 @@ function keyOf(frame: Frame): string {
   return `${frame.pack}@${frame.offset}`;
 }
 
-function haveAllEnded(demands: Iterable<Demand>): boolean {
-  return [...demands].every((demand) => demand.signal.aborted);
+function areAllCancelled(requesters: Iterable<Requester>): boolean {
+  return [...requesters].every((requester) => requester.signal.aborted);
 }
 
-/** Brings frames from the bucket into the cache. */
+/** Downloads frames from the bucket into the cache. */
 export class Fetcher {
   /** When a guest last had to wait, on the clock of `performance.now`. */
   lastMissAt = Number.NEGATIVE_INFINITY;
   readonly #bucket: Bucket;
   readonly #cache: FrameCache;
-  readonly #hedger: Hedger;
-  readonly #coming = new Map<string, Coming>();
+  readonly #hedger: RequestHedger;
+  readonly #pending = new Map<string, PendingFrame>();
   readonly #queued = new Set<Job>();
-  readonly #unpacker = new Unpacker();
+  readonly #decompression = new DecompressionQueue();
   #running = 0;
   #jobsMade = 0;
 
-  constructor(bucket: Bucket, cache: FrameCache, hedger: Hedger) {
+  constructor(bucket: Bucket, cache: FrameCache, hedger: RequestHedger) {
     this.#bucket = bucket;
     this.#cache = cache;
     this.#hedger = hedger;
   }
 
-  isComing(frame: Frame): boolean {
-    return this.#coming.has(keyOf(frame));
+  isPending(frame: Frame): boolean {
+    return this.#pending.has(keyOf(frame));
   }
 
-  /** Fetches frames that a read waits for, ahead of all else. Fails on damage, or when all `demands` have ended. */
-  async fetchNow(frames: Frame[], demands: readonly Demand[]): Promise<void> {
+  /** Fetches frames that a read waits for, ahead of all else. Fails on damage, or when all `requesters` have ended. */
+  async fetchNow(frames: Frame[], requesters: readonly Requester[]): Promise<void> {
     this.lastMissAt = performance.now();
-    const coming = this.#enqueue(frames, demands);
-    for (const { job, key } of coming) {
+    const pending = this.#enqueue(frames, requesters);
+    for (const { job, key } of pending) {
       job.urgent.add(key);
       this.#start(job);
-      this.#unpacker.hurry(key);
+      this.#decompression.hurry(key);
     }
-    const lastError = (): string | undefined => coming.find(({ job }) => job.lastError)?.job.lastError;
+    const lastError = (): string | undefined => pending.find(({ job }) => job.lastError)?.job.lastError;
     const wait: Wait = { startedAt: performance.now(), lastError };
-    for (const demand of demands) {
-      demand.misses++;
-      demand.waits.add(wait);
+    for (const requester of requesters) {
+      requester.misses++;
+      requester.waits.add(wait);
     }
     try {
-      await this.#arrival(coming, demands);
+      await this.#waitForFrames(pending, requesters);
     } finally {
-      for (const demand of demands) demand.waits.delete(wait);
+      for (const requester of requesters) requester.waits.delete(wait);
     }
   }
 
-  /** Fetches frames that may be needed, in their turn. It never fails: a read of a damaged frame will. */
-  async fetchSoon(frames: Frame[], demands: readonly Demand[]): Promise<void> {
+  /** Queues a prefetch. It never rejects: a damaged frame is reported when it is read. */
+  async fetchSoon(frames: Frame[], requesters: readonly Requester[]): Promise<void> {
     const fetch = async (wanted: Frame[]): Promise<void> => {
-      const coming = this.#enqueue(wanted, demands);
+      const pending = this.#enqueue(wanted, requesters);
       this.#startQueued();
-      await this.#arrival(coming, demands);
+      await this.#waitForFrames(pending, requesters);
     };
     // What is surely absent goes out at once, without waiting for local files to be checked.
     const absent = frames.filter((frame) => !this.#cache.mayHave(frame));
@@ -105,41 +105,41 @@ export class Fetcher {
     await Promise.allSettled([fetch(absent), this.#cache.missing(unchecked).then(fetch)]);
   }
 
-  #arrival(coming: Coming[], demands: readonly Demand[]): Promise<void> {
+  #waitForFrames(pending: PendingFrame[], requesters: readonly Requester[]): Promise<void> {
     let giveUp = (): void => {};
     return new Promise<void>((resolve, reject) => {
       giveUp = () => {
-        if (haveAllEnded(demands)) reject(demands[0]?.signal.reason);
+        if (areAllCancelled(requesters)) reject(requesters[0]?.signal.reason);
       };
-      for (const { signal } of demands) signal.addEventListener('abort', giveUp);
+      for (const { signal } of requesters) signal.addEventListener('abort', giveUp);
       giveUp();
-      Promise.all(coming.map(({ arrival }) => arrival)).then(() => resolve(), reject);
+      Promise.all(pending.map(({ arrival }) => arrival)).then(() => resolve(), reject);
     }).finally(() => {
-      for (const { signal } of demands) signal.removeEventListener('abort', giveUp);
+      for (const { signal } of requesters) signal.removeEventListener('abort', giveUp);
     });
   }
 
-  #enqueue(frames: Frame[], demands: readonly Demand[]): Coming[] {
+  #enqueue(frames: Frame[], requesters: readonly Requester[]): PendingFrame[] {
     const wanted = frames.filter((frame) => !this.#cache.has(frame));
-    const fresh = wanted.filter((frame) => !this.#coming.has(keyOf(frame)));
+    const fresh = wanted.filter((frame) => !this.#pending.has(keyOf(frame)));
     for (const span of spansOf(fresh, MAX_SPAN_BYTES)) {
-      const job: Job = { span, number: this.#jobsMade++, urgent: new Set(), demands: new Set(), left: new Map() };
+      const job: Job = { span, number: this.#jobsMade++, urgent: new Set(), requesters: new Set(), left: new Map() };
       for (const frame of span.frames) {
         const arrival = new Promise<void>((resolve, reject) => {
           job.left.set(frame, (error) => {
             job.left.delete(frame);
-            this.#coming.delete(keyOf(frame));
+            this.#pending.delete(keyOf(frame));
             if (error) reject(error);
             else resolve();
           });
         });
-        this.#coming.set(keyOf(frame), { key: keyOf(frame), job, arrival });
+        this.#pending.set(keyOf(frame), { key: keyOf(frame), job, arrival });
       }
       this.#queued.add(job);
     }
-    const coming = wanted.map((frame) => this.#coming.get(keyOf(frame)) as Coming);
-    for (const { job } of coming) for (const demand of demands) job.demands.add(demand);
-    return coming;
+    const pending = wanted.map((frame) => this.#pending.get(keyOf(frame)) as PendingFrame);
+    for (const { job } of pending) for (const requester of requesters) job.requesters.add(requester);
+    return pending;
   }
 
   #startQueued(): void {
@@ -163,7 +163,7 @@ export class Fetcher {
       for (const settle of [...job.left.values()]) settle(error);
     };
     for (let attempt = 0, damaged = 0; job.left.size > 0; attempt++) {
-      if (haveAllEnded(job.demands)) return failAll(new Error('Nobody wants the frame any more.'));
+      if (areAllCancelled(job.requesters)) return failAll(new Error('Nobody wants the frame any more.'));
       try {
         await this.#attempt(job);
       } catch (error) {
@@ -180,23 +180,23 @@ export class Fetcher {
     const { pack, start, end } = job.span;
     const get = async (signal: AbortSignal): Promise<Buffer | undefined> => {
       const request = this.#bucket.getRange(packKey(pack), [start, end], signal);
-      await Promise.all([...job.demands].map((demand) => demand.count(request)));
+      await Promise.all([...job.requesters].map((requester) => requester.count(request)));
       return request;
     };
     const bytes = await this.#hedger.run(get, () => job.urgent.size > 0);
     let damage: unknown;
-    const unpack = async (frame: Frame, settle: () => void): Promise<void> => {
-      if (haveAllEnded(job.demands)) return;
+    const decompress = async (frame: Frame, settle: () => void): Promise<void> => {
+      if (areAllCancelled(job.requesters)) return;
       if (!bytes) throw damagedFrame(frame, 'is not in the bucket');
       const raw = await openFrame(frame, storedBytesOf(frame, bytes, start)).catch((error: unknown) => {
         damage = error;
       });
-      if (!raw || haveAllEnded(job.demands)) return;
+      if (!raw || areAllCancelled(job.requesters)) return;
       await this.#cache.put(frame, raw);
       settle();
     };
-    const work = new Map([...job.left].map(([frame, settle]) => [keyOf(frame), () => unpack(frame, settle)]));
-    await this.#unpacker.run(job.number, work, job.urgent);
+    const work = new Map([...job.left].map(([frame, settle]) => [keyOf(frame), () => decompress(frame, settle)]));
+    await this.#decompression.run(job.number, work, job.urgent);
     if (damage) throw damage;
   }
 }

@@ -1,7 +1,7 @@
 // A frame is served from a file only after this process has seen it match its checksum. So the cache need not be
 // durable or record what it has: a torn or stale file is just a miss. It never has the only copy of anything.
 import { mapLimit } from '../shared/async.ts';
-import { shelfPath, shelvedPath } from '../shared/protocols/storage/cache-layout.ts';
+import { entryFolder, entryPath } from '../shared/protocols/storage/cache-layout.ts';
 import { InFlight, Serial } from '../shared/serial.ts';
 import { type Frame, matchesChecksum } from '../shared/snapshots/frames.ts';
 import type { PackRef } from '../shared/snapshots/keys.ts';
@@ -21,8 +21,8 @@ interface CachedPack {
   isLeftOver: boolean;
   seed?: LocalFile;
   good: Map<number, LocalFile>;
-  /** Looked for in the seed and the left-over file, in vain. */
-  lacking: Set<number>;
+  /** Frames that were checked for in the seed and in the left-over file, and are in neither. */
+  absent: Set<number>;
   checking: Map<number, Promise<void>>;
 }
 
@@ -34,7 +34,7 @@ export class FrameCache {
   /** Least recently used first. */
   readonly #openFiles = new Set<LocalFile>();
   readonly #puts = new InFlight();
-  readonly #retirements = new Serial();
+  readonly #closings = new Serial();
 
   constructor(index: CacheIndex, seedDirs: readonly string[]) {
     this.#index = index;
@@ -46,9 +46,9 @@ export class FrameCache {
     const unseeded = new Set(packs.filter((pack) => !this.#pack(pack).seed));
     for (const lineage of new Set([...unseeded].map(lineageOf))) {
       for (const seedDir of this.#seedDirs) {
-        for (const name of await namesIn(shelfPath(seedDir, lineage, 'raw'))) {
+        for (const name of await namesIn(entryFolder(seedDir, lineage, 'raw'))) {
           const ref: PackRef = `${lineage}/${name}`;
-          if (unseeded.has(ref)) this.#pack(ref).seed ??= new LocalFile(shelvedPath(seedDir, 'raw', ref));
+          if (unseeded.has(ref)) this.#pack(ref).seed ??= new LocalFile(entryPath(seedDir, 'raw', ref));
         }
       }
     }
@@ -61,13 +61,13 @@ export class FrameCache {
   /** Whether a frame is here, or is expected to be found in a seed when it is first needed. */
   hasOrIsSeeded(frame: Frame): boolean {
     const pack = this.#pack(frame.pack);
-    return pack.good.has(frame.rawPage) || (pack.seed !== undefined && !pack.lacking.has(frame.rawPage));
+    return pack.good.has(frame.rawPage) || (pack.seed !== undefined && !pack.absent.has(frame.rawPage));
   }
 
   /** Whether a local file is worth checking for a frame that has not been seen yet. */
   mayHave(frame: Frame): boolean {
     const pack = this.#pack(frame.pack);
-    return (pack.isLeftOver || pack.seed !== undefined) && !pack.lacking.has(frame.rawPage);
+    return (pack.isLeftOver || pack.seed !== undefined) && !pack.absent.has(frame.rawPage);
   }
 
   /** Those of `frames` that have to come from the bucket. */
@@ -88,7 +88,7 @@ export class FrameCache {
       return true;
     } catch {
       // The bucket has the frame too, so why the local copy failed does not matter.
-      this.#distrust(frame.pack, file);
+      this.#invalidate(frame.pack, file);
       return false;
     }
   }
@@ -108,7 +108,7 @@ export class FrameCache {
         if (pack.own === file) pack.good.set(frame.rawPage, file);
       } catch (error) {
         this.#index.grow(entry, 1 - raw.length);
-        this.#distrust(frame.pack, file);
+        this.#invalidate(frame.pack, file);
         throw error;
       } finally {
         release();
@@ -123,7 +123,7 @@ export class FrameCache {
 
   async close(): Promise<void> {
     await this.putsEnded();
-    await this.#retirements.run(() => {});
+    await this.#closings.run(() => {});
     await Promise.all([...this.#openFiles].map((file) => this.#close(file)));
   }
 
@@ -135,7 +135,7 @@ export class FrameCache {
       own: this.#ownFile(ref),
       isLeftOver: entry.bytes > 0,
       good: new Map(),
-      lacking: new Set(),
+      absent: new Set(),
       checking: new Map(),
     };
     entry.forget = async () => {
@@ -164,7 +164,7 @@ export class FrameCache {
           return;
         }
       }
-      pack.lacking.add(frame.rawPage);
+      pack.absent.add(frame.rawPage);
     };
     if (pack.good.has(frame.rawPage)) return Promise.resolve();
     const checking = pack.checking.get(frame.rawPage) ?? check().finally(() => pack.checking.delete(frame.rawPage));
@@ -173,12 +173,12 @@ export class FrameCache {
   }
 
   /** After a file has failed, every frame in it has to match its checksum again. */
-  #distrust(ref: PackRef, file: LocalFile): void {
+  #invalidate(ref: PackRef, file: LocalFile): void {
     const pack = this.#pack(ref);
     for (const [rawPage, holder] of pack.good) {
       if (holder !== file) continue;
       pack.good.delete(rawPage);
-      pack.lacking.delete(rawPage);
+      pack.absent.delete(rawPage);
     }
     void this.#close(file);
     if (file === pack.seed) pack.seed = new LocalFile(file.path);
@@ -190,15 +190,15 @@ export class FrameCache {
   #use(file: LocalFile): LocalFile {
     this.#openFiles.delete(file);
     this.#openFiles.add(file);
-    if (this.#openFiles.size > MAX_OPEN_FILES) this.#retire(this.#openFiles.values().next().value as LocalFile);
+    if (this.#openFiles.size > MAX_OPEN_FILES) this.#closeOldest(this.#openFiles.values().next().value as LocalFile);
     return file;
   }
 
   /** A write-back that fails while the file is closed may never be reported, so a written file is synced first. */
-  #retire(file: LocalFile): void {
+  #closeOldest(file: LocalFile): void {
     if (!file.hasUnsyncedWrites) return void this.#close(file);
     this.#openFiles.delete(file);
-    void this.#retirements.run(async () => {
+    void this.#closings.run(async () => {
       // The file remembers a failure, and its next read throws.
       await file.sync().catch(() => {});
       if (!this.#openFiles.has(file)) await this.#close(file);

@@ -3,9 +3,9 @@ import type { Extent } from '../shared/snapshots/manifest-layout.ts';
 import { type PageRange, pagesOf } from '../shared/snapshots/page-set.ts';
 import { rangesOf, type WorkingSetPart } from '../shared/snapshots/working-set.ts';
 import { KIB, MIB, PAGE_BYTES } from '../shared/units.ts';
-import type { Demand } from './demand.ts';
 import type { Fetcher } from './fetcher.ts';
 import type { FrameCache } from './frame-cache.ts';
+import type { Requester } from './requester.ts';
 
 const READ_BEHIND_BYTES = 512 * KIB;
 const MIN_READ_AHEAD_BYTES = 2 * MIB;
@@ -20,32 +20,32 @@ export class ImageReader {
   /** The same for every volume that reads these bytes. */
   readonly name: string;
   readonly image: Image;
-  readonly demand: Demand;
-  /** Is told of each read that needs a request of its own. */
-  onSurprise: (() => void) | undefined;
+  readonly requester: Requester;
+  /** Called for each read of a frame that is neither cached nor already being fetched. */
+  onMiss: (() => void) | undefined;
   readonly #cache: FrameCache;
   readonly #fetcher: Fetcher;
-  /** The reads that have followed the latest miss. */
+  /** The run of sequential reads since the latest miss, which sizes the read-ahead. */
   #stream: { end: number; bytes: number; fetchedTo: number } | undefined;
 
-  constructor(name: string, image: Image, demand: Demand, from: { frames: FrameCache; fetcher: Fetcher }) {
+  constructor(name: string, image: Image, requester: Requester, from: { frames: FrameCache; fetcher: Fetcher }) {
     this.name = name;
     this.image = image;
-    this.demand = demand;
+    this.requester = requester;
     this.#cache = from.frames;
     this.#fetcher = from.fetcher;
   }
 
   /** Gives the true bytes or throws. Past the end of the image they are zeros. */
-  async read(offset: number, into: Buffer, demands: readonly Demand[] = [this.demand]): Promise<void> {
+  async read(offset: number, into: Buffer, requesters: readonly Requester[] = [this.requester]): Promise<void> {
     let extents = this.#zeroHoles(offset, into);
     for (let attempt = 0; extents.length > 0; attempt++) {
       if (attempt === MAX_READ_ATTEMPTS) throw new Error(`This host's copy of ${this.name} cannot be read.`);
       const missing = await this.#cache.missing(extents.map((extent) => extent.frame));
-      const isSurprise = missing.some((frame) => !this.#fetcher.isComing(frame));
-      const arrival = missing.length > 0 ? this.#fetcher.fetchNow(missing, demands) : undefined;
-      this.#readAhead(offset, offset + into.length, missing.length > 0, demands);
-      if (isSurprise) this.onSurprise?.();
+      const isMiss = missing.some((frame) => !this.#fetcher.isPending(frame));
+      const arrival = missing.length > 0 ? this.#fetcher.fetchNow(missing, requesters) : undefined;
+      this.#readAhead(offset, offset + into.length, missing.length > 0, requesters);
+      if (isMiss) this.onMiss?.();
       await arrival;
       extents = await this.#copy(extents, offset, into);
     }
@@ -67,8 +67,8 @@ export class ImageReader {
   }
 
   /** Settles when the pages are here, or when it is clear that they will not come. */
-  prefetch(ranges: PageRange[], demands: readonly Demand[] = [this.demand]): Promise<void> {
-    return this.#fetcher.fetchSoon(this.image.framesIn(ranges), demands);
+  prefetch(ranges: PageRange[], requesters: readonly Requester[] = [this.requester]): Promise<void> {
+    return this.#fetcher.fetchSoon(this.image.framesIn(ranges), requesters);
   }
 
   missingBytes(): number {
@@ -102,7 +102,7 @@ export class ImageReader {
   }
 
   /** Fetches around a miss, and keeps further ahead of the reads that follow it the longer they go on. */
-  #readAhead(start: number, end: number, missed: boolean, demands: readonly Demand[]): void {
+  #readAhead(start: number, end: number, missed: boolean, requesters: readonly Requester[]): void {
     let stream = this.#stream;
     if (!stream || Math.abs(start - stream.end) > STREAM_SLACK_BYTES) {
       if (!missed) return;
@@ -115,6 +115,6 @@ export class ImageReader {
     if (!missed && end + aheadBytes / 2 < stream.fetchedTo) return;
     const from = missed ? Math.max(0, start - READ_BEHIND_BYTES) : Math.max(end, stream.fetchedTo);
     stream.fetchedTo = end + aheadBytes;
-    void this.prefetch([pagesOf([from, stream.fetchedTo])], demands);
+    void this.prefetch([pagesOf([from, stream.fetchedTo])], requesters);
   }
 }

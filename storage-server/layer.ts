@@ -96,8 +96,7 @@ export class Layer implements Overlay {
   /** Makes every write that has returned survive a power cut. */
   flush(): Promise<void> {
     return this.#flushes.run(async () => {
-      if (this.#isClosed) return;
-      if (!this.#hasUnsyncedData) return;
+      if (this.#isClosed || !this.#hasUnsyncedData) return;
       // Copied first: a write that lands during the sync must not get its bit from this flush.
       const blocks = [...this.#unsavedBlocks].map((index) => ({
         index,

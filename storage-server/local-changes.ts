@@ -17,7 +17,7 @@ import { Layer } from './layer.ts';
 import { LossMarks } from './loss-marks.ts';
 
 export interface Recovered {
-  /** Those that count, oldest first. */
+  /** The uncommitted layers, oldest first. */
   layers: Layer[];
   marks: LossMarks;
 }
@@ -44,7 +44,7 @@ export class LocalChanges {
   readonly #saves = new Serial();
   readonly #syncs = new Serial();
   readonly #removals = new InFlight();
-  /** To be removed after the next save. */
+  /** Files that a commit has made obsolete. They are removed after the next save. */
   readonly #superseded: { layers: Layer[]; captures: SealedCapture[] }[] = [];
   #captures: SealedCapture[];
   #begunId: number | undefined;
@@ -90,7 +90,10 @@ export class LocalChanges {
     return this.disk.wasWrittenAfter(this.#lastSealedLayer);
   }
 
-  /** Settles once the durable record leads to every write. A committed layer is no longer flushed, so that counts. */
+  /**
+   * Resolves once recovery would find every write. That includes saving a commit, since its layers are no longer
+   * flushed.
+   */
   async recorded(): Promise<void> {
     if (!this.#isRecorded || this.#superseded.length > 0) await this.save();
   }
@@ -128,7 +131,7 @@ export class LocalChanges {
     this.#syncCaptures().catch((error: unknown) => log.warn('could not sync a capture', { dir: this.#dir, error }));
   }
 
-  /** Drops what `ref` has: `capture` and all before it. Takes effect at once, and is durable after `save`. */
+  /** Drops `capture` and all earlier changes, which `ref` now holds. Takes effect at once, and is durable after `save`. */
   commit(capture: SealedCapture, ref: SnapshotRef): void {
     const count = this.#captures.indexOf(capture) + 1;
     const layers = this.disk.dropUpTo(capture.record.lastLayer);

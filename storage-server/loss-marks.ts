@@ -61,7 +61,7 @@ export class LossMarks {
     void this.#writes.track(this.#store(layer));
   }
 
-  /** Gives the disk a last chance to take each mark that it lacks. */
+  /** Makes a last attempt to write each mark that is not on the disk yet. */
   async close(): Promise<void> {
     this.#closing.abort();
     await this.#writes.settled();

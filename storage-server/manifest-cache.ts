@@ -1,15 +1,15 @@
 import { readFile, writeFile } from 'node:fs/promises';
 import type { Bucket } from '../shared/aws/bucket.ts';
 import { log } from '../shared/log.ts';
-import { shelvedPath } from '../shared/protocols/storage/cache-layout.ts';
+import { entryPath } from '../shared/protocols/storage/cache-layout.ts';
 import { fetchManifest } from '../shared/snapshots/fetch-manifest.ts';
 import { checkRef } from '../shared/snapshots/keys.ts';
 import { Manifest } from '../shared/snapshots/manifest.ts';
 import type { SnapshotRef } from '../shared/snapshots/ref.ts';
 import type { CacheIndex } from './cache-index.ts';
-import type { Demand } from './demand.ts';
 import type { FrameCache } from './frame-cache.ts';
-import type { Hedger } from './hedger.ts';
+import type { RequestHedger } from './request-hedger.ts';
+import type { Requester } from './requester.ts';
 
 /** A manifest whose cached packs stay until it is released, which must happen once. */
 export interface HeldManifest {
@@ -22,7 +22,7 @@ export interface ManifestSources {
   frames: FrameCache;
   seedDirs: readonly string[];
   bucket: Bucket;
-  hedger: Hedger;
+  hedger: RequestHedger;
 }
 
 /** Finds manifests in memory, in the seed folders, in the cache, and last in the bucket. */
@@ -34,9 +34,9 @@ export class ManifestCache {
     this.#sources = sources;
   }
 
-  async open(ref: SnapshotRef, demand: Demand): Promise<HeldManifest> {
+  async open(ref: SnapshotRef, requester: Requester): Promise<HeldManifest> {
     checkRef(ref);
-    const shared = this.#inUse.get(ref) ?? { loading: this.#load(ref, demand), users: 0 };
+    const shared = this.#inUse.get(ref) ?? { loading: this.#load(ref, requester), users: 0 };
     this.#inUse.set(ref, shared);
     shared.users++;
     const held = await shared.loading.catch((error: unknown) => {
@@ -66,9 +66,9 @@ export class ManifestCache {
     return held;
   }
 
-  async #load(ref: SnapshotRef, demand: Demand): Promise<HeldManifest> {
+  async #load(ref: SnapshotRef, requester: Requester): Promise<HeldManifest> {
     const local = await this.#readLocal(ref);
-    const held = local ? this.#hold(local) : await this.keep(await this.#fetch(ref, demand));
+    const held = local ? this.#hold(local) : await this.keep(await this.#fetch(ref, requester));
     await this.#sources.frames.findSeeds(held.manifest.packs).catch((error: unknown) => {
       log.warn('could not read a seed folder', { error });
     });
@@ -77,21 +77,21 @@ export class ManifestCache {
 
   async #readLocal(ref: SnapshotRef): Promise<Manifest | undefined> {
     const { index, seedDirs } = this.#sources;
-    const seeds = seedDirs.map((seedDir) => shelvedPath(seedDir, 'manifests', ref));
-    for (const path of [...seeds, shelvedPath(index.dir, 'manifests', ref)]) {
+    const seeds = seedDirs.map((seedDir) => entryPath(seedDir, 'manifests', ref));
+    for (const path of [...seeds, entryPath(index.dir, 'manifests', ref)]) {
       try {
         return new Manifest(ref, await readFile(path));
       } catch {
-        // Absent or torn. The bucket has the last word on whether it is damaged.
+        // The local copy is absent or torn. Only the copy in the bucket can count as damaged.
       }
     }
     return undefined;
   }
 
-  #fetch(ref: SnapshotRef, demand: Demand): Promise<Manifest> {
+  #fetch(ref: SnapshotRef, requester: Requester): Promise<Manifest> {
     const { bucket, hedger } = this.#sources;
     const get = (key: string): Promise<Buffer | undefined> =>
-      hedger.run((signal) => demand.count(bucket.get(key, signal)));
+      hedger.run((signal) => requester.count(bucket.get(key, signal)));
     return fetchManifest({ get }, ref);
   }
 

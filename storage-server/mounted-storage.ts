@@ -17,14 +17,14 @@ import { SharedFile } from './shared-file.ts';
 import type { Volume } from './volume.ts';
 import type { VolumeStore } from './volume-store.ts';
 
-/** Shows the volumes of a store as files in a FUSE mount. */
+/** Serves the volumes of a store as files in a FUSE mount. */
 export class MountedStorage implements Storage {
   readonly #store: VolumeStore;
   readonly #fileSystem: FuseFileSystem;
   /** By the name of their image, which starts with its lineage. */
   readonly #shared = new Map<string, SharedFile>();
-  /** For each volume, what takes its files away. */
-  readonly #hiders = new Map<string, () => void>();
+  /** By volume, the function that removes its files from the mount. */
+  readonly #removers = new Map<string, () => void>();
 
   constructor(store: VolumeStore, fileSystem: FuseFileSystem) {
     this.#store = store;
@@ -32,13 +32,13 @@ export class MountedStorage implements Storage {
   }
 
   async attach(request: AttachRequest): Promise<VolumeFiles> {
-    return this.#show(request.volume, await this.#store.attach(request));
+    return this.#addFiles(request.volume, await this.#store.attach(request));
   }
 
   async makeCold(name: string, cold: Cold): Promise<VolumeFiles> {
     const volume = await this.#store.volume(name);
     await volume.makeCold(cold);
-    return this.#show(name, volume);
+    return this.#addFiles(name, volume);
   }
 
   async growDisk(name: string, diskBytes: number): Promise<void> {
@@ -70,10 +70,10 @@ export class MountedStorage implements Storage {
   }
 
   async detach(name: string): Promise<void> {
-    this.#hide(name);
+    this.#removeFiles(name);
     await this.#store.detach(name);
-    // An attach that was still under way has shown its files since.
-    this.#hide(name);
+    // An attach that was still in progress may have added its files meanwhile.
+    this.#removeFiles(name);
   }
 
   async list(): ReturnType<Storage['list']> {
@@ -93,9 +93,9 @@ export class MountedStorage implements Storage {
     await this.#store.evict(lineage, packs);
   }
 
-  #show(name: string, volume: Volume): VolumeFiles {
+  #addFiles(name: string, volume: Volume): VolumeFiles {
     const { disk, files } = volume;
-    this.#hide(name);
+    this.#removeFiles(name);
     const vmmPids = new Set<number>();
     const onReadError = (message: string): void => {
       volume.sharedFileError ??= message;
@@ -120,7 +120,7 @@ export class MountedStorage implements Storage {
       readers.push(reader);
       return file.entry.path;
     };
-    this.#hiders.set(name, () => {
+    this.#removers.set(name, () => {
       diskEntry.remove();
       for (const reader of readers) {
         this.#shared.get(reader.name)?.readers.delete(reader);
@@ -140,9 +140,9 @@ export class MountedStorage implements Storage {
     };
   }
 
-  #hide(name: string): void {
-    this.#hiders.get(name)?.();
-    this.#hiders.delete(name);
+  #removeFiles(name: string): void {
+    this.#removers.get(name)?.();
+    this.#removers.delete(name);
   }
 
   #dropIfUnused(imageName: string): void {

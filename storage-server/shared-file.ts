@@ -3,16 +3,16 @@ import { messageOf } from '../shared/errors.ts';
 import { log } from '../shared/log.ts';
 import { cutRanges, type PageRange, PageSet, pagesOf } from '../shared/snapshots/page-set.ts';
 import { PAGE_BYTES } from '../shared/units.ts';
-import type { Demand } from './demand.ts';
 import { withBuffer } from './fuse/buffers.ts';
 import type { Entry, FuseFileSystem, ReadSource, ServedFile } from './fuse/file-system.ts';
 import { MAX_TRANSFER_BYTES } from './fuse/protocol.ts';
 import type { ImageReader } from './image-reader.ts';
+import type { Requester } from './requester.ts';
 
 const STORES_AT_ONCE = 4;
 
 /** A volume that uses a shared file. */
-export interface Sharer {
+export interface FileUser {
   /** The processes that have opened the volume's disk, which is how its VMM is known. */
   readonly vmmPids: ReadonlySet<number>;
   onReadError(message: string): void;
@@ -23,16 +23,16 @@ export class SharedFile implements ServedFile {
   readonly bytes: number;
   readonly entry: Entry;
   /** One for each volume that uses it. */
-  readonly readers = new Map<ImageReader, Sharer>();
+  readonly readers = new Map<ImageReader, FileUser>();
   /** The pages of reads that have failed. */
   readonly #failed = new PageSet();
   readonly #isMemory: boolean;
   /** The processes that have opened the file as root, and not yet as the user that they then become. */
   readonly #launching = new Set<number>();
   /** The working set, once it has been pushed into the page cache. */
-  #pushed: PageSet | undefined;
-  #isPushing = false;
-  #mayPushAgain = false;
+  #preloaded: PageSet | undefined;
+  #isPreloading = false;
+  #mayPreloadAgain = false;
 
   constructor(fileSystem: FuseFileSystem, label: string, bytes: number) {
     this.bytes = bytes;
@@ -43,10 +43,11 @@ export class SharedFile implements ServedFile {
   async read(offset: number, into: Buffer, source: ReadSource): Promise<void> {
     const [reader] = this.readers.keys();
     if (!reader) throw new Error('No volume uses this file.');
-    // The kernel asks only for what it lacks, so it has dropped the working set since. Once for each open is enough.
-    if (this.#mayPushAgain && this.#pushed?.has(pagesOf([offset, offset])[0])) this.#push();
+    // A read of a preloaded page means that the kernel has dropped the working set. Preload it again, once for each
+    // open.
+    if (this.#mayPreloadAgain && this.#preloaded?.has(pagesOf([offset, offset])[0])) this.#preload();
     try {
-      await reader.read(offset, into, this.#demands);
+      await reader.read(offset, into, this.#requesters);
     } catch (error) {
       this.#reportFailure(pagesOf([offset, offset + into.length]), source, messageOf(error));
       throw error;
@@ -66,16 +67,16 @@ export class SharedFile implements ServedFile {
   }
 
   onOpen(): void {
-    if (this.#pushed) this.#mayPushAgain = true;
-    else this.#push();
+    if (this.#preloaded) this.#mayPreloadAgain = true;
+    else this.#preload();
   }
 
   onForget(): void {
-    this.#pushed = undefined;
+    this.#preloaded = undefined;
   }
 
-  get #demands(): Demand[] {
-    return [...this.readers.keys()].map((reader) => reader.demand);
+  get #requesters(): Requester[] {
+    return [...this.readers.keys()].map((reader) => reader.requester);
   }
 
   /**
@@ -86,44 +87,45 @@ export class SharedFile implements ServedFile {
     const isReadAhead = !isDirect && end - start > 1 && !this.#failed.has(start);
     this.#failed.add(start, end);
     if (isReadAhead) return;
-    const sharers = [...this.readers.values()];
-    const own = sharers.filter(({ vmmPids }) => vmmPids.has(pid));
+    const users = [...this.readers.values()];
+    const own = users.filter(({ vmmPids }) => vmmPids.has(pid));
     // Firecracker reads its kernel or its device state before it opens its disk.
-    const starting = sharers.filter(({ vmmPids }) => vmmPids.size === 0);
-    for (const sharer of own.length > 0 ? own : starting) sharer.onReadError(message);
+    const starting = users.filter(({ vmmPids }) => vmmPids.size === 0);
+    for (const user of own.length > 0 ? own : starting) user.onReadError(message);
   }
 
   /** Puts the working set in the page cache, so that the guest's first faults do not come here one by one. */
-  #push(): void {
+  #preload(): void {
     const [reader] = this.readers.keys();
-    if (!reader || this.#isPushing) return;
-    this.#isPushing = true;
-    this.#mayPushAgain = false;
-    this.#pushed = undefined;
+    if (!reader || this.#isPreloading) return;
+    this.#isPreloading = true;
+    this.#mayPreloadAgain = false;
+    this.#preloaded = undefined;
     const hot = PageSet.of(reader.workingSet());
     const pieces = [...cutRanges(hot.runs(), MAX_TRANSFER_BYTES / PAGE_BYTES)];
     const local = new Set(pieces.filter((piece) => reader.isLocal(piece)));
-    // A fault reads its neighbours too, so one on a guess that was only fetched would still wait for the bucket.
-    const guesses = [...cutRanges(reader.workingSet('guessed'), MAX_TRANSFER_BYTES / PAGE_BYTES)];
+    // Predicted pages are preloaded too. A fault also reads its neighbours, so merely fetching them would leave it
+    // waiting for the bucket.
+    const predicted = [...cutRanges(reader.workingSet('predicted'), MAX_TRANSFER_BYTES / PAGE_BYTES)];
     const inOrder = [
       ...local,
       ...pieces.filter((piece) => !local.has(piece)),
-      ...guesses.filter((piece) => !reader.isLocal(piece)),
+      ...predicted.filter((piece) => !reader.isLocal(piece)),
     ];
     mapLimit(inOrder, STORES_AT_ONCE, (piece) => this.#store(piece, local.has(piece)))
       .then((stored) => {
-        if (stored.every(Boolean)) this.#pushed = hot;
+        if (stored.every(Boolean)) this.#preloaded = hot;
       })
       .catch((error: unknown) => log.warn('could not preload a working set', { file: reader.name, error }))
       .finally(() => {
-        this.#isPushing = false;
+        this.#isPreloading = false;
       });
   }
 
   async #store(piece: PageRange, isLocal: boolean): Promise<boolean> {
     const [reader] = this.readers.keys();
     if (!reader) return false;
-    if (!isLocal && !reader.isLocal(piece)) await reader.prefetch([piece], this.#demands);
+    if (!isLocal && !reader.isLocal(piece)) await reader.prefetch([piece], this.#requesters);
     return withBuffer(async (buffer) => {
       const offset = piece[0] * PAGE_BYTES;
       const data = buffer.subarray(0, Math.min(this.bytes, piece[1] * PAGE_BYTES) - offset);

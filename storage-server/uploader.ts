@@ -13,7 +13,7 @@ import type { CacheIndex } from './cache-index.ts';
 import type { FrameCache } from './frame-cache.ts';
 import type { HeldManifest, ManifestCache } from './manifest-cache.ts';
 
-/** Each holds a few packs in memory. */
+/** Each upload holds a few packs in memory. */
 const MAX_UPLOADS_AT_ONCE = 4;
 const WIDEST_PACK_SUFFIX = '-9999999';
 
@@ -54,11 +54,11 @@ export class Uploader {
   }
 
   async upload(plan: UploadPlan): Promise<Upload> {
-    await this.#turn(plan.signal);
+    await this.#waitForTurn(plan.signal);
     try {
       return await this.#upload(plan);
     } catch (error) {
-      await this.#parts.index.evict((entry) => entry.shelf === 'raw' && writerOf(entry.ref) === plan.ref);
+      await this.#parts.index.evict((entry) => entry.kind === 'raw' && writerOf(entry.ref) === plan.ref);
       throw error;
     } finally {
       const [next] = this.#waiting;
@@ -67,7 +67,7 @@ export class Uploader {
     }
   }
 
-  async #turn(signal: AbortSignal | undefined): Promise<void> {
+  async #waitForTurn(signal: AbortSignal | undefined): Promise<void> {
     if (this.#freeTurns > 0) {
       this.#freeTurns--;
       return;

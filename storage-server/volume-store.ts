@@ -14,15 +14,15 @@ import {
 import { Serial } from '../shared/serial.ts';
 import { lineageOf, snapshotIdOf } from '../shared/snapshots/ref.ts';
 import { namesIn } from '../shared/system/local-file.ts';
-import { Demand } from './demand.ts';
 import { type HostCache, openHostCache } from './host-cache.ts';
+import { Requester } from './requester.ts';
 import { Volume } from './volume.ts';
 
 const VOLUME_NAME = /^[A-Za-z0-9][A-Za-z0-9-]{0,127}$/;
 
 export interface VolumeStoreOptions extends CacheSettings {
   dir: string;
-  /** Should be in memory. It takes the news that the disk under `dir` has lost data. */
+  /** Should be on a tmpfs, since it records that the disk under `dir` has lost data. */
   runDir: string;
   bucket: Bucket;
 }
@@ -58,7 +58,7 @@ export class VolumeStore {
   }
 
   attach({ volume: name, from, diskBytes, cold }: AttachRequest): Promise<Volume> {
-    return this.#inTurn(name, async () => {
+    return this.#withVolumeLock(name, async () => {
       if (this.#open.has(name) || this.#leftOver.has(name)) {
         throw new TorporError('conflict', `Volume ${name} is attached already.`);
       }
@@ -79,11 +79,11 @@ export class VolumeStore {
   }
 
   async volume(name: string): Promise<Volume> {
-    return this.#open.get(name) ?? this.#inTurn(name, () => this.#open.get(name) ?? this.#reopen(name));
+    return this.#open.get(name) ?? this.#withVolumeLock(name, () => this.#open.get(name) ?? this.#reopen(name));
   }
 
   detach(name: string): Promise<void> {
-    return this.#inTurn(name, async () => {
+    return this.#withVolumeLock(name, async () => {
       const volume = this.#open.get(name);
       this.#open.delete(name);
       this.#leftOver.delete(name);
@@ -140,7 +140,7 @@ export class VolumeStore {
 
   #openVolume(name: string, record: VolumeRecord): Promise<Volume> {
     const folders = { dir: join(this.#volumesDir, name), spareDir: join(this.#sparesDir, name) };
-    return Volume.open({ ...folders, record, cache: this.#cache, demand: new Demand() });
+    return Volume.open({ ...folders, record, cache: this.#cache, requester: new Requester() });
   }
 
   /** The record goes first, so that a crash cannot leave a volume with some of its layers. */
@@ -150,8 +150,8 @@ export class VolumeStore {
     await rm(join(this.#sparesDir, name), { recursive: true, force: true });
   }
 
-  /** Opening and detaching take turns for each name. */
-  async #inTurn<T>(name: string, work: () => Promise<T> | T): Promise<T> {
+  /** Serialises the opening and detaching of one volume. */
+  async #withVolumeLock<T>(name: string, work: () => Promise<T> | T): Promise<T> {
     if (!VOLUME_NAME.test(name)) {
       throw new TorporError('invalid_request', `${JSON.stringify(name)} cannot be the name of a volume.`);
     }

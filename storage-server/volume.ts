@@ -14,24 +14,24 @@ import { WorkingSet } from '../shared/snapshots/working-set.ts';
 import { Undo } from '../shared/undo.ts';
 import { type ByteRange, MIB, PAGE_BYTES, SECOND_MS } from '../shared/units.ts';
 import type { SealedCapture } from './captures.ts';
-import type { Demand } from './demand.ts';
+import { pagesToCompact } from './compaction.ts';
 import type { Disk } from './disk.ts';
-import { guessDisk, guessMemory } from './guesses.ts';
 import { type GuestFiles, openGuestFiles, readerOf } from './guest-files.ts';
 import type { HostCache } from './host-cache.ts';
 import type { ImageReader } from './image-reader.ts';
 import { type Overlay, readThrough } from './layer.ts';
 import { LocalChanges, type Recovered, recoverLayers } from './local-changes.ts';
 import type { HeldManifest } from './manifest-cache.ts';
-import { pagesOfThinPacks } from './thin-packs.ts';
+import type { Requester } from './requester.ts';
 import { checkNewRef } from './uploader.ts';
+import { predictDisk, predictMemory } from './working-set-prediction.ts';
 
-const HOT_MEMORY = { bytes: 192 * MIB, guessedBytes: 64 * MIB };
-const HOT_DISK = { bytes: 16 * MIB, guessedBytes: 2 * MIB };
+const HOT_MEMORY = { bytes: 192 * MIB, predictedBytes: 64 * MIB };
+const HOT_DISK = { bytes: 16 * MIB, predictedBytes: 2 * MIB };
 /** Disk reads this soon after a restore join the working set. */
 const EARLY_READS_MS = 5 * SECOND_MS;
-/** A guest that has missed memory this often is allocating pages all over it, and would go on one trip at a time. */
-const MISSES_BEFORE_RUSH = 12;
+/** A guest with this many memory misses is allocating all over its memory, and would pay a round trip for each page. */
+const MISSES_BEFORE_EAGER_FILL = 12;
 const ORPHANED_PROBLEM = "The storage server was restarted, so this volume's VM has lost its files.";
 const NO_ROOM_PROBLEM = "A write is waiting for room on the host's disk.";
 
@@ -62,10 +62,10 @@ interface VolumeParts {
   spareDir: string;
   record: VolumeRecord;
   cache: HostCache;
-  demand: Demand;
+  requester: Requester;
 }
 
-/** One VM's files and their way into snapshots. `Storage` says what each step promises. */
+/** One VM's files, and the steps that save them as snapshots. `Storage` says what each step promises. */
 export class Volume {
   files: GuestFiles;
   /** Whether the VM that used this volume did so through an earlier server. */
@@ -73,9 +73,9 @@ export class Volume {
   /** The first error that this volume's VMM was given for one of `files`. The disk keeps its own. */
   sharedFileError: string | undefined;
   readonly #cache: HostCache;
-  readonly #demand: Demand;
+  readonly #requester: Requester;
   readonly #changes: LocalChanges;
-  /** Uploads take turns with the steps that would take away what they read. */
+  /** Serialises uploads with the steps that would remove the files that they read. */
   readonly #steps = new Serial();
   readonly #uploads = new Map<SnapshotRef, { held: HeldManifest; capture: SealedCapture }>();
   #committed: HeldManifest;
@@ -87,9 +87,9 @@ export class Volume {
   private constructor(parts: VolumeParts, committed: HeldManifest, files: GuestFiles, recovered: Recovered) {
     this.files = files;
     this.#cache = parts.cache;
-    this.#demand = parts.demand;
+    this.#requester = parts.requester;
     this.#committed = committed;
-    this.#committedDisk = readerOf(committed.manifest, 'disk', parts.cache, parts.demand);
+    this.#committedDisk = readerOf(committed.manifest, 'disk', parts.cache, parts.requester);
     checkSize('The disk', parts.record.diskBytes, this.#committedDisk.image.bytes);
     this.#hot = this.#inheritWorkingSets();
     this.#changes = new LocalChanges(parts.dir, parts.record, recovered, (offset, into) => {
@@ -101,12 +101,12 @@ export class Volume {
 
   /** Opens a new volume, or one that an earlier server left in the folder. */
   static open(parts: VolumeParts): Promise<Volume> {
-    const { dir, spareDir, record, cache, demand } = parts;
+    const { dir, spareDir, record, cache, requester } = parts;
     return Undo.onFailure(async (undo) => {
       if (record.cold) checkSize('Memory', record.cold.memoryBytes, PAGE_BYTES);
-      const committed = await cache.manifests.open(record.committed, demand);
+      const committed = await cache.manifests.open(record.committed, requester);
       undo.add(committed.release);
-      const files = await openGuestFiles(record.cold?.assets ?? record.committed, cache, demand);
+      const files = await openGuestFiles(record.cold?.assets ?? record.committed, cache, requester);
       undo.add(files.release);
       return new Volume(parts, committed, files, await recoverLayers(dir, spareDir, record));
     });
@@ -125,20 +125,20 @@ export class Volume {
     const { restore, kernel, initrd } = this.files;
     // Each has requests of its own, so that the VMM can load its state while memory is still on the way.
     for (const { image } of restore ? [restore.state] : [kernel, initrd]) {
-      void this.#cache.fetcher.fetchSoon([...image.frames()], [this.#demand]);
+      void this.#cache.fetcher.fetchSoon([...image.frames()], [this.#requester]);
     }
     this.#recordReadsUntil = restore ? performance.now() + EARLY_READS_MS : 0;
     for (const work of [this.#prefetch(this.files), this.#fill(this.files), this.#changes.recorded()]) {
       this.#inBackground(work);
     }
-    if (restore) this.#rushAfterMisses(restore.memory);
+    if (restore) this.#fillEagerlyAfterMisses(restore.memory);
   }
 
   makeCold(cold: Cold): Promise<void> {
     return this.#step(async () => {
       checkSize('Memory', cold.memoryBytes, PAGE_BYTES);
       if (this.#changes.loss) throw this.#changes.loss;
-      const files = await openGuestFiles(cold.assets, this.#cache, this.#demand);
+      const files = await openGuestFiles(cold.assets, this.#cache, this.#requester);
       await this.files.release();
       this.files = files;
       this.#changes.makeCold(cold);
@@ -172,13 +172,13 @@ export class Volume {
       if (!capture) throw new TorporError('not_found', `Capture ${captureId} is not sealed, or is committed already.`);
       checkNewRef(ref, this.#committed.manifest);
       if (this.#uploads.has(ref)) throw new TorporError('conflict', `Snapshot ${ref} exists already.`);
-      const thin = tidy ? pagesOfThinPacks(this.#committed.manifest, lineageOf(ref)) : undefined;
+      const sparse = tidy ? pagesToCompact(this.#committed.manifest, lineageOf(ref)) : undefined;
       const images = [
         await capture.stateChange(),
-        await this.#memoryChange(capture, thin?.memory),
-        this.#diskChange(capture, thin?.disk),
+        await this.#memoryChange(capture, sparse?.memory),
+        this.#diskChange(capture, sparse?.disk),
       ];
-      const plan = { ref, assets: this.files.assets, images, signal: this.#demand.signal };
+      const plan = { ref, assets: this.files.assets, images, signal: this.#requester.signal };
       const { held, ...result } = await this.#cache.uploader.upload(plan);
       this.#uploads.set(ref, { held, capture });
       return result;
@@ -193,7 +193,7 @@ export class Volume {
         this.#uploads.delete(ref);
         void this.disk.readsEnded().then(this.#committed.release);
         this.#committed = upload.held;
-        this.#committedDisk = readerOf(upload.held.manifest, 'disk', this.#cache, this.#demand);
+        this.#committedDisk = readerOf(upload.held.manifest, 'disk', this.#cache, this.#requester);
         this.#changes.commit(upload.capture, ref);
         this.#forgetStaleUploads();
       }
@@ -208,10 +208,10 @@ export class Volume {
   }
 
   stats(): VolumeStats {
-    const { fetchedBytes, requests, misses } = this.#demand;
+    const { fetchedBytes, requests, misses } = this.#requester;
     const ioError = this.disk.firstError ?? this.sharedFileError;
     const lasting = ioError ?? this.#changes.loss?.message ?? (this.isOrphaned ? ORPHANED_PROBLEM : undefined);
-    const problem = this.disk.isWaitingForRoom ? NO_ROOM_PROBLEM : (lasting ?? this.#demand.problem);
+    const problem = this.disk.isWaitingForRoom ? NO_ROOM_PROBLEM : (lasting ?? this.#requester.problem);
     const images = this.#isFilled ? [] : [this.#committedDisk, ...Object.values(this.files.restore ?? {})];
     const missingBytes = images.reduce((sum, image) => sum + image.missingBytes(), 0);
     // What a volume holds is never evicted, so there is no need to count again.
@@ -224,9 +224,9 @@ export class Volume {
     return this.#changes.flush();
   }
 
-  /** Lets go of everything, and leaves the folder as it is. */
+  /** Closes every file and releases the cache entries. The folder stays as it is. */
   async close(): Promise<void> {
-    this.#demand.end();
+    this.#requester.end();
     await this.#steps.run(() => this.#changes.close());
     for (const { held } of this.#uploads.values()) held.release();
     await this.files.release();
@@ -246,12 +246,12 @@ export class Volume {
 
   #step<T>(work: () => Promise<T>): Promise<T> {
     return this.#steps.run(() => {
-      this.#demand.signal.throwIfAborted();
+      this.#requester.signal.throwIfAborted();
       return work();
     });
   }
 
-  /** Taken once for each wake, so that a guest's many checkpoints do not age its working set. */
+  /** Inherited once for each wake, so that a guest's many snapshots do not age its working set. */
   #inheritWorkingSets(): { memory: WorkingSet; disk: WorkingSet } {
     const memory = this.files.restore?.memory.image;
     const disk = memory && this.#committedDisk.image;
@@ -261,34 +261,21 @@ export class Volume {
     };
   }
 
-  async #memoryChange(capture: SealedCapture, thin?: PageSet): Promise<ImageChange> {
+  async #memoryChange(capture: SealedCapture, sparse?: PageSet): Promise<ImageChange> {
     const { cold, captures } = this.#changes;
     const bytes = this.#memoryBytes;
-    const before = cold ? undefined : readerOf(this.#committed.manifest, 'memory', this.#cache, this.#demand);
-    const { written, ...changes } = changesIn(captures.slice(0, captures.indexOf(capture) + 1), before, thin);
-    this.#hot.memory.guess(await guessMemory({ pages: written, read: changes.read }));
-    return {
-      name: 'memory',
-      bytes,
-      ...changes,
-      workingSet: this.#hot.memory.runs(Math.ceil(bytes / PAGE_BYTES)),
-    };
+    const before = cold ? undefined : readerOf(this.#committed.manifest, 'memory', this.#cache, this.#requester);
+    const { written, ...changes } = changesIn(captures.slice(0, captures.indexOf(capture) + 1), before, sparse);
+    this.#hot.memory.predict(await predictMemory({ pages: written, read: changes.read }));
+    return { name: 'memory', bytes, ...changes, workingSet: this.#hot.memory.runs(Math.ceil(bytes / PAGE_BYTES)) };
   }
 
-  #diskChange(capture: SealedCapture, thin?: PageSet): ImageChange {
+  #diskChange(capture: SealedCapture, sparse?: PageSet): ImageChange {
     const { bytes } = this.disk;
-    const { written, ...changes } = changesIn(
-      this.disk.layersUpTo(capture.record.lastLayer),
-      this.#committedDisk,
-      thin,
-    );
-    this.#hot.disk.guess(guessDisk(written));
-    return {
-      name: 'disk',
-      bytes,
-      ...changes,
-      workingSet: this.#hot.disk.runs(Math.ceil(bytes / PAGE_BYTES)),
-    };
+    const layers = this.disk.layersUpTo(capture.record.lastLayer);
+    const { written, ...changes } = changesIn(layers, this.#committedDisk, sparse);
+    this.#hot.disk.predict(predictDisk(written));
+    return { name: 'disk', bytes, ...changes, workingSet: this.#hot.disk.runs(Math.ceil(bytes / PAGE_BYTES)) };
   }
 
   #forgetStaleUploads(): void {
@@ -301,24 +288,24 @@ export class Volume {
 
   #inBackground(work: Promise<void>): void {
     work.catch((error: unknown) => {
-      if (!this.#demand.signal.aborted) log.warn('background work on a volume failed', { error });
+      if (!this.#requester.signal.aborted) log.warn('background work on a volume failed', { error });
     });
   }
 
-  #rushAfterMisses(memory: ImageReader): void {
-    const isRunning = (): boolean => this.files.restore?.memory === memory && !this.#demand.signal.aborted;
+  #fillEagerlyAfterMisses(memory: ImageReader): void {
+    const isRunning = (): boolean => this.files.restore?.memory === memory && !this.#requester.signal.aborted;
     let misses = 0;
-    memory.onSurprise = () => {
-      if (++misses !== MISSES_BEFORE_RUSH) return;
-      this.#inBackground(this.#cache.filler.fill(memory.image, this.#demand, isRunning, 'rush'));
+    memory.onMiss = () => {
+      if (++misses !== MISSES_BEFORE_EAGER_FILL) return;
+      this.#inBackground(this.#cache.filler.fill(memory.image, this.#requester, isRunning, 'eager'));
     };
   }
 
   async #prefetch({ restore }: GuestFiles): Promise<void> {
-    // The caller hears first, and starts the VMM meanwhile.
+    // Lets `attach` answer first, so that the VMM starts during the prefetch.
     await nextTurn();
-    this.#demand.signal.throwIfAborted();
-    for (const part of ['recorded', 'guessed'] as const) {
+    this.#requester.signal.throwIfAborted();
+    for (const part of ['recorded', 'predicted'] as const) {
       for (const file of restore ? [restore.memory, this.#committedDisk] : [])
         void file.prefetch(file.workingSet(part));
     }
@@ -326,15 +313,15 @@ export class Volume {
 
   async #fill(files: GuestFiles): Promise<void> {
     const { filler, fillDelayMs } = this.#cache;
-    await sleep(fillDelayMs, this.#demand.signal);
-    const isRunning = (): boolean => this.files === files && !this.#demand.signal.aborted;
+    await sleep(fillDelayMs, this.#requester.signal);
+    const isRunning = (): boolean => this.files === files && !this.#requester.signal.aborted;
     for (const file of [files.restore?.memory, files.tools]) {
-      if (file && isRunning()) await filler.fill(file.image, this.#demand, isRunning);
+      if (file && isRunning()) await filler.fill(file.image, this.#requester, isRunning);
     }
     // A commit replaces the disk beneath, and packs that only the old one cites may then be collected.
     for (let filled: ImageReader | undefined; filled !== this.#committedDisk && isRunning(); ) {
       const disk = this.#committedDisk;
-      await filler.fill(disk.image, this.#demand, () => isRunning() && disk === this.#committedDisk);
+      await filler.fill(disk.image, this.#requester, () => isRunning() && disk === this.#committedDisk);
       filled = disk;
     }
   }

@@ -6,7 +6,7 @@ import { dirname, join } from 'node:path';
 import { mapLimit } from '../../shared/async.ts';
 import type { Bucket } from '../../shared/aws/bucket.ts';
 import { isErrno, TorporError } from '../../shared/errors.ts';
-import { layoutRoot, type Shelf, shelfPath, shelvedPath } from '../../shared/protocols/storage/cache-layout.ts';
+import { type EntryKind, entryFolder, entryPath, layoutRoot } from '../../shared/protocols/storage/cache-layout.ts';
 import { fetchManifest } from '../../shared/snapshots/fetch-manifest.ts';
 import { type Frame, openFrame } from '../../shared/snapshots/frames.ts';
 import { checkRef, isName, manifestKey, type PackRef, packKey } from '../../shared/snapshots/keys.ts';
@@ -22,7 +22,7 @@ import { PAGE_BYTES } from '../../shared/units.ts';
 import { dataRanges } from '../system/sparse-file.ts';
 import { makeScratch, SEED_FOLDERS } from './seed-retention.ts';
 
-const SHELVES: Shelf[] = ['packs', 'raw', 'manifests'];
+const ENTRY_KINDS: EntryKind[] = ['packs', 'raw', 'manifests'];
 const PACKS_AT_ONCE = 4;
 const ID_CHARS = 16;
 const DRAFT_ID = 'draft';
@@ -43,7 +43,7 @@ export async function importFile(request: { seedDir: string; path: string; sha25
   if (!/^[0-9a-f]{64}$/.test(sha256)) throw new TorporError('invalid_request', `${sha256} is not a SHA-256 in hex.`);
   const lineage = assetLineage(sha256);
   const find = async (): Promise<SnapshotRef | undefined> => {
-    const id = (await namesIn(shelfPath(seedDir, lineage, 'manifests'))).filter(isName).sort()[0];
+    const id = (await namesIn(entryFolder(seedDir, lineage, 'manifests'))).filter(isName).sort()[0];
     return id === undefined ? undefined : `${lineage}/${id}`;
   };
   const found = await find();
@@ -67,14 +67,14 @@ export async function importFile(request: { seedDir: string; path: string; sha25
 /** Copies a snapshot's manifest, and the packs that it cites in its own lineage, from the bucket into the folder. */
 export async function exportSnapshot({ seedDir, bucket, ref }: SeededSnapshot): Promise<void> {
   checkRef(ref);
-  if (await unlessAbsent(stat(shelvedPath(seedDir, 'manifests', ref)))) return;
+  if (await unlessAbsent(stat(entryPath(seedDir, 'manifests', ref)))) return;
   const manifest = await fetchManifest(bucket, ref);
-  await makeShelves(seedDir, lineageOf(ref));
+  await makeEntryFolders(seedDir, lineageOf(ref));
   await mapLimit(ownPacks(manifest), PACKS_AT_ONCE, async (pack) => {
     const bytes = await bucket.get(packKey(pack));
     if (!bytes) throw new TorporError('snapshot_damaged', `Pack ${pack} is not in the bucket.`);
     // Written in place: readers check each frame, and anyone else who writes here writes the same bytes.
-    const raw = new LocalFile(shelvedPath(seedDir, 'raw', pack), { writable: true });
+    const raw = new LocalFile(entryPath(seedDir, 'raw', pack), { writable: true });
     try {
       for (const frame of framesIn(manifest, pack)) {
         await raw.write(frame.rawPage * PAGE_BYTES, await openFrame(frame, storedBytesOf(frame, bytes)));
@@ -83,23 +83,23 @@ export async function exportSnapshot({ seedDir, bucket, ref }: SeededSnapshot): 
     } finally {
       await raw.close();
     }
-    await replaceFile(shelvedPath(seedDir, 'packs', pack), bytes);
+    await replaceFile(entryPath(seedDir, 'packs', pack), bytes);
   });
-  await syncPath(shelfPath(seedDir, lineageOf(ref), 'raw'));
-  await replaceFile(shelvedPath(seedDir, 'manifests', ref), manifest.bytes);
+  await syncPath(entryFolder(seedDir, lineageOf(ref), 'raw'));
+  await replaceFile(entryPath(seedDir, 'manifests', ref), manifest.bytes);
 }
 
 /** Uploads a seed's own packs and then its manifest, unless the bucket has that. Seeds that it cites go separately. */
 export async function publishSeed({ seedDir, bucket, ref }: SeededSnapshot): Promise<void> {
   checkRef(ref);
   if (await bucket.head(manifestKey(ref))) return;
-  const stored = await unlessAbsent(readFile(shelvedPath(seedDir, 'manifests', ref)));
+  const stored = await unlessAbsent(readFile(entryPath(seedDir, 'manifests', ref)));
   if (!stored) throw new TorporError('not_found', `Snapshot ${ref} is neither in the bucket nor in ${seedDir}.`);
   const manifest = new Manifest(ref, stored);
   await mapLimit(ownPacks(manifest), PACKS_AT_ONCE, async (pack) => {
     // Another host may be doing the same, or an earlier attempt may have got this far.
     if (await bucket.head(packKey(pack))) return;
-    const bytes = await readFile(shelvedPath(seedDir, 'packs', pack));
+    const bytes = await readFile(entryPath(seedDir, 'packs', pack));
     // Guests read the decompressed copy, so damage in this one would otherwise show only on some other host.
     for (const frame of framesIn(manifest, pack)) await openFrame(frame, storedBytesOf(frame, bytes));
     await bucket.put(packKey(pack), bytes);
@@ -115,8 +115,8 @@ function framesIn(manifest: Manifest, pack: PackRef): Frame[] {
   return [...manifest.frames()].filter((frame) => frame.pack === pack);
 }
 
-async function makeShelves(dir: string, lineage: string): Promise<void> {
-  for (const shelf of SHELVES) await mkdir(shelfPath(dir, lineage, shelf), SEED_FOLDERS);
+async function makeEntryFolders(dir: string, lineage: string): Promise<void> {
+  for (const kind of ENTRY_KINDS) await mkdir(entryFolder(dir, lineage, kind), SEED_FOLDERS);
 }
 
 /** A file's size, and its pages that are not in a hole. */
@@ -135,12 +135,12 @@ async function writeDraft(dir: string, ref: SnapshotRef, path: string): Promise<
     const rawFiles = new Map<PackRef, LocalFile>();
     undo.add(() => Promise.all([...rawFiles.values()].map((file) => file.close())));
     const keep = (frame: Frame, raw: Buffer): Promise<void> => {
-      const file = rawFiles.get(frame.pack) ?? new LocalFile(shelvedPath(dir, 'raw', frame.pack), { writable: true });
+      const file = rawFiles.get(frame.pack) ?? new LocalFile(entryPath(dir, 'raw', frame.pack), { writable: true });
       rawFiles.set(frame.pack, file);
       return file.write(frame.rawPage * PAGE_BYTES, raw);
     };
     const packs = new PackWriter(ref, (pack, bytes) =>
-      writeFile(shelvedPath(dir, 'packs', pack), bytes, { mode: 0o644 }),
+      writeFile(entryPath(dir, 'packs', pack), bytes, { mode: 0o644 }),
     );
     const { bytes, pages } = await dataOf(path);
     const read = padded((offset, into) => source.read(offset, into), bytes);
@@ -155,21 +155,21 @@ async function writeDraft(dir: string, ref: SnapshotRef, path: string): Promise<
  * keeps either from overwriting packs that the other's manifest cites.
  */
 async function buildAsset(dir: string, lineage: string, path: string): Promise<SnapshotRef> {
-  await makeShelves(dir, lineage);
+  await makeEntryFolders(dir, lineage);
   const draft = await writeDraft(dir, `${lineage}/${DRAFT_ID}`, path);
   const hash = createHash('sha256').update(draft.bytes);
-  for (const pack of draft.packs) hash.update(await readFile(shelvedPath(dir, 'packs', pack)));
+  for (const pack of draft.packs) hash.update(await readFile(entryPath(dir, 'packs', pack)));
   const ref: SnapshotRef = `${lineage}/${hash.digest('hex').slice(0, ID_CHARS)}`;
   const renamed = (pack: PackRef): PackRef => `${ref}${pack.slice(draft.ref.length)}`;
   await mapLimit(draft.packs, PACKS_AT_ONCE, async (pack) => {
-    for (const shelf of ['packs', 'raw'] as const) {
-      await syncPath(shelvedPath(dir, shelf, pack));
-      await rename(shelvedPath(dir, shelf, pack), shelvedPath(dir, shelf, renamed(pack)));
+    for (const kind of ['packs', 'raw'] as const) {
+      await syncPath(entryPath(dir, kind, pack));
+      await rename(entryPath(dir, kind, pack), entryPath(dir, kind, renamed(pack)));
     }
   });
   const manifest = moveFrames(draft, ref, (frame) => ({ ...frame, pack: renamed(frame.pack) }));
-  await replaceFile(shelvedPath(dir, 'manifests', ref), manifest.bytes);
-  for (const shelf of SHELVES) await syncPath(shelfPath(dir, lineage, shelf));
-  await syncPath(dirname(shelfPath(dir, lineage, 'raw')));
+  await replaceFile(entryPath(dir, 'manifests', ref), manifest.bytes);
+  for (const kind of ENTRY_KINDS) await syncPath(entryFolder(dir, lineage, kind));
+  await syncPath(dirname(entryFolder(dir, lineage, 'raw')));
   return ref;
 }

@@ -34,7 +34,7 @@ const WAIT_MAX_MS = HOUR_MS;
 const CLAIM_MS = 2 * MINUTE_MS;
 
 /** Where one stage's files are in the bucket, and who is making them. */
-class Shelf {
+class EntryKind {
   readonly #sharing: Sharing;
   readonly #name: string;
   readonly #files: readonly string[];
@@ -113,17 +113,17 @@ class Shelf {
 export function sharedStage<File extends string>(stage: Stage<File>, sharing: Sharing): Stage<File> {
   const { progress, claimMs = CLAIM_MS } = sharing;
   const build = async (scratch: string): Promise<void> => {
-    const shelf = new Shelf(sharing, stage);
-    const claim = (): Promise<boolean> => shelf.claim(Date.now() + claimMs);
+    const kind = new EntryKind(sharing, stage);
+    const claim = (): Promise<boolean> => kind.claim(Date.now() + claimMs);
     progress('Looking for the image in the bucket, and waiting if another host is building it.');
-    const turn = await poll(async () => (await shelf.index()) ?? ((await claim()) || undefined), {
+    const turn = await poll(async () => (await kind.index()) ?? ((await claim()) || undefined), {
       timeoutMs: WAIT_MAX_MS,
       intervalMs: Math.min(claimMs / 4, 2 * SECOND_MS),
     });
     if (!turn) throw new TorporError('timeout', 'Another host has been building the image for an hour.');
     if (turn !== true) {
       progress('Fetching the image from the bucket.');
-      await shelf.download(turn, scratch);
+      await kind.download(turn, scratch);
     } else {
       // Losing the claim costs a second build at worst, since each has keys of its own.
       const renew = (): Promise<unknown> => claim().catch((error) => log.warn('could not renew a claim', { error }));
@@ -131,7 +131,7 @@ export function sharedStage<File extends string>(stage: Stage<File>, sharing: Sh
       try {
         await stage.build(scratch);
         progress('Putting the image in the bucket for other hosts.');
-        await shelf.upload(scratch);
+        await kind.upload(scratch);
       } finally {
         clearInterval(renewal);
       }

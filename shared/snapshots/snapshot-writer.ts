@@ -89,7 +89,7 @@ class SnapshotWriter {
       parts: partsOf(change),
       outcome: { replaced: new PageSet(), extents: [] },
     }));
-    for (const part of ['recorded', 'guessed', 'rest'] as const) {
+    for (const part of ['recorded', 'predicted', 'rest'] as const) {
       for (const { change, parts, outcome } of work) {
         for (const batch of cutRanges(parts[part], BATCH_PAGES)) await this.#take(change, outcome, batch);
         await this.#closeFrame();
@@ -165,15 +165,15 @@ class SnapshotWriter {
 /** The changed pages, by how soon a waking guest needs them. */
 function partsOf({ pages, workingSet }: ImageChange): Record<WorkingSetPart | 'rest', PageRange[]> {
   const changed = [...pages.runs()];
-  const [recorded, guessed] = [rangesOf(workingSet, 'recorded'), rangesOf(workingSet, 'guessed')];
+  const [recorded, predicted] = [rangesOf(workingSet, 'recorded'), rangesOf(workingSet, 'predicted')];
   const within = (ranges: PageRange[]): PageRange[] => {
     const set = PageSet.of(ranges);
     return changed.flatMap((run) => [...set.runs(...run)]);
   };
-  const early = PageSet.of([...recorded, ...guessed]);
+  const early = PageSet.of([...recorded, ...predicted]);
   return {
     recorded: within(recorded),
-    guessed: within(guessed),
+    predicted: within(predicted),
     rest: changed.flatMap((run) => [...early.gaps(...run)]),
   };
 }

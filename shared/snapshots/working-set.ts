@@ -4,35 +4,35 @@ import { type PageRange, PageSet } from './page-set.ts';
 
 /** A page leaves the working set once this many wakes in a row have done without it. */
 export const MAX_IDLE_WAKES = 4;
-/** A guess is stored as a page on its last wake, so it goes unless that wake needs it. */
-const GUESS_AGE = MAX_IDLE_WAKES - 1;
+/** A prediction is stored as a page on its last wake, so it goes unless that wake needs it. */
+const PREDICTED_AGE = MAX_IDLE_WAKES - 1;
 
-export type WorkingSetPart = 'recorded' | 'guessed';
+export type WorkingSetPart = 'recorded' | 'predicted';
 
 export function rangesOf(runs: HotRun[], part: WorkingSetPart): PageRange[] {
-  const wanted = runs.filter(({ age }) => age < GUESS_AGE === (part === 'recorded'));
+  const wanted = runs.filter(({ age }) => age < PREDICTED_AGE === (part === 'recorded'));
   return wanted.map(({ page, pages }) => [page, page + pages]);
 }
 
 export interface WorkingSetLimits {
   bytes: number;
-  /** Of those, the guesses. */
-  guessedBytes: number;
+  /** Of those, the predictions. */
+  predictedBytes: number;
 }
 
 /** The pages that a guest needs just after it wakes: those of earlier wakes, and those seen on this one. */
 export class WorkingSet {
   readonly #inherited: () => HotRun[];
   readonly #maxPages: number;
-  readonly #maxGuessedPages: number;
+  readonly #maxPredictedPages: number;
   readonly #seen = new Set<number>();
   /** Best first. */
-  #guessed = new Set<number>();
+  #predicted = new Set<number>();
   #unlikely = new PageSet();
 
   constructor(limits: WorkingSetLimits, inherited: () => HotRun[]) {
     this.#maxPages = limits.bytes / PAGE_BYTES;
-    this.#maxGuessedPages = limits.guessedBytes / PAGE_BYTES;
+    this.#maxPredictedPages = limits.predictedBytes / PAGE_BYTES;
     this.#inherited = inherited;
   }
 
@@ -40,15 +40,15 @@ export class WorkingSet {
     for (let page = start; page < end && this.#seen.size < this.#maxPages; page++) this.#seen.add(page);
   }
 
-  /** New guesses go ahead of earlier ones. */
-  guess({ likely, unlikely }: Guesses): void {
+  /** New predictions go ahead of earlier ones. */
+  predict({ likely, unlikely }: Prediction): void {
     this.#unlikely = PageSet.union([this.#unlikely, unlikely]);
-    const guessed = new Set<number>();
+    const predicted = new Set<number>();
     for (const [start, end] of likely) {
-      for (let page = start; page < end && guessed.size < this.#maxGuessedPages; page++) guessed.add(page);
+      for (let page = start; page < end && predicted.size < this.#maxPredictedPages; page++) predicted.add(page);
     }
-    for (const page of this.#guessed) if (guessed.size < this.#maxGuessedPages) guessed.add(page);
-    this.#guessed = guessed;
+    for (const page of this.#predicted) if (predicted.size < this.#maxPredictedPages) predicted.add(page);
+    this.#predicted = predicted;
   }
 
   /** What the next snapshot carries. The pages that were needed most recently get the room. */
@@ -64,7 +64,8 @@ export class WorkingSet {
       }
     }
     for (const page of ages.keys()) if (this.#unlikely.has(page)) ages.delete(page);
-    for (const page of this.#guessed) if (!ages.has(page) && ages.size < this.#maxPages) ages.set(page, GUESS_AGE);
+    for (const page of this.#predicted)
+      if (!ages.has(page) && ages.size < this.#maxPages) ages.set(page, PREDICTED_AGE);
     const runs: HotRun[] = [];
     for (const page of Float64Array.from(ages.keys()).sort()) {
       if (page >= imagePages) break;
@@ -77,7 +78,7 @@ export class WorkingSet {
   }
 }
 
-export interface Guesses {
+export interface Prediction {
   /** Best first. */
   likely: PageRange[];
   unlikely: PageSet;

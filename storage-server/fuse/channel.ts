@@ -15,9 +15,9 @@ const writevAsync = promisify(writev);
 const NO_SUID_DEV_ATIME = 2 | 4 | 1024;
 /** Forcing also fails every request in progress, and cuts off copies of the mount in other namespaces. */
 const FORCE_AND_DETACH = 1 | 2;
-/** Each has a thread of the pool waiting in the kernel. */
+/** Concurrent reads of /dev/fuse. Each keeps one pool thread blocked in the kernel. */
 const READERS = 4;
-/** Around a page fault. The server reads further ahead by itself, without making the fault wait for it. */
+/** How much the kernel reads around a page fault. The server reads further ahead without making the fault wait. */
 const READ_AHEAD_KIB = 256;
 
 /** Removes whatever is mounted there, alive or dead. */

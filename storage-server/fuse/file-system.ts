@@ -28,8 +28,8 @@ export interface ServedFile {
   /** Without it the file never changes, and the kernel caches it. With it, every read and write comes here. */
   readonly writer?: { write(offset: number, data: Buffer): Promise<void>; flush(): Promise<void> };
   /**
-   * Is asked once for each open of a file without a `writer`, and only this can let it be opened for writing. Whoever
-   * has it open like that can change its cached pages for all readers, through a shared mapping.
+   * Called once for each open of a file without a `writer`, which can be opened for writing only if this gives true.
+   * Such an opener can change the cached pages of all readers, through a shared mapping.
    */
   grantsWriteAccess?(opener: { pid: number; uid: number }): boolean;
   onOpen?(pid: number): void;
@@ -80,7 +80,7 @@ export class FuseFileSystem {
     return {
       path: `${this.#channel.path}/${name}`,
       store: (offset, data) =>
-        this.#channel.notify(fuse.NOTIFY.store, fuse.storeNotice(nodeId, offset, data.length), data),
+        this.#channel.notify(fuse.NOTIFY.store, fuse.rangeNotice(nodeId, offset, data.length), data),
       remove: () => {
         this.#nodes.delete(nodeId);
         this.#channel.notify(fuse.NOTIFY.invalidateEntry, fuse.invalidateEntryNotice(name)).catch((error: unknown) => {
@@ -142,7 +142,7 @@ export class FuseFileSystem {
         if (!file.writer) {
           this.#answer(request, EROFS);
           // The kernel put the refused bytes in the page cache before it asked, and would leave them there.
-          const notice = fuse.invalidatePagesNotice(nodeId, fuse.u64At(body, 8), data.length);
+          const notice = fuse.rangeNotice(nodeId, fuse.u64At(body, 8), data.length);
           await this.#channel.notify(fuse.NOTIFY.invalidatePages, notice);
           return;
         }

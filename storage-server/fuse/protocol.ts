@@ -149,17 +149,13 @@ export function statfsReply(): Buffer {
   return reply;
 }
 
-export function storeNotice(nodeId: number, offset: number, bytes: number): Buffer {
+/** For storing pages and for invalidating them. The latter's length is 64 bits wide, and takes in the padding. */
+export function rangeNotice(nodeId: number, offset: number, bytes: number): Buffer {
   const notice = Buffer.alloc(24);
   notice.writeBigUInt64LE(BigInt(nodeId));
   notice.writeBigUInt64LE(BigInt(offset), 8);
   notice.writeUInt32LE(bytes, 16);
   return notice;
-}
-
-export function invalidatePagesNotice(nodeId: number, offset: number, bytes: number): Buffer {
-  // The length is wider than a store's, and takes the place of its padding.
-  return storeNotice(nodeId, offset, bytes);
 }
 
 export function invalidateEntryNotice(name: string): Buffer {

@@ -189,7 +189,7 @@ test('a page set agrees with a plain set, across its blocks', () => {
 
 describe('a working set', () => {
   const wake = (inherited, seen, maxBytes = MIB) => {
-    const set = new WorkingSet({ bytes: maxBytes, guessedBytes: 0 }, () => [...inherited]);
+    const set = new WorkingSet({ bytes: maxBytes, predictedBytes: 0 }, () => [...inherited]);
     for (const range of seen) set.record(range);
     return set.runs(1000);
   };

@@ -1,7 +1,7 @@
 import { expect, test, vi } from 'vitest';
 import { fetchManifest } from '../../shared/snapshots/fetch-manifest.ts';
 import { HOUR_MS, MIB, PAGE_BYTES } from '../../shared/units.ts';
-import { Unpacker } from '../../storage-server/unpacker.ts';
+import { DecompressionQueue } from '../../storage-server/decompression-queue.ts';
 import { noise, PATIENCE, pause, readAll, useWorld } from './support.ts';
 
 const world = useWorld();
@@ -66,7 +66,7 @@ test('a guest that keeps missing memory gets the rest of it without waiting for 
 });
 
 test('frames are unpacked in the order they were asked for, after any that a read waits for', async () => {
-  const unpacker = new Unpacker();
+  const unpacker = new DecompressionQueue();
   const started = [];
   let open;
   const gate = new Promise((resolve) => {

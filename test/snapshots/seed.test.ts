@@ -3,7 +3,7 @@ import { open, readdir, readFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { exportSnapshot, importFile, publishSeed } from '../../host-agent/bases/seed.ts';
-import { shelvedPath } from '../../shared/protocols/storage/cache-layout.ts';
+import { entryPath } from '../../shared/protocols/storage/cache-layout.ts';
 import { manifestKey } from '../../shared/snapshots/keys.ts';
 import { GIB, MIB, PAGE_BYTES } from '../../shared/units.ts';
 import { noise, pause, readAll, sha256, useWorld, WatchedBucket } from './support.ts';
@@ -51,7 +51,7 @@ test('a damaged seed is read from the bucket instead, and is not published', asy
   const data = noise('damaged', MIB);
   const ref = await importFile(await sparseImage(data));
   const seed = { seedDir: world.seedDir, bucket: world.bucket, ref };
-  const packPath = shelvedPath(world.seedDir, 'packs', `${ref}-0`);
+  const packPath = entryPath(world.seedDir, 'packs', `${ref}-0`);
   const pack = await readFile(packPath);
   await writeFile(packPath, Buffer.from(pack).fill(0, 9000, 9100));
   await expect(publishSeed(seed)).rejects.toMatchObject({ code: 'snapshot_damaged' });
@@ -59,7 +59,7 @@ test('a damaged seed is read from the bucket instead, and is not published', asy
 
   await writeFile(packPath, pack);
   await publishSeed(seed);
-  await writeFile(shelvedPath(world.seedDir, 'raw', `${ref}-0`), Buffer.alloc(2 * MIB));
+  await writeFile(entryPath(world.seedDir, 'raw', `${ref}-0`), Buffer.alloc(2 * MIB));
   await expectImage(await world.host({ seedDirs: [world.seedDir] }), ref, data);
 });
 

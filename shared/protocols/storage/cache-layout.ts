@@ -4,17 +4,17 @@ import type { PackRef } from '../../snapshots/keys.ts';
 import { lineageOf, type SnapshotRef, snapshotIdOf } from '../../snapshots/ref.ts';
 
 /** `raw` has packs decompressed. Only seeds have `packs`, which are as in the bucket. */
-export type Shelf = 'manifests' | 'raw' | 'packs';
+export type EntryKind = 'manifests' | 'raw' | 'packs';
 
 /** A folder that has the version in its name, so that another layout is never misread. */
 export function layoutRoot(dir: string): string {
   return join(dir, 'v1');
 }
 
-export function shelfPath(dir: string, lineage: string, shelf: Shelf): string {
-  return join(layoutRoot(dir), lineage, shelf);
+export function entryFolder(dir: string, lineage: string, kind: EntryKind): string {
+  return join(layoutRoot(dir), lineage, kind);
 }
 
-export function shelvedPath(dir: string, shelf: Shelf, ref: SnapshotRef | PackRef): string {
-  return join(shelfPath(dir, lineageOf(ref), shelf), snapshotIdOf(ref));
+export function entryPath(dir: string, kind: EntryKind, ref: SnapshotRef | PackRef): string {
+  return join(entryFolder(dir, lineageOf(ref), kind), snapshotIdOf(ref));
 }

@@ -11,7 +11,7 @@ const REQUEST_TIMEOUT_MS = scaled(30 * SECOND_MS);
 const SMOOTHING = 0.1;
 
 /** Sends a second copy of a slow read to the bucket, and takes whichever answer comes first. */
-export class Hedger {
+export class RequestHedger {
   #usualMs = MIN_HEDGE_AFTER_MS / SLOW_FACTOR;
   #hedges = 0;
 

@@ -1,10 +1,10 @@
-// A recorded working set is from the guest's last wake, and the guest has worked since. These are guesses at which of
-// the pages that it changed it will need when it wakes again. A wrong guess costs time and nothing else.
+// A recorded working set dates from the guest's last wake, and the guest has run since. This file predicts which of the
+// pages that it changed it will need at its next wake. A wrong prediction only costs time.
 
 import { setImmediate as yieldToServing } from 'node:timers/promises';
 import { cutRanges, PageSet } from '../shared/snapshots/page-set.ts';
 import type { ImageChange } from '../shared/snapshots/snapshot-writer.ts';
-import type { Guesses } from '../shared/snapshots/working-set.ts';
+import type { Prediction } from '../shared/snapshots/working-set.ts';
 import { KIB, PAGE_BYTES } from '../shared/units.ts';
 
 const BATCH_PAGES = 256;
@@ -51,7 +51,7 @@ function kindOf(halves: Uint32Array, page: number): 'kernel' | 'structures' | 'n
  * follows these one miss at a time, and they compress well. File content, which is most of a busy guest, is left out.
  * Freshly written noise, such as a download, is unlikely even if it was touched just after the last wake.
  */
-export async function guessMemory({ pages, read }: Pick<ImageChange, 'pages' | 'read'>): Promise<Guesses> {
+export async function predictMemory({ pages, read }: Pick<ImageChange, 'pages' | 'read'>): Promise<Prediction> {
   const buffer = Buffer.allocUnsafeSlow(BATCH_PAGES * PAGE_BYTES);
   const halves = new Uint32Array(buffer.buffer);
   const found = { kernel: new PageSet(), structures: new PageSet(), noise: new PageSet() };
@@ -70,8 +70,8 @@ export async function guessMemory({ pages, read }: Pick<ImageChange, 'pages' | '
   return { likely: [...found.kernel.runs(), ...found.structures.runs()], unlikely: found.noise };
 }
 
-/** Small writes, which is what inodes and folders are. */
-export function guessDisk(pages: PageSet): Guesses {
+/** Predicts the pages of small writes, since a file system writes inodes and directories that way. */
+export function predictDisk(pages: PageSet): Prediction {
   const likely = [...pages.runs()].filter(([start, end]) => end - start <= MAX_SMALL_WRITE_PAGES);
   return { likely, unlikely: new PageSet() };
 }

@@ -1,7 +1,7 @@
 import { availableParallelism } from 'node:os';
 import { allEnded } from '../shared/serial.ts';
 
-/** More would not finish sooner, and would slow the guests that wait for the first of them. */
+/** More would not finish sooner, and would delay the frames that guests are waiting for. */
 const FRAMES_AT_ONCE = Math.min(16, availableParallelism() + 1);
 
 interface Batch {
@@ -10,8 +10,8 @@ interface Batch {
   waiting: Map<string, () => void>;
 }
 
-/** Orders the work on frames that have arrived. A burst takes longer to unpack and check than to download. */
-export class Unpacker {
+/** Schedules the decompression of downloaded frames. A burst takes longer to decompress and verify than to download. */
+export class DecompressionQueue {
   /** Lowest rank first. */
   #batches: Batch[] = [];
   #running = 0;
@@ -19,9 +19,9 @@ export class Unpacker {
   /** Runs each frame's work in its turn, and those that are `urgent` at once. Fails only when all have ended. */
   run(rank: number, work: Map<string, () => Promise<void>>, urgent: Iterable<string>): Promise<void> {
     const waiting = new Map<string, () => void>();
-    const ends = [...work].map(async ([key, unpack]) => {
+    const ends = [...work].map(async ([key, decompress]) => {
       await new Promise<void>((start) => waiting.set(key, start));
-      await unpack().finally(() => {
+      await decompress().finally(() => {
         this.#running--;
         this.#startNext();
       });

@@ -1,6 +1,6 @@
-// The collector rewrites packs only for sandboxes at rest. One that runs for weeks leaves a pack with every background
-// checkpoint, and a single page that never changes again would keep the whole pack. So those checkpoints take along
-// what is left of the thinnest packs, which then become garbage.
+// The collector compacts packs only for sandboxes at rest. One that runs for weeks leaves a pack with every autosave,
+// and a single page that never changes again would keep that whole pack. So an autosave also copies the live pages of
+// the sparsest packs, which then become garbage.
 import type { PackRef } from '../shared/snapshots/keys.ts';
 import type { Manifest } from '../shared/snapshots/manifest.ts';
 import type { ImageName } from '../shared/snapshots/manifest-layout.ts';
@@ -8,13 +8,13 @@ import { PageSet } from '../shared/snapshots/page-set.ts';
 import { lineageOf } from '../shared/snapshots/ref.ts';
 import { MIB, PAGE_BYTES } from '../shared/units.ts';
 
-const THIN_BELOW_SHARE = 0.25;
+const SPARSE_BELOW_SHARE = 0.25;
 const CARRIED_PAGES_MAX = (4 * MIB) / PAGE_BYTES;
 
 type Carried = Record<Exclude<ImageName, 'state'>, PageSet>;
 
-/** The pages that `manifest` still takes from the thinnest packs of `lineage`. */
-export function pagesOfThinPacks(manifest: Manifest, lineage: string): Carried {
+/** The pages that `manifest` still needs from the packs of `lineage` that have the least live data. */
+export function pagesToCompact(manifest: Manifest, lineage: string): Carried {
   const names = ['memory', 'disk'] as const;
   // A manifest does not say how large a pack is, but it is at least as large as the last frame that is cited.
   const packs = new Map<PackRef, { live: number; known: number }>();
@@ -26,10 +26,10 @@ export function pagesOfThinPacks(manifest: Manifest, lineage: string): Carried {
     }
   }
 
-  const thin = [...packs].filter(([, { live, known }]) => live < known * THIN_BELOW_SHARE);
+  const sparse = [...packs].filter(([, { live, known }]) => live < known * SPARSE_BELOW_SHARE);
   const chosen = new Set<PackRef>();
   let room = CARRIED_PAGES_MAX;
-  for (const [pack, { live }] of thin.sort(([, a], [, b]) => a.live / a.known - b.live / b.known)) {
+  for (const [pack, { live }] of sparse.sort(([, a], [, b]) => a.live / a.known - b.live / b.known)) {
     if (live > room) continue;
     chosen.add(pack);
     room -= live;

@@ -11,8 +11,8 @@ export interface Wait {
   lastError(): string | undefined;
 }
 
-/** One volume's use of the bucket: what it has cost, what it waits for, and whether it still wants anything. */
-export class Demand {
+/** A volume as the fetcher sees it: its request counters, its waiting reads, and the signal that cancels them. */
+export class Requester {
   fetchedBytes = 0;
   requests = 0;
   misses = 0;
@@ -41,7 +41,7 @@ export class Demand {
     return bytes;
   }
 
-  /** Fails the waiting reads, and lets queued requests go. */
+  /** Fails the waiting reads, and cancels the queued requests. */
   end(): void {
     this.#ending.abort(new TorporError('wrong_state', 'The volume was detached.'));
   }
