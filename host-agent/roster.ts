@@ -3,6 +3,7 @@ import { SHUTDOWN_CAUSE } from '../shared/lifecycle.ts';
 import { ABANDONED_AFTER_MS } from '../shared/limits.ts';
 import { log } from '../shared/log.ts';
 import { getHost, release } from '../shared/store/hosts.ts';
+import { orderedBy, pause } from '../shared/store/sandbox-transitions.ts';
 import { getSandbox } from '../shared/store/sandboxes.ts';
 import type { Host } from './host.ts';
 import { type HostedSandbox, type Leftovers, localName, sandboxIdOf } from './sandbox/hosted-sandbox.ts';
@@ -127,19 +128,16 @@ export class Roster {
   async pauseAll(timeoutMs: number): Promise<string[]> {
     const unsettled = (): string[] =>
       [...this.#runners].filter(([, { hosted }]) => hosted?.ownership.item.status !== 'error').map(([id]) => id);
-    const ordered = { actor: 'host', cause: SHUTDOWN_CAUSE };
-    const pause = async ({ ownership }: HostedSandbox): Promise<void> => {
+    const pauseOne = async ({ ownership }: HostedSandbox): Promise<void> => {
       if (ownership.item.status !== 'running' || ownership.lost) return;
-      await ownership.write(({ status }) =>
-        status === 'running' ? { status: 'pausing', ordered, request_id: undefined } : undefined,
-      );
+      await ownership.write((item) => pause(item, orderedBy('host', SHUTDOWN_CAUSE)));
       this.requestStep(ownership.item.id);
     };
     await this.review();
     await poll(
       async () => {
         // Whatever fails here is tried again on the next look.
-        await Promise.allSettled(this.allHosted().map(pause));
+        await Promise.allSettled(this.allHosted().map(pauseOne));
         return unsettled().length === 0 || undefined;
       },
       { timeoutMs, intervalMs: 20 },

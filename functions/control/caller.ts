@@ -3,6 +3,7 @@ import { requiredSetting } from '../../shared/config.ts';
 import { TorporError } from '../../shared/errors.ts';
 import { newId } from '../../shared/ids.ts';
 import type { Presets } from '../../shared/network/egress-rules.ts';
+import { type OrderedBy, orderedBy } from '../../shared/store/sandbox-transitions.ts';
 import { signingKey } from '../../shared/tickets.ts';
 import { EventQueues } from './events/event-queues.ts';
 import type { Attempt } from './idempotency/attempt.ts';
@@ -55,6 +56,10 @@ export function controlServicesFromEnvironment(): ControlServices {
 /** For work that no API request asked for. */
 export function callerFor(services: ControlServices, actor: Actor, signal: AbortSignal): Caller {
   return { ...services, actor, requestId: newId('req'), signal };
+}
+
+export function orderedByCaller({ actor, requestId }: Caller, cause: string): OrderedBy {
+  return orderedBy(actor.id, cause, requestId);
 }
 
 export function isOperator({ actor }: Caller): boolean {

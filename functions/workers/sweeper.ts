@@ -1,11 +1,11 @@
 import { mapLimit, sleep } from '../../shared/async.ts';
 import { log } from '../../shared/log.ts';
 import { CHECKPOINT_PREFIX } from '../../shared/store/checkpoints.ts';
-import { endLease, getHost, type HostItem, listHosts, settleDeadHost } from '../../shared/store/hosts.ts';
-import { expiryOf, type SandboxEdit } from '../../shared/store/sandbox-edit.ts';
-import { SANDBOX_PREFIX, type SandboxItem } from '../../shared/store/sandbox-item.ts';
+import { endLease, getHost, listHosts, settleDeadHost } from '../../shared/store/hosts.ts';
+import { expiryOf } from '../../shared/store/sandbox-edit.ts';
+import { SANDBOX_PREFIX } from '../../shared/store/sandbox-item.ts';
+import { loseHost } from '../../shared/store/sandbox-transitions.ts';
 import { flushFollowUps, getSandbox, notifyHost, orderSandbox } from '../../shared/store/sandboxes.ts';
-import { timestamp } from '../../shared/time.ts';
 import { scaled } from '../../shared/timeouts.ts';
 import { SECOND_MS } from '../../shared/units.ts';
 import { relocate } from '../control/placement/drain.ts';
@@ -21,29 +21,6 @@ const BUDGET_MS = 30 * SECOND_MS;
 const HOSTS_EVERY_MS = scaled(5 * SECOND_MS);
 const AT_ONCE = 8;
 
-/** What becomes of a sandbox whose host has lost its lease. Nothing restarts it: that could undo work in silence. */
-function afterHostLoss(item: SandboxItem, host: HostItem): SandboxEdit | undefined {
-  const { status, cold, source, rollback, leaving } = item;
-  if (item.owner?.host_id !== host.id) return undefined;
-  if (status === 'error') {
-    const warning = `While host ${host.id} is away, a cold resume too goes back to last_durable_at.`;
-    if (item.interrupted) return undefined;
-    if (item.reason?.endsWith(warning)) return leaving ? { leaving: undefined } : undefined;
-    return { reason: `${item.reason} ${warning}`, leaving: undefined };
-  }
-  const meter = { stopped_at: host.heartbeat_at };
-  if (status === 'destroying') return { status: 'destroyed', meter };
-  if (status === 'pausing' && !item.unsaved) return { status: 'paused', owner: undefined, meter };
-  const lost = `Its host ${host.id} stopped answering at ${timestamp(host.heartbeat_at)}.`;
-  const ordered = { actor: 'sweeper', cause: 'host lost' };
-  if (source) return { status: 'failed', ordered, reason: lost };
-  const cost = 'Resuming it while the host is away gives up any work since last_durable_at.';
-  // Carrying on by itself would look like a rollback that worked.
-  if (rollback) return { status: 'error', meter, ordered, reason: `${lost} The rollback did not happen. ${cost}` };
-  const reason = `${lost} It carries on if the host returns. ${cost}`;
-  return { status: 'error', interrupted: status, cold, leaving, meter, ordered, reason };
-}
-
 async function sweepHost(services: Services, id: string): Promise<void> {
   const { table } = services;
   const host = await endLease(table, id, 'expired');
@@ -51,7 +28,7 @@ async function sweepHost(services: Services, id: string): Promise<void> {
   await tryEach(Object.values(host.reservations), AT_ONCE, async ({ sandbox_id }) => {
     const item = await getSandbox(table, sandbox_id);
     // The notification matters if the host has just come back.
-    if (item) await orderSandbox(services, item, (newest) => afterHostLoss(newest, host));
+    if (item) await orderSandbox(services, item, (newest) => loseHost(newest, host));
   });
   await settleDeadHost(table, host);
 }
@@ -70,7 +47,7 @@ async function sweepSandbox(services: Services, id: string): Promise<void> {
   );
   if (!item.owner) return relocate(services, item);
   const host = await getHost(table, item.owner.host_id);
-  if (host?.status === 'dead') await orderSandbox(services, item, (newest) => afterHostLoss(newest, host));
+  if (host?.status === 'dead') await orderSandbox(services, item, (newest) => loseHost(newest, host));
   else await notifyHost(queues, item);
 }
 

@@ -1,5 +1,6 @@
 // A sandbox's buckets on its host. The item says what is attached: the proxy reads it for every request, and the guest's
 // mounts are brought into line with it whenever the guest wakes or the item changes.
+
 import type { Server } from 'node:net';
 import { isDeepStrictEqual } from 'node:util';
 import { sleep } from '../../shared/async.ts';
@@ -7,6 +8,7 @@ import { TorporError } from '../../shared/errors.ts';
 import { log } from '../../shared/log.ts';
 import { BUCKET_PROXY_PORT, GATEWAY_ADDRESS } from '../../shared/protocols/guest/addresses.ts';
 import type { Mount } from '../../shared/store/disks.ts';
+import { dropsMemory, stateOf } from '../../shared/store/sandbox-state.ts';
 import { scaled } from '../../shared/timeouts.ts';
 import { SECOND_MS } from '../../shared/units.ts';
 import { listenTcp } from '../connectivity/sockets.ts';
@@ -157,8 +159,7 @@ export class Buckets {
 
   /** Whether the guest's memory is about to be dropped. A destroy can overtake a pause in the middle of its flush. */
   #isEnding(): boolean {
-    const { status, cold, rollback } = this.#ownership.item;
-    return status === 'destroying' || !!cold || !!rollback;
+    return dropsMemory(stateOf(this.#ownership.item));
   }
 
   async #flushAll(hasRun: boolean): Promise<void> {

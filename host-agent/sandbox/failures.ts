@@ -9,6 +9,11 @@ export function rethrowIfOurs(error: unknown): void {
   if (error instanceof LeaseLapsed || error instanceof NotOwner) throw error;
 }
 
+/** An error's message, cut and without its full stop, to be quoted in a sentence. */
+export function clause(error: unknown): string {
+  return messageOf(error).slice(0, REASON_MAX_CHARS).replace(/\.$/, '');
+}
+
 export function sentence(what: string, error: unknown): string {
-  return `${what}: ${messageOf(error).slice(0, REASON_MAX_CHARS).replace(/\.$/, '')}.`;
+  return `${what}: ${clause(error)}.`;
 }

@@ -1,9 +1,9 @@
 import { backoffMs, sleep } from '../../shared/async.ts';
-import { isDoomed } from '../../shared/lifecycle.ts';
 import { log } from '../../shared/log.ts';
 import type { Notice } from '../../shared/protocols/guest/messages.ts';
 import type { SandboxEdit } from '../../shared/store/sandbox-edit.ts';
 import type { SandboxItem } from '../../shared/store/sandbox-item.ts';
+import { destroy, orderedBy, pause } from '../../shared/store/sandbox-transitions.ts';
 import { MINUTE_MS, SECOND_MS } from '../../shared/units.ts';
 import { audit } from '../audit.ts';
 import type { Host } from '../host.ts';
@@ -17,17 +17,11 @@ const SETTLE_MS = SECOND_MS;
 const REST_MS = 250;
 const WAIT_MS = 30 * MINUTE_MS;
 
-/** Any process in a guest can ask for its destruction, so that takes the owner's leave. Without it the guest is paused. */
-function orderFor(
-  { action, reason }: Extract<Notice, { type: 'self' }>,
-  { status, self_destroy }: SandboxItem,
-): SandboxEdit | undefined {
-  const ordered = { actor: 'guest', cause: reason ? `self ${action}: ${reason}` : `self ${action}` };
-  if (action === 'delete' && self_destroy) {
-    return isDoomed(status) ? undefined : { status: 'destroying', ordered, request_id: undefined };
-  }
-  if (status !== 'running') return undefined;
-  return { status: 'pausing', ordered, request_id: undefined, destroy_refused: action === 'delete' || undefined };
+/** Any process in a guest can ask for its destruction, so its user must have allowed that. Otherwise it is paused. */
+function orderFor({ action, reason }: Extract<Notice, { type: 'self' }>, item: SandboxItem): SandboxEdit | undefined {
+  const by = orderedBy('guest', reason ? `self ${action}: ${reason}` : `self ${action}`);
+  if (action === 'delete' && item.self_destroy) return destroy(item, by);
+  return pause(item, by, { destroyRefused: action === 'delete' || undefined });
 }
 
 /** Acts on what a guest has to say of its own accord, until the visit ends. */

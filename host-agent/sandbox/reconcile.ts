@@ -1,26 +1,41 @@
 import { messageOf, TorporError } from '../../shared/errors.ts';
 import { SHUTDOWN_CAUSE } from '../../shared/lifecycle.ts';
 import { log } from '../../shared/log.ts';
+import { describeReason, type Reason } from '../../shared/store/reason-codes.ts';
 import type { SandboxEdit } from '../../shared/store/sandbox-edit.ts';
 import type { Cause, SandboxItem } from '../../shared/store/sandbox-item.ts';
+import { failureOf } from '../../shared/store/sandbox-reason.ts';
+import { hasUnsavedWork, rollbackOf, stateOf } from '../../shared/store/sandbox-state.ts';
+import {
+  changeOwnerUrl,
+  finishDestroy,
+  finishPause,
+  finishRescue,
+  finishRollback,
+  markError,
+  markFailed,
+  markRunning,
+  regainHost,
+} from '../../shared/store/sandbox-transitions.ts';
 import { isDiskLoss } from '../../shared/system/local-file.ts';
 import { Stopwatch } from '../../shared/time.ts';
 import type { Host } from '../host.ts';
-import { rethrowIfOurs, sentence } from './failures.ts';
+import { clause, rethrowIfOurs } from './failures.ts';
 import { type HostedSandbox, PAUSED } from './hosted-sandbox.ts';
-import { type LocalFacts, nextStep, type Step } from './plan.ts';
+import { nextStep, type Step } from './plan.ts';
 import { rescueDisk } from './rescue.ts';
 import { stopwatchFor, Upkeep } from './upkeep.ts';
 import type { Captured } from './uploader.ts';
 
-const RECOVERY =
-  'Resume it with {"cold": true} to boot its newest disk, or without to go back to last_durable_at and lose later work.';
-const DISK_LOST = 'Resume it without "cold" to go back to last_durable_at and lose later work.';
-const DISK_GONE = 'Its host no longer has its disk. Any resume goes back to last_durable_at and loses later work.';
-
 /** Whether a pause was ordered by the platform, which cannot let the guest run on. */
 function mustStop({ actor, cause }: Cause): boolean {
   return actor === 'meter' || actor === 'drain' || cause === SHUTDOWN_CAUSE;
+}
+
+type Transition = (item: SandboxItem) => SandboxEdit | undefined;
+
+function ifRollingBack(edit: Transition): Transition {
+  return (item) => rollbackOf(stateOf(item)) && edit(item);
 }
 
 /** Carries out the steps that `nextStep` chooses, one a call. */
@@ -40,42 +55,36 @@ export class Reconciler {
   }
 
   async step(): Promise<void> {
-    const { url } = this.#host;
-    const item = await this.#hosted.ownership.write(({ owner }) =>
-      owner && owner.url !== url ? { owner: { ...owner, url } } : undefined,
-    );
-    await this.#execute(item, nextStep(item, this.#localFacts()));
+    const item = await this.#hosted.ownership.write((newest) => changeOwnerUrl(newest, this.#host.url));
+    await this.#execute(item, this.#plan(item));
   }
 
-  #localFacts(): LocalFacts {
+  #plan(item: SandboxItem, hasCapture?: boolean): Step {
     const { alive, uploader } = this.#hosted;
-    return { hasVm: alive, hasDisk: uploader !== undefined, uploadingCaptureId: this.#pause?.captureId };
+    const local = { hasVm: alive, hasDisk: uploader !== undefined, uploadingCaptureId: this.#pause?.captureId };
+    return nextStep(stateOf(item), { ...local, frozen: item.frozen, hasCapture });
   }
 
   async #execute(item: SandboxItem, step: Step): Promise<void> {
     switch (step.do) {
       case 'wait':
         return;
-      case 'check-capture': {
-        const hasCapture = await this.#hosted.hasCapture(step.capture.capture_id);
-        return this.#execute(item, nextStep(item, { ...this.#localFacts(), hasCapture }));
-      }
+      case 'check-capture':
+        return this.#execute(item, this.#plan(item, await this.#hosted.hasCapture(step.capture.capture_id)));
       case 'start':
         return this.#start(item, step.from);
       case 'save-capture':
         return this.#saveCapture(step.capture);
       case 'roll-back':
-        return this.#rollBack(item, step.to);
+        return this.#rollBack(item);
       case 'keep-running':
         return this.#upkeep.step(item);
       case 'upload-pause':
         return this.#uploadPause(item, step.capture);
       case 'finish-pause':
         return this.#finishPause(item);
-      case 'carry-on': {
-        const ordered = { actor: 'host', cause: 'host returned' };
-        return this.#move(item, { status: step.status, cold: item.cold, leaving: item.leaving, ordered });
-      }
+      case 'carry-on':
+        return this.#move(item, regainHost);
       case 'rescue-disk':
         return this.#rescueDisk();
       case 'report-loss':
@@ -83,17 +92,23 @@ export class Reconciler {
       case 'destroy':
         await this.#hosted.flushBuckets();
         await this.#hosted.discard(new TorporError('wrong_state', 'The sandbox was destroyed.'));
-        return this.#move(item, { status: 'destroyed' });
+        return this.#move(item, finishDestroy);
     }
   }
 
   /** Writes the outcome of a step, unless the sandbox has been told something else meanwhile. */
-  async #move(from: SandboxItem, edit: SandboxEdit): Promise<void> {
-    const item = await this.#hosted.ownership.write(({ status }) => (status === from.status ? edit : undefined));
-    const { id: sandbox_id, request_id, status, reason } = item;
-    log.info('sandbox moved', { sandbox_id, request_id, from: from.status, status, reason, ms: edit.timings_ms });
+  async #move(from: SandboxItem, transition: Transition, also: SandboxEdit = {}): Promise<void> {
+    let edit: SandboxEdit | undefined;
+    const item = await this.#hosted.ownership.write((newest) => {
+      edit = newest.status === from.status ? transition(newest) : undefined;
+      return edit && { ...edit, ...also };
+    });
+    const { id: sandbox_id, request_id, status } = item;
+    const reason = failureOf(item);
+    log.info('sandbox moved', { sandbox_id, request_id, from: from.status, status, reason, ms: also.timings_ms });
     const moreToDo = item.disk_grown === false || item.checkpoints_wanted.length > 0 || item.pause_when_idle;
-    if (status !== edit.status || edit.ordered || (status === 'running' && moreToDo)) this.#requestStep();
+    const isNewOrder = status !== edit?.state?.status || edit.ordered || also.ordered;
+    if (isNewOrder || (status === 'running' && moreToDo)) this.#requestStep();
   }
 
   async #saveCapture(capture: Captured): Promise<void> {
@@ -106,7 +121,7 @@ export class Reconciler {
   async #start(item: SandboxItem, from: Extract<Step, { do: 'start' }>['from']): Promise<void> {
     const hosted = this.#hosted;
     const watch = stopwatchFor(item);
-    const hadWork = hosted.uploader !== undefined && (item.cold || item.unsaved);
+    const hadWork = hosted.uploader !== undefined && (from === 'disk' || hasUnsavedWork(stateOf(item)));
     const bootsSaved = from === 'disk' ? !hosted.uploader : from === 'snapshot' && item.saved?.disk_only;
     let facts: SandboxEdit;
     try {
@@ -119,19 +134,10 @@ export class Reconciler {
     } catch (error) {
       rethrowIfOurs(error);
       log.warn('a guest did not start', { sandbox_id: item.id, request_id: item.request_id, error });
-      const reason = sentence('It could not be started', await this.#causeOf(error));
-      if (hadWork) {
-        await hosted.dropMachine(reason);
-        return this.#move(item, { status: 'error', reason: `${reason} ${isDiskLoss(error) ? DISK_LOST : RECOVERY}` });
-      }
-      await hosted.discard(new TorporError('guest_unreachable', reason));
-      if (item.status === 'creating') return this.#move(item, { status: 'failed', reason });
-      return this.#move(item, { status: 'error', owner: undefined, reason: `${reason} Its snapshot is unchanged.` });
+      return this.#reportFailedStart(item, error, hadWork);
     }
     const now = Date.now();
-    await this.#move(item, {
-      status: 'running',
-      unsaved: true,
+    await this.#move(item, markRunning, {
       ...facts,
       booted_unsynced: (bootsSaved && item.saved?.unsynced) || undefined,
       timings_ms: watch.phases,
@@ -140,39 +146,49 @@ export class Reconciler {
     });
   }
 
-  async #rescueDisk(): Promise<void> {
-    const outcome = await rescueDisk(this.#host, this.#hosted).then(
-      (rescued): SandboxEdit => ({ rescued }),
-      (error: unknown): SandboxEdit => {
-        // Trying again would hold up the drain for ever.
-        if (!isDiskLoss(error)) throw error;
-        return { reason: `${sentence('Its disk could not be saved', error)} ${DISK_GONE}` };
-      },
-    );
-    await this.#hosted.ownership.write(({ status, leaving }) =>
-      status === 'error' && leaving ? { ...outcome, leaving: undefined, owner: undefined } : undefined,
+  async #reportFailedStart(item: SandboxItem, error: unknown, hadWork: boolean): Promise<void> {
+    const failure = { code: 'start_failed', error: clause(await this.#causeOf(error)), kept: 'nothing' } as const;
+    if (hadWork) {
+      await this.#hosted.dropMachine(describeReason(failure));
+      const kept = isDiskLoss(error) ? 'damaged_disk' : 'disk';
+      return this.#move(item, (newest) => markError(newest, { ...failure, kept }, 'disk'));
+    }
+    await this.#hosted.discard(new TorporError('guest_unreachable', describeReason(failure)));
+    await this.#move(
+      item,
+      (newest) => markFailed(newest, failure) ?? markError(newest, { ...failure, kept: 'snapshot' }, 'nothing'),
     );
   }
 
+  async #rescueDisk(): Promise<void> {
+    const outcome = await rescueDisk(this.#host, this.#hosted).then(
+      (rescued) => ({ rescued }),
+      (error: unknown): { reason: Reason } => {
+        // Trying again would hold up the drain for ever.
+        if (!isDiskLoss(error)) throw error;
+        return { reason: { code: 'rescue_failed', error: clause(error) } };
+      },
+    );
+    await this.#hosted.ownership.write((item) => finishRescue(item, outcome));
+  }
+
   /** Saves the present state for the checkpoints that wait for it, and only then drops it. */
-  async #rollBack(item: SandboxItem, { saved, shared }: NonNullable<SandboxItem['rollback']>): Promise<void> {
+  async #rollBack(item: SandboxItem): Promise<void> {
     const { ownership, uploader } = this.#hosted;
     const rolledBack = new TorporError('wrong_state', 'The sandbox was rolled back.');
-    if (item.unsaved) {
+    if (hasUnsavedWork(stateOf(item))) {
       const frozen = await this.#stopAndCapture(item, new Stopwatch(), rolledBack);
       if (!frozen) return;
-      await ownership.write(({ rollback }) => rollback && { frozen });
+      await ownership.write(ifRollingBack(() => ({ frozen })));
       await uploader?.save(frozen);
     }
-    const { rollback } = await ownership.write(
-      ({ rollback, checkpoints_wanted }) => rollback && { deliver: { to: checkpoints_wanted } },
+    const delivered = await ownership.write(
+      ifRollingBack(({ checkpoints_wanted }) => ({ deliver: { to: checkpoints_wanted } })),
     );
-    if (!rollback) return this.#requestStep();
-    await this.#hosted.discard(rolledBack);
-    await ownership.write((newest) => {
-      const swap = { saved, shared: [...new Set([...newest.shared, ...shared])], rolled_back_at: Date.now() };
-      return newest.rollback && { ...swap, rollback: undefined, frozen: undefined };
-    });
+    if (rollbackOf(stateOf(delivered))) {
+      await this.#hosted.discard(rolledBack);
+      await ownership.write(finishRollback);
+    }
     this.#requestStep();
   }
 
@@ -185,11 +201,9 @@ export class Reconciler {
   async #reportLoss(item: SandboxItem): Promise<void> {
     const why = messageOf(await this.#causeOf(this.#hosted.machine?.death ?? 'Its VM ended while its host was away.'));
     await this.#hosted.dropMachine(why);
-    const ordered = { actor: 'host', cause: 'VM ended' };
-    const left = this.#hosted.uploader
-      ? { reason: `${why} ${RECOVERY}` }
-      : { reason: `${why} ${DISK_GONE}`, unsaved: false };
-    await this.#move(item, { status: 'error', frozen: undefined, interrupted: undefined, ordered, ...left });
+    const reason: Reason = { code: 'vm_ended', error: why, has_disk: this.#hosted.uploader !== undefined };
+    const also = { frozen: undefined, ordered: { actor: 'host', cause: 'VM ended' } };
+    await this.#move(item, (newest) => markError(newest, reason, reason.has_disk ? 'disk' : 'room'), also);
   }
 
   async #finishPause(item: SandboxItem): Promise<void> {
@@ -197,7 +211,7 @@ export class Reconciler {
     watch?.lap('upload');
     await this.#hosted.discard(PAUSED);
     watch?.lap('release');
-    await this.#move(item, { status: 'paused', owner: undefined, timings_ms: watch?.phases });
+    await this.#move(item, finishPause, { timings_ms: watch?.phases });
   }
 
   async #uploadPause(item: SandboxItem, inherited: Captured | undefined): Promise<void> {
@@ -224,13 +238,14 @@ export class Reconciler {
       log.warn('a snapshot could not be taken', { sandbox_id: item.id, request_id: item.request_id, error });
       if (this.#hosted.alive && this.#hosted.uploader?.loss && mustStop(item.ordered)) {
         // It can never be saved, so the order would be repeated for ever. Its disk and its last good snapshot stay.
-        const reason = `It had to be stopped (${item.ordered.cause}), and its memory could not be saved. ${RECOVERY}`;
-        await this.#hosted.shutDown(new TorporError('guest_unreachable', reason));
-        await this.#move(item, { status: 'error', reason });
+        const reason: Reason = { code: 'stopped_unsaved', cause: item.ordered.cause };
+        await this.#hosted.shutDown(new TorporError('guest_unreachable', describeReason(reason)));
+        await this.#move(item, (newest) => markError(newest, reason, 'disk'));
       } else if (this.#hosted.alive) {
         await this.#hosted.wake();
-        const reason = sentence('Its state could not be saved, so it runs on as it was', error);
-        await this.#move(item, { status: 'running', reason, deliver: { to: item.checkpoints_wanted, reason } });
+        const reason: Reason = { code: 'save_failed', error: clause(error) };
+        const deliver = { to: item.checkpoints_wanted, reason: describeReason(reason) };
+        await this.#move(item, (newest) => markRunning(newest, reason), { deliver });
       } else {
         await this.#reportLoss(item);
       }

@@ -1,6 +1,6 @@
 import { writeFile } from 'node:fs/promises';
 import { DISK_SIZES_MIB } from '../../shared/catalog.ts';
-import type { SavedState } from '../../shared/store/sandbox-item.ts';
+import type { SavedState } from '../../shared/store/sandbox-state.ts';
 import { Stopwatch } from '../../shared/time.ts';
 import type { Host } from '../host.ts';
 import type { HostedSandbox } from './hosted-sandbox.ts';

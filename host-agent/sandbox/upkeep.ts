@@ -3,6 +3,7 @@ import { IDLE_CAUSE } from '../../shared/lifecycle.ts';
 import { log } from '../../shared/log.ts';
 import type { SandboxEdit } from '../../shared/store/sandbox-edit.ts';
 import type { SandboxItem } from '../../shared/store/sandbox-item.ts';
+import { orderedBy, pause } from '../../shared/store/sandbox-transitions.ts';
 import { Stopwatch } from '../../shared/time.ts';
 import { rethrowIfOurs, sentence } from './failures.ts';
 import type { HostedSandbox } from './hosted-sandbox.ts';
@@ -49,18 +50,19 @@ export class Upkeep {
     if (asked && !asked.waiting) {
       await poll(() => clients.haveLeft(asked.client_id) || undefined, { timeoutMs: CALLS_END_WITHIN_MS });
     }
-    const pause = (order: Pick<SandboxEdit, 'ordered' | 'request_id'>): SandboxEdit => {
+    const pauseNow = (item: SandboxItem, actor: string, requestId?: string): SandboxEdit | undefined => {
       // From the check until the write, no call gets in. One that is turned away wakes the sandbox again.
       hosted.gate.bar();
       this.#requestStep();
-      return { status: 'pausing', ...order };
+      return pause(item, orderedBy(actor, IDLE_CAUSE, requestId));
     };
-    await hosted.ownership.write(({ status, pause_when_idle: wanted }) => {
+    await hosted.ownership.write((item) => {
+      const { status, pause_when_idle: wanted } = item;
       if (status !== 'running') return undefined;
       if (wanted && (wanted.waiting ? hosted.isDeserted : clients.haveLeft(wanted.client_id))) {
-        return pause({ ordered: { actor: wanted.actor, cause: IDLE_CAUSE }, request_id: wanted.request_id });
+        return pauseNow(item, wanted.actor, wanted.request_id);
       }
-      if (hosted.isIdle) return pause({ ordered: { actor: 'host', cause: IDLE_CAUSE }, request_id: undefined });
+      if (hosted.isIdle) return pauseNow(item, 'host');
       const hasWaited = wanted && !wanted.waiting && wanted.request_id === asked?.request_id;
       return hasWaited ? { pause_when_idle: { ...wanted, waiting: true } } : undefined;
     });

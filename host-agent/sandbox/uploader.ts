@@ -10,7 +10,9 @@ import { Serial } from '../../shared/serial.ts';
 import { pin } from '../../shared/snapshots/pins.ts';
 import type { SnapshotRef } from '../../shared/snapshots/ref.ts';
 import type { SandboxEdit } from '../../shared/store/sandbox-edit.ts';
-import type { SandboxItem, SavedState } from '../../shared/store/sandbox-item.ts';
+import type { SandboxItem } from '../../shared/store/sandbox-item.ts';
+import type { SavedState } from '../../shared/store/sandbox-state.ts';
+import { markSaved } from '../../shared/store/sandbox-transitions.ts';
 import { isDiskLoss } from '../../shared/system/local-file.ts';
 import { SECOND_MS } from '../../shared/units.ts';
 import type { Host } from '../host.ts';
@@ -97,7 +99,7 @@ export class Uploader {
       this.#ownership.write((item) => {
         this.#cancel.signal.throwIfAborted();
         const stillFrozen = item.frozen?.capture_id === captured.capture_id;
-        return { ...also?.(), saved, ...(stillFrozen && { unsaved: false }) };
+        return { ...also?.(), saved, ...(stillFrozen && markSaved(item)) };
       }),
     );
     try {

@@ -4,7 +4,8 @@ import { OVERDUE_AFTER_MS } from '../limits.ts';
 import { pin } from '../snapshots/pins.ts';
 import type { SnapshotRef } from '../snapshots/ref.ts';
 import type { Connectivity } from './connectivity.ts';
-import { type Delivery, type Inheritance, type SandboxItem, type SavedState, sandboxKey } from './sandbox-item.ts';
+import { type Delivery, type Inheritance, type SandboxItem, sandboxKey } from './sandbox-item.ts';
+import type { SavedState } from './sandbox-state.ts';
 
 /** The limits on what a sandbox reaches. Its copies have the same, unless they are given their own. */
 export type Confinement = Pick<Connectivity, 'egress' | 'bandwidth_quota_bytes'>;

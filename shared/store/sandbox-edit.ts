@@ -8,10 +8,13 @@ import { SECOND_MS } from '../units.ts';
 import { standingKeys } from './counts.ts';
 import type { Delivery, FollowUp, SandboxItem } from './sandbox-item.ts';
 import { reasonOf } from './sandbox-reason.ts';
+import { dropsMemory, isInterrupted, isLeaving, type SandboxState, stateOf, storedState } from './sandbox-state.ts';
 
-type Derived = 'pk' | 'sk' | 'id' | 'generation' | 'owner_epoch' | 'run' | 'runs' | 'follow_ups';
+type Derived = 'status' | 'owner' | 'pk' | 'sk' | 'id' | 'generation' | 'owner_epoch' | 'run' | 'runs' | 'follow_ups';
 
 export interface SandboxEdit extends Partial<Omit<SandboxItem, Derived>> {
+  /** Replaces the whole state. `sandbox-transitions.ts` makes it. */
+  state?: SandboxState;
   /** When the guest stopped and then started. Either is ignored if the item already says so. */
   meter?: { stopped_at?: number; started_at?: number };
   /** Checkpoints that get `saved` as it is after the edit, or that fail for `reason`. */
@@ -41,15 +44,14 @@ export function expiryOf(item: SandboxItem): { at: number; cause: string } | und
 }
 
 /** Whether it is on a host, on its way to another or still owes a ledger entry, or else takes up storage, or neither. */
-function activityOf({ owner, leaving, follow_ups, saved }: SandboxItem): 'ACTIVE' | 'RESTING' | undefined {
-  return owner || leaving || follow_ups.some(({ kind }) => kind === 'bill') ? 'ACTIVE' : saved && 'RESTING';
+function activityOf(item: SandboxItem): 'ACTIVE' | 'RESTING' | undefined {
+  const isActive = item.owner || isLeaving(stateOf(item)) || item.follow_ups.some(({ kind }) => kind === 'bill');
+  return isActive ? 'ACTIVE' : item.saved && 'RESTING';
 }
 
 export function withIndexKeys(item: SandboxItem): SandboxItem {
   const unfinished =
-    isInBetween(item.status) ||
-    (item.leaving && !item.interrupted) ||
-    item.follow_ups.length + item.checkpoints_wanted.length > 0;
+    isInBetween(item.status) || isLeaving(stateOf(item)) || item.follow_ups.length + item.checkpoints_wanted.length > 0;
   const times = [unfinished ? item.updated_at + OVERDUE_AFTER_MS : [], expiryOf(item)?.at ?? []].flat();
   const keys = {
     parent_pk: `SANDBOXES#${item.account_id}`,
@@ -87,16 +89,13 @@ export function recordMove(item: SandboxItem, from: SandboxItem['status'] | unde
   follow(item, { kind: 'audit', at, from, to, reason: reasonOf(item), request_id, ...item.ordered });
 }
 
-function applyMove(before: SandboxItem, after: SandboxItem, edit: SandboxEdit, now: number): void {
+function applyMove(before: SandboxItem, after: SandboxItem, now: number): void {
   const { status } = after;
   assert(canMove(before.status, status), `A sandbox cannot go from ${before.status} to ${status}.`);
-  // These describe one status, so they end with it unless the edit sets them anew.
-  const { reason, cold, interrupted, source, rollback } = edit;
-  const leaving = status === 'paused' ? after.leaving : edit.leaving;
-  Object.assign(after, { reason, cold, interrupted, source, rollback, leaving, rescued: undefined });
-  after.destroy_refused = status === 'paused' ? after.destroy_refused : edit.destroy_refused;
+  const state = stateOf(after);
   // A pause that waits for other clients outlasts a drain's move, and a host that is away for a while.
-  const isOver = isDoomed(status) || (status === 'pausing' && !leaving) || (status === 'error' && !interrupted);
+  const isOver =
+    isDoomed(status) || (status === 'pausing' && !isLeaving(state)) || (status === 'error' && !isInterrupted(state));
   if (isOver) after.pause_when_idle = undefined;
   if (status === 'running') after.frozen = undefined;
   // A guest whose mounts are served again is flushed anew before it next stops.
@@ -110,7 +109,7 @@ function applyMove(before: SandboxItem, after: SandboxItem, edit: SandboxEdit, n
     settleCheckpoints(after, after.checkpoints_wanted, { reason: `The sandbox ${what} before it was saved.` });
   }
   if (isFinal(status)) {
-    Object.assign(after, { owner: undefined, saved: undefined, incoming: undefined, held: [], destroyed_at: now });
+    Object.assign(after, { saved: undefined, incoming: undefined, held: [], destroyed_at: now });
     Object.assign(after, { envs: withoutValues(after.envs), sealed_envs: undefined, command_defaults: undefined });
     follow(after, { kind: 'release_claims' });
   }
@@ -119,8 +118,7 @@ function applyMove(before: SandboxItem, after: SandboxItem, edit: SandboxEdit, n
 
 /** Reports what the last flush left in the guest's memory for a bucket, at the moment when that memory is given up. */
 function reportUnflushed(item: SandboxItem): void {
-  const dropsMemory = isDoomed(item.status) || (item.status === 'resuming' && (item.cold || item.rollback));
-  if (!item.unflushed || !dropsMemory) return;
+  if (!item.unflushed || !dropsMemory(stateOf(item))) return;
   const problem = `The bucket may lack the last writes, because when the guest stopped: ${Object.values(item.unflushed).join(' ')}`;
   item.flush_problem = [item.flush_problem, problem].filter(Boolean).join(' ');
   item.unflushed = undefined;
@@ -128,12 +126,12 @@ function reportUnflushed(item: SandboxItem): void {
 
 /** The item after `edit`, with all that follows from it. Every change passes through here, whoever makes it. */
 export function applyEdit(before: SandboxItem, edit: SandboxEdit, now: number = Date.now()): SandboxItem {
-  const { meter, deliver, ...fields } = edit;
-  const after: SandboxItem = { ...before, ...fields, updated_at: now };
+  const { state, meter, deliver, ...fields } = edit;
+  const after: SandboxItem = { ...before, ...fields, ...(state && storedState(state)), updated_at: now };
   if (meter) applyMeter(after, meter);
   if (deliver) settleCheckpoints(after, deliver.to, deliver.reason ? { reason: deliver.reason } : savedOutcome(after));
   reportUnflushed(after);
-  if (after.status !== before.status) applyMove(before, after, edit, now);
+  if (after.status !== before.status) applyMove(before, after, now);
 
   if (after.owner?.reservation_id !== before.owner?.reservation_id) {
     after.owner_epoch = before.owner_epoch + 1;

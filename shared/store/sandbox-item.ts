@@ -5,30 +5,7 @@ import type { SnapshotRef } from '../snapshots/ref.ts';
 import type { Connectivity } from './connectivity.ts';
 import type { Mounts } from './disks.ts';
 import type { Pairs } from './pairs.ts';
-
-export interface Owner {
-  host_id: string;
-  url: string;
-  queue_url: string;
-  reservation_id: string;
-}
-
-/** A durable point that a guest can carry on from. */
-export interface SavedState {
-  ref: SnapshotRef;
-  compatibility_key: string;
-  /** When the guest was frozen for it. */
-  taken_at: number;
-  /** In its own lineage, and how much of that this snapshot added. */
-  stored_bytes: number;
-  uploaded_bytes: number;
-  /** The size that the guest's file system had. */
-  disk_mib: number;
-  /** Its memory is not to be restored: whatever starts from it boots. */
-  disk_only?: boolean;
-  /** The guest did not confirm a flush before the freeze, so its newest writes may be in its memory alone. */
-  unsynced?: boolean;
-}
+import type { SavedState, StateSummary } from './sandbox-state.ts';
 
 /** What a checkpoint gets from its sandbox. */
 export interface Delivery {
@@ -69,8 +46,8 @@ export interface Inheritance extends Variables {
   lineage: string;
 }
 
-/** A sandbox as the table holds it. Times are epoch milliseconds. */
-export interface SandboxItem extends Generational, Inheritance, Connectivity, Mounts {
+/** A sandbox as the table holds it. `stateOf` gives its state. Times are epoch milliseconds. */
+export interface SandboxItem extends Generational, StateSummary, Inheritance, Connectivity, Mounts {
   id: string;
   account_id: string;
   created_by: string;
@@ -99,42 +76,20 @@ export interface SandboxItem extends Generational, Inheritance, Connectivity, Mo
   forked_from?: string;
   snapshot_id?: string;
 
-  status: Status;
-  /** Why it is `error` or `failed`, or why its last pause did not happen. */
-  reason?: string;
-  /** With `pausing` and `paused`: its guest asked to be destroyed, and may not be. */
-  destroy_refused?: boolean;
-  /** With `running`: its guest agent has not answered since the guest started. */
+  /** Its guest agent has not answered since the guest last started. */
   agent_silent?: boolean;
-  /** With `running`: why its last background checkpoint was not taken. */
+  /** Why its last background checkpoint was not taken. */
   save_problem?: string;
-  /** With `running`: it booted the disk of an `unsynced` snapshot. */
+  /** Its guest booted the disk of an `unsynced` snapshot. */
   booted_unsynced?: boolean;
   /** A pause that is to disturb no other client. Its host sets `waiting` once it has found one. */
   pause_when_idle?: { actor: string; request_id: string; client_id?: string; waiting?: boolean };
   /** Who gave the newest order, why, and in which request. The moves that follow from it are put down to the same. */
   ordered: Cause;
   request_id?: string;
-  /** With `creating` or `resuming`: boot the disk instead of restoring memory. */
-  cold?: boolean;
-  /** With `forking`: the checkpoint that it waits for. */
-  source?: string;
-  /** With `resuming`: save the present state, and then go on from this one instead. */
-  rollback?: { saved: SavedState; shared: SnapshotRef[] };
-  /** With `error`: the status it had when its host's lease ended. The host may yet return and carry on. */
-  interrupted?: Status;
-  /**
-   * Its host is being drained. With `pausing` and `paused`: it is to run again on another host. With `error`: its host
-   * is to put the disk in the bucket and let go.
-   */
-  leaving?: boolean;
-  /** With `error`: the newest disk, which a cold resume boots, now that no host has it. */
-  rescued?: SavedState;
   /** Checkpoints that wait for a snapshot taken from now on. */
   checkpoints_wanted: string[];
 
-  /** The host that may run it. An `error` keeps its owner, whose disk may hold newer work than the bucket. */
-  owner?: Owner;
   /** Moves whenever `owner` is set or cleared. A host writes only while it is the one it was given. */
   owner_epoch: number;
   /** Where it runs or last ran. */
@@ -144,8 +99,6 @@ export interface SandboxItem extends Generational, Inheritance, Connectivity, Mo
   vm_compatibility_key?: string;
   /** Absent until its first snapshot is in the bucket. */
   saved?: SavedState;
-  /** The guest has run since `saved`. Only an explicit resume from `error` may give that work up. */
-  unsaved?: boolean;
   /** The base snapshot, root image, kernel and tools drives that its snapshots may cite. */
   shared: SnapshotRef[];
   /** What the owner's VM was started from, then what it will cite or is uploading. Pins last while named here. */

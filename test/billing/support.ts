@@ -14,6 +14,7 @@ import { getSandbox, insertSandbox } from '../../shared/store/sandboxes.ts';
 import { newTicketKeys, signingKey } from '../../shared/tickets.ts';
 import { newSecrets } from '../support/secrets.ts';
 import { startService } from '../support/services.ts';
+import { storedEdit } from '../support/stored-edit.ts';
 
 /** Midnight, UTC, in the past of any machine that runs this. */
 export const T0 = Date.UTC(2025, 0, 1);
@@ -122,7 +123,7 @@ export function useWorlds() {
 
     /** Stores an edit as a host would, and leaves its follow-ups on the item. */
     const edit = async (id, change, now) =>
-      table.change(await getSandbox(table, id), (item) => applyEdit(item, change, now));
+      table.change(await getSandbox(table, id), (item) => applyEdit(item, storedEdit(item, change), now));
 
     const world = {
       table,

@@ -1,4 +1,5 @@
 // Registration and attachment through the API, on a real table and real MinIO, with no host.
+
 import { createServer } from 'node:http';
 import { connect } from 'node:net';
 import { join } from 'node:path';
@@ -15,6 +16,7 @@ import { changeSandbox, getSandbox } from '../../shared/store/sandboxes.ts';
 import { Undo } from '../../shared/undo.ts';
 import { MOUNTS_MAX } from '../../shared/wire/disks.ts';
 import { stallingAfter, useWorlds } from '../billing/support.ts';
+import { storedEdit } from '../support/stored-edit.ts';
 import { freePort, INSTALL_TIMEOUT_MS } from '../support/tools.ts';
 import { BUCKET, DOMAIN, listenOnLoopback, REGION, refuse, startStore } from './support.ts';
 
@@ -191,7 +193,7 @@ test('a disk is kept while any path of a living sandbox has it', async () => {
     await operator.call('POST', `/v1/sandboxes/${id}/disks`, { disk_id: 'data', mount_path });
   }
   for (const status of ['destroying', 'destroyed']) {
-    await changeSandbox(world.table, await getSandbox(world.table, other.id), () => ({ status }));
+    await changeSandbox(world.table, await getSandbox(world.table, other.id), (item) => storedEdit(item, { status }));
   }
   for (const path of ['/a', '/b']) {
     expect((await operator.answer('DELETE', '/v1/disks/data')).data.sandbox_id).toBe(one.id);
@@ -204,7 +206,8 @@ test('a mount that its pause left unflushed is detached only by force, also if t
   await register();
   const sandbox = await world.sandbox(operator);
   const path = `/v1/sandboxes/${sandbox.id}/disks`;
-  const edit = async (fields) => changeSandbox(world.table, await getSandbox(world.table, sandbox.id), () => fields);
+  const edit = async (fields) =>
+    changeSandbox(world.table, await getSandbox(world.table, sandbox.id), (item) => storedEdit(item, fields));
   const detach = (query) => operator.answer('DELETE', `${path}/data?mount_path=${query}`);
   for (const mount_path of ['/a', '/b']) await operator.call('POST', path, { disk_id: 'data', mount_path });
   await world.start(sandbox, Date.now());

@@ -9,6 +9,7 @@ import { OPERATOR_ACCOUNT_ID } from '../../shared/store/accounts.ts';
 import { checkpointKey, deleteCheckpoint, getCheckpoint, withCheckpointKeys } from '../../shared/store/checkpoints.ts';
 import { inheritanceOf, sandboxKey } from '../../shared/store/sandbox-item.ts';
 import { changeSandbox, getSandbox, insertSandbox } from '../../shared/store/sandboxes.ts';
+import { storedEdit } from '../support/stored-edit.ts';
 import { download, rewritten, upload } from './pages.ts';
 
 /** There is no host to notify. */
@@ -18,7 +19,7 @@ let lastFreeze = 0;
 const newOwner = () => ({ host_id: 'host-1', url: '', queue_url: '', reservation_id: newId() });
 
 async function edit({ table }, id, decide) {
-  return changeSandbox(table, await getSandbox(table, id), decide);
+  return changeSandbox(table, await getSandbox(table, id), (item) => storedEdit(item, decide(item)));
 }
 
 export function insert({ table }, fields = {}) {
@@ -54,7 +55,7 @@ export class Guest {
     item = await changeSandbox(store.table, item, (newest) => {
       const { saved } = newest.rollback ?? newest;
       return isOurs(newest) && newest.status === 'resuming'
-        ? { status: 'running', saved, held: [saved.ref] }
+        ? storedEdit(newest, { status: 'running', saved, held: [saved.ref] })
         : undefined;
     });
     if (!isOurs(item) || item.status !== 'running') return undefined;

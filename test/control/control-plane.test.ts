@@ -1,4 +1,5 @@
 // Placement, fencing and the sweeper, on the real table and queue. Hosts are items only.
+
 import { afterAll, beforeAll, beforeEach, expect, test } from 'vitest';
 import { createApp } from '../../functions/api/app.ts';
 import { place } from '../../functions/control/placement/place.ts';
@@ -14,6 +15,7 @@ import { changeSandbox, getSandbox } from '../../shared/store/sandboxes.ts';
 import { newTicketKeys, signingKey } from '../../shared/tickets.ts';
 import { startService } from '../support/services.ts';
 import { eventually } from '../support/stack.ts';
+import { storedEdit } from '../support/stored-edit.ts';
 
 const { privateKey } = newTicketKeys();
 const LATER = () => Date.now() + 60_000;
@@ -73,7 +75,7 @@ async function ordered(queueUrl) {
   return getSandbox(table, sandbox_id);
 }
 
-const edit = (item, fields) => changeSandbox(table, item, () => fields);
+const edit = (item, fields) => changeSandbox(table, item, (newest) => storedEdit(newest, fields));
 
 test('racing placements fill every host exactly, and room is given back once', async () => {
   await Promise.all([addHost('a', 1024), addHost('b', 512), addHost('c', 300)]);

@@ -1,9 +1,11 @@
 // What CreateOS's CLI, its Python SDK and its integrations send and expect.
+
 import { expect, test } from 'vitest';
 import { changeSandbox, getSandbox } from '../../shared/store/sandboxes.ts';
 import { MINUTE_MS } from '../../shared/units.ts';
 import { useApiWorlds } from '../services/world.ts';
 import { eventually, SHAPE } from '../support/stack.ts';
+import { storedEdit } from '../support/stored-edit.ts';
 
 const newWorld = useApiWorlds();
 const CLI = { 'User-Agent': 'go-resty/2.16.5 (https://github.com/go-resty/resty)' };
@@ -60,7 +62,7 @@ test('a slow create is a 200, and one that fails leaves nothing that could start
     return status === 200 && data;
   });
   const hostLost = { status: 'error', interrupted: 'creating', reason: 'Its host stopped answering.' };
-  await changeSandbox(world.table, await getSandbox(world.table, id), () => hostLost);
+  await changeSandbox(world.table, await getSandbox(world.table, id), (item) => storedEdit(item, hostLost));
 
   expect((await failing).status).toBe(500);
   expect((await getSandbox(world.table, id)).status).toBe('destroying');

@@ -1,4 +1,5 @@
 // The API in this process, on real services behind fault proxies. Its host runs no VMs: it only answers orders.
+
 import { randomUUID } from 'node:crypto';
 import { afterAll, beforeAll, onTestFinished } from 'vitest';
 import { createApp } from '../../functions/api/app.ts';
@@ -16,6 +17,7 @@ import { startProxy } from '../support/faults/proxy.ts';
 import { newSecrets } from '../support/secrets.ts';
 import { startService } from '../support/services.ts';
 import { SHAPE } from '../support/stack.ts';
+import { storedEdit } from '../support/stored-edit.ts';
 import { scanTable } from '../templates/support.ts';
 
 const ticketKey = signingKey(newTicketKeys().privateKey);
@@ -38,7 +40,8 @@ async function startHost(undo, table, queues, facts, answering) {
   const steps = [];
   const answer = async (id) => {
     let item = await getSandbox(table, id);
-    while (answering && item?.owner && nextStep(item)) item = await changeSandbox(table, item, nextStep);
+    while (answering && item?.owner && nextStep(item))
+      item = await changeSandbox(table, item, (newest) => storedEdit(newest, nextStep(newest)));
   };
   const serving = (async () => {
     while (!stopped.signal.aborted) {

@@ -7,7 +7,7 @@ import { gzipSync } from 'node:zlib';
 import { createClient } from '@nodeops-createos/sandbox';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { reachGuest } from '../../functions/control/guest/reach-guest.ts';
-import { destroySandbox } from '../../functions/control/sandboxes/transitions.ts';
+import { destroySandbox } from '../../functions/control/sandboxes/destroy.ts';
 import { bytesOfLine, logLine } from '../../functions/control/store/template-logs.ts';
 import { changeTemplate, getTemplate } from '../../functions/control/store/templates.ts';
 import { IMAGE_PATH } from '../../functions/control/templates/dockerfile/plan.ts';

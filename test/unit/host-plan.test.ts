@@ -1,6 +1,7 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { nextStep } from '../../host-agent/sandbox/plan.ts';
+import { hasUnsavedWork, stateOf } from '../../shared/store/sandbox-state.ts';
 
 const frozen = { capture_id: 7 };
 const rollback = { saved: {}, shared: [] };
@@ -9,6 +10,7 @@ const [NOTHING, DISK, VM] = [
   { hasVm: false, hasDisk: true },
   { hasVm: true, hasDisk: true },
 ];
+const plan = (stored, local) => nextStep(stateOf({ owner: {}, ...stored }), { ...local, frozen: stored.frozen });
 const LOSS = { do: 'report-loss' };
 const resuming = { status: 'resuming', unsaved: true };
 const pausing = { status: 'pausing', unsaved: true };
@@ -29,8 +31,8 @@ test.each([
   ['a reboot needs only the disk', { ...resuming, cold: true }, DISK, { do: 'start', from: 'disk' }],
   ['a reboot does not fall back to an older disk', { ...resuming, cold: true }, NOTHING, LOSS],
   ['a cold resume boots the saved disk', { status: 'resuming', cold: true }, NOTHING, { do: 'start', from: 'disk' }],
-  ['a rollback of a running guest', { ...resuming, rollback }, VM, { do: 'roll-back', to: rollback }],
-  ['a rollback of a paused one', { status: 'resuming', rollback }, NOTHING, { do: 'roll-back', to: rollback }],
+  ['a rollback of a running guest', { ...resuming, rollback }, VM, { do: 'roll-back' }],
+  ['a rollback of a paused one', { status: 'resuming', rollback }, NOTHING, { do: 'roll-back' }],
   ['a rollback that could not be undone', { ...resuming, rollback }, DISK, LOSS],
   ['a running guest', { status: 'running', unsaved: true }, VM, { do: 'keep-running' }],
   ['a running guest whose VM has ended', { status: 'running', unsaved: true }, DISK, LOSS],
@@ -48,16 +50,11 @@ test.each([
   ['a pause that is in the bucket', { status: 'pausing' }, VM, { do: 'finish-pause' }],
   ['an error waits for its user', { status: 'error' }, DISK, { do: 'wait' }],
   ['a drain rescues its disk', { status: 'error', leaving: true }, DISK, { do: 'rescue-disk' }],
-  [
-    'a host that returns',
-    { status: 'error', interrupted: 'pausing', leaving: true },
-    DISK,
-    { do: 'carry-on', status: 'pausing' },
-  ],
+  ['a host that returns', { status: 'error', interrupted: 'pausing', leaving: true }, DISK, { do: 'carry-on' }],
   ['a host that returns without the VM', { status: 'error', interrupted: 'running' }, DISK, LOSS],
   ['a destroy', { status: 'destroying' }, NOTHING, { do: 'destroy' }],
 ])('%s', (_name, order, local, step) => {
-  expect(nextStep(order, local)).toEqual(step);
+  expect(plan(order, local)).toEqual(step);
 });
 
 const maybe = (...values) => fc.constantFrom(undefined, ...values);
@@ -78,16 +75,16 @@ const anyLocal = fc.record({
 });
 const always = (check) =>
   fc.assert(
-    fc.property(anyOrder, anyLocal, (order, local) => void check(nextStep(order, local), order, local)),
+    fc.property(anyOrder, anyLocal, (order, local) => void check(plan(order, local), order, local)),
     { seed: 1, numRuns: 5000 },
   );
 
 test('no step gives up work that is not in the bucket, unless the sandbox is to be destroyed', () => {
-  always((step, { status, unsaved }, { hasDisk }) => {
+  always((step, order, { hasDisk }) => {
     const dropsLocalState =
       step.do === 'finish-pause' || step.from === 'snapshot' || (step.from === 'disk' && !hasDisk);
-    expect(Boolean(unsaved && dropsLocalState)).toBe(false);
-    expect(step.do === 'destroy').toBe(status === 'destroying');
+    expect(hasUnsavedWork(stateOf(order)) && dropsLocalState).toBe(false);
+    expect(step.do === 'destroy').toBe(order.status === 'destroying');
   });
 });
 

@@ -3,6 +3,7 @@ import { expect, test } from 'vitest';
 import { refsHeldBy } from '../../functions/control/store/holders.ts';
 import { canMove, isFinal, STATUSES } from '../../shared/lifecycle.ts';
 import { applyEdit, expiryOf } from '../../shared/store/sandbox-edit.ts';
+import { storedEdit } from '../support/stored-edit.ts';
 
 const owner = (reservation_id) => ({ host_id: 'host-1', url: 'u', queue_url: 'q', reservation_id });
 const saved = (id) => ({ ref: `family/${id}` });
@@ -18,34 +19,35 @@ const item = (fields) => ({
     ...fields,
   },
 });
+const edit = (before, fields) => applyEdit(before, storedEdit(before, fields));
 const followUps = (after, kind) => after.follow_ups.filter((followUp) => followUp.kind === kind);
 
 test('every status can end, and nothing leaves a final one', () => {
   for (const status of STATUSES) {
     expect(isFinal(status) || canMove(status, 'destroying'), status).toBe(true);
     for (const next of STATUSES.filter((other) => !canMove(status, other))) {
-      expect(() => applyEdit(item({ status }), { status: next })).toThrow(`from ${status} to ${next}`);
+      expect(() => edit(item({ status }), { status: next })).toThrow(`from ${status} to ${next}`);
     }
   }
   expect(STATUSES.filter(isFinal)).toEqual(['destroyed', 'failed']);
 });
 
 test('the epoch moves, and the room is given back, exactly when the owner changes', () => {
-  const sameOwner = applyEdit(item(), { owner: { ...owner('r1'), url: 'moved' } });
+  const sameOwner = edit(item(), { status: 'running', owner: { ...owner('r1'), url: 'moved' } });
   expect([sameOwner.owner_epoch, sameOwner.follow_ups]).toEqual([1, []]);
   for (const next of [undefined, owner('r2')]) {
-    const after = applyEdit(item({ held: ['family/a'] }), { owner: next });
+    const after = edit(item({ held: ['family/a'] }), { status: 'running', owner: next });
     expect(after).toMatchObject({ owner_epoch: 2, held: [] });
     expect(followUps(after, 'release_room')).toMatchObject([{ reservation_id: 'r1' }]);
   }
 });
 
 test('a snapshot promised to a checkpoint stays held after the sandbox has moved on, even past its end', () => {
-  const promised = applyEdit(item({ checkpoints_wanted: ['c1', 'c2'] }), {
+  const promised = edit(item({ checkpoints_wanted: ['c1', 'c2'] }), {
     saved: saved('a'),
     deliver: { to: ['c1'] },
   });
-  const gone = applyEdit(applyEdit(promised, { status: 'destroying', saved: saved('b') }), { status: 'destroyed' });
+  const gone = edit(edit(promised, { status: 'destroying', saved: saved('b') }), { status: 'destroyed' });
   expect(refsHeldBy(gone)).toEqual(['family/a']);
   expect(followUps(gone, 'deliver').map(({ checkpoint_id, outcome }) => [checkpoint_id, 'reason' in outcome])).toEqual([
     ['c1', false],
@@ -65,7 +67,7 @@ test('runs never overlap and add up to the time that the guest ran, however ofte
     fc.property(fc.array(cycle), (cycles) => {
       let [sandbox, now, stopped_at] = [item(), 1, undefined];
       const write = (meter, repeats) => {
-        for (let n = 0; n <= repeats; n++) sandbox = applyEdit(sandbox, { meter });
+        for (let n = 0; n <= repeats; n++) sandbox = edit(sandbox, { meter });
       };
       for (const { idle, ran, joined, repeats } of cycles) {
         now += idle;
@@ -95,11 +97,11 @@ test('the earlier of the two limits counts, and the paused one only while paused
 test('a pause that waits for other clients outlasts a drain and a lost lease, and no other stop', () => {
   const pause_when_idle = { actor: 'key', request_id: 'req', waiting: true };
   const after = (...edits) =>
-    edits.reduce((now, edit) => applyEdit(now, edit), item({ pause_when_idle })).pause_when_idle;
+    edits.reduce((now, fields) => edit(now, fields), item({ pause_when_idle })).pause_when_idle;
   const moved = [
     { status: 'pausing', leaving: true },
     { status: 'paused' },
-    { status: 'resuming' },
+    { status: 'resuming', owner: owner('r2') },
     { status: 'running' },
   ];
   expect(after(...moved)).toEqual(pause_when_idle);

@@ -1,6 +1,7 @@
 // Keeps an account within its number of sandboxes at once. The index of active sandboxes lags and knows nothing of
 // starts under way, so each start first names its sandboxes on one item, by a conditional write. Names are not removed
 // when a sandbox stops. A start that finds no room reads the sandboxes themselves, and drops those that have.
+
 import { mapLimit } from '../../../shared/async.ts';
 import type { Generational, Table } from '../../../shared/aws/table.ts';
 import { TorporError } from '../../../shared/errors.ts';
@@ -8,6 +9,7 @@ import { isStarting } from '../../../shared/lifecycle.ts';
 import { ABANDONED_AFTER_MS } from '../../../shared/limits.ts';
 import { accountPartition } from '../../../shared/store/accounts.ts';
 import type { SandboxItem } from '../../../shared/store/sandbox-item.ts';
+import { hasUnsavedWork, isInterrupted, isLeaving, stateOf } from '../../../shared/store/sandbox-state.ts';
 import { getSandbox } from '../../../shared/store/sandboxes.ts';
 import { listActive, READS_AT_ONCE } from '../store/recent-runs.ts';
 
@@ -35,11 +37,13 @@ async function getSlots(table: Table, accountId: string): Promise<Slots> {
 /** Whether the guest runs, or can come to run without a request that would ask for a slot. */
 function takesSlot(item: SandboxItem | undefined): boolean {
   if (!item || item.builds) return false;
-  // An interrupted one carries on if its host returns.
-  const status = item.interrupted ?? item.status;
-  // A pause can fail until the guest has been captured, and a drain's is followed by a start on another host.
-  if (status === 'pausing') return item.leaving === true || (item.unsaved === true && !item.frozen);
-  if (status === 'paused') return item.leaving === true;
+  const state = stateOf(item);
+  // An interrupted one carries on if its host returns, and a drain's pause is followed by a start on another host.
+  const order = isInterrupted(state) ? state.interrupted : state;
+  const { status } = order;
+  if (status === 'paused') return isLeaving(order);
+  // A pause can fail until the guest has been captured.
+  if (status === 'pausing') return isLeaving(order) || (hasUnsavedWork(state) && !item.frozen);
   return status === 'running' || isStarting(status);
 }
 

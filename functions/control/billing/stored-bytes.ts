@@ -1,7 +1,8 @@
 import type { Table } from '../../../shared/aws/table.ts';
 import { checkpointsOf } from '../../../shared/store/checkpoints.ts';
 import type { Pairs } from '../../../shared/store/pairs.ts';
-import type { SandboxItem, SavedState } from '../../../shared/store/sandbox-item.ts';
+import type { SandboxItem } from '../../../shared/store/sandbox-item.ts';
+import type { SavedState } from '../../../shared/store/sandbox-state.ts';
 
 type Holder = Pick<SandboxItem, 'id' | 'labels' | 'saved'>;
 

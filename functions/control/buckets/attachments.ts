@@ -13,14 +13,14 @@ import {
   type Mount,
 } from '../../../shared/store/disks.ts';
 import type { SandboxItem } from '../../../shared/store/sandbox-item.ts';
+import { hasUnsavedWork, stateOf } from '../../../shared/store/sandbox-state.ts';
 import { orderSandbox } from '../../../shared/store/sandboxes.ts';
 import { Undo } from '../../../shared/undo.ts';
 import { type AttachDisk, type AttachmentView, type Detached, MOUNTS_MAX } from '../../../shared/wire/disks.ts';
 import type { Caller } from '../caller.ts';
 import { callHost } from '../guest/host-call.ts';
 import { putInForce } from '../network/in-force.ts';
-import { ownSandbox, watch, wrongState } from '../sandboxes/lookup.ts';
-import { started } from '../sandboxes/transitions.ts';
+import { ownSandbox, started, watch, wrongState } from '../sandboxes/lookup.ts';
 import { folderOf, ownDisk } from './disks.ts';
 import { hasDisk, holdDisks, removeEntry, writeEntry } from './entries.ts';
 
@@ -114,8 +114,8 @@ export async function attach(caller: Caller, seen: SandboxItem, request: AttachD
 
 /** A guest that is not running cannot be asked, so this goes by what its pause found. */
 async function unflushed(caller: Caller, seen: SandboxItem, mount: Mount, force: boolean): Promise<string | undefined> {
-  const isFlushing = ({ status, unsaved, frozen }: SandboxItem): boolean =>
-    status === 'pausing' && !!unsaved && !frozen;
+  const isFlushing = (item: SandboxItem): boolean =>
+    item.status === 'pausing' && hasUnsavedWork(stateOf(item)) && !item.frozen;
   const item = await watch(caller, seen, (newest) => !isFlushing(newest));
   if (isFlushing(item) || item.status === 'running' || isStarting(item.status)) {
     const problem = 'The sandbox is changing state, so the mount was not flushed.';
@@ -123,7 +123,7 @@ async function unflushed(caller: Caller, seen: SandboxItem, mount: Mount, force:
     throw new TorporError('unavailable', `${problem} It stays attached. Try again.`);
   }
   // One that failed while it ran has left its last pause behind.
-  const problem = item.status === 'error' && item.unsaved ? undefined : item.unflushed?.[mount.id];
+  const problem = item.status === 'error' && hasUnsavedWork(stateOf(item)) ? undefined : item.unflushed?.[mount.id];
   if (!problem || force) return problem;
   throw new TorporError('conflict', `${problem} The disk stays attached. Resume the sandbox first, or use force.`);
 }

@@ -3,11 +3,13 @@ import { backoffMs, sleep } from '../../../shared/async.ts';
 import { TorporError } from '../../../shared/errors.ts';
 import { IDLE_CAUSE } from '../../../shared/lifecycle.ts';
 import { HOLD_WAIT_MS } from '../../../shared/limits.ts';
-import type { Owner, SandboxItem } from '../../../shared/store/sandbox-item.ts';
+import type { SandboxItem } from '../../../shared/store/sandbox-item.ts';
 import { AGENT_SILENT } from '../../../shared/store/sandbox-reason.ts';
+import type { Owner } from '../../../shared/store/sandbox-state.ts';
+import { isLeaving, stateOf } from '../../../shared/store/sandbox-state.ts';
 import type { Caller } from '../caller.ts';
-import { ownSandbox, wrongState } from '../sandboxes/lookup.ts';
-import { beginResume, started } from '../sandboxes/transitions.ts';
+import { ownSandbox, started, wrongState } from '../sandboxes/lookup.ts';
+import { beginResume } from '../sandboxes/resume.ts';
 import { callHost, type HostRequest } from './host-call.ts';
 
 const RETRY_FIRST_MS = 10;
@@ -30,7 +32,7 @@ export async function whenRunning<T>(
     if (isAsleep(item)) {
       // A call that found the sandbox running was activity, so the idle pause that overtook it is undone.
       const overtaken = refusals > 0 && item.ordered.cause === IDLE_CAUSE;
-      if (!item.auto_resume && !overtaken && !item.leaving) throw wrongState(item, 'reach the guest');
+      if (!item.auto_resume && !overtaken && !isLeaving(stateOf(item))) throw wrongState(item, 'reach the guest');
       const waking = await beginResume(caller, item, { cause: 'wake', onlyIfAsleep: true });
       item = await started(caller, waking, deadline - Date.now());
     }

@@ -1,12 +1,22 @@
-// A drain is an order on the host's item and a `leaving` mark on each sandbox that is being moved. Whoever finds either
+// A drain is an order on the host's item and one on each sandbox that is being moved. Whoever finds either
 // takes the next step, so it does not matter who dies, or how many are at it.
 import { poll } from '../../../shared/async.ts';
 import { hasCode, TorporError } from '../../../shared/errors.ts';
 import { log } from '../../../shared/log.ts';
 import { getHost, type HostItem, listHosts, release, setDrain } from '../../../shared/store/hosts.ts';
+import type { Reason } from '../../../shared/store/reason-codes.ts';
 import type { SandboxEdit } from '../../../shared/store/sandbox-edit.ts';
 import { hasSealedEnvs } from '../../../shared/store/sandbox-envs.ts';
-import type { Cause, SandboxItem } from '../../../shared/store/sandbox-item.ts';
+import type { SandboxItem } from '../../../shared/store/sandbox-item.ts';
+import { isLeaving, stateOf } from '../../../shared/store/sandbox-state.ts';
+import {
+  cancelRelocation,
+  type OrderedBy,
+  orderedBy,
+  pause,
+  rescue,
+  resume,
+} from '../../../shared/store/sandbox-transitions.ts';
 import { changeSandbox, getSandbox, orderSandbox } from '../../../shared/store/sandboxes.ts';
 import { scaled } from '../../../shared/timeouts.ts';
 import { MINUTE_MS, SECOND_MS } from '../../../shared/units.ts';
@@ -36,9 +46,7 @@ const REFUSALS = [
   'invalid_request',
 ] as const;
 
-function because(hostId: string | undefined): { ordered: Cause; request_id: undefined } {
-  return { ordered: { actor: 'drain', cause: `drain of ${hostId}` }, request_id: undefined };
-}
+const byDrainOf = (hostId: string | undefined): OrderedBy => orderedBy('drain', `drain of ${hostId}`);
 
 /** Whether nothing lives on the host alone. A sandbox keeps its room until all that it has is in the bucket. */
 export function isEmpty(host: HostItem): boolean {
@@ -74,8 +82,8 @@ export async function isDrained({ table }: Services, hostId: string): Promise<bo
 /** Starts a sandbox that a drain has paused on another host. With no room, credit or quota it stays paused. */
 export async function relocate(services: Services, seen: SandboxItem): Promise<void> {
   const { table } = services;
-  const isWaiting = ({ status, leaving, owner_epoch }: SandboxItem): boolean =>
-    status === 'paused' && leaving === true && owner_epoch === seen.owner_epoch;
+  const isWaiting = (item: SandboxItem): boolean =>
+    item.status === 'paused' && isLeaving(stateOf(item)) && item.owner_epoch === seen.owner_epoch;
   if (!isWaiting(seen)) return;
   const start = async (): Promise<void> => {
     const owner = await place(table, {
@@ -84,8 +92,9 @@ export async function relocate(services: Services, seen: SandboxItem): Promise<v
       compatibilityKey: keyToRestore(seen.saved),
       sealedEnvs: hasSealedEnvs(seen),
     });
-    const edit: SandboxEdit = { status: 'resuming', owner, ...because(seen.host_id) };
-    const { item } = await orderSandbox(services, seen, (newest) => (isWaiting(newest) ? edit : undefined));
+    const { item } = await orderSandbox(services, seen, (newest) =>
+      isWaiting(newest) ? resume(newest, byDrainOf(seen.host_id), owner, 'memory') : undefined,
+    );
     if (item.owner?.reservation_id !== owner.reservation_id) {
       await release(table, owner.host_id, owner.reservation_id, seen.mem_mib);
     }
@@ -97,18 +106,18 @@ export async function relocate(services: Services, seen: SandboxItem): Promise<v
       !isWaiting((await getSandbox(table, seen.id)) ?? seen) || undefined;
     if (await poll(hasMoved, { timeoutMs: RIVAL_WAIT_MS, intervalMs: LOOK_EVERY_MS })) return;
     log.info('a drained sandbox stays paused', { sandbox_id: seen.id, error });
-    const reason = `A drain moved it off host ${seen.host_id}, and it could not start again. ${error.message}`;
-    await changeSandbox(table, seen, (item) => (isWaiting(item) ? { leaving: undefined, reason } : undefined));
+    const reason: Reason = { code: 'relocation_refused', host_id: seen.host_id, error: error.message };
+    await changeSandbox(table, seen, (item) => (isWaiting(item) ? cancelRelocation(item, reason) : undefined));
   });
 }
 
 function orderToLeave(item: SandboxItem, hostId: string): SandboxEdit | undefined {
-  const { status, owner, leaving, interrupted, reason, updated_at } = item;
-  if (owner?.host_id !== hostId || leaving) return undefined;
-  if (status === 'running' && reason && Date.now() - updated_at < RETRY_PAUSE_AFTER_MS) return undefined;
-  if (status === 'running') return { status: 'pausing', leaving: true, ...because(hostId) };
-  // An interrupted one is about to run again, and any other status leads to one of these two or off the host.
-  return status === 'error' && !interrupted ? { leaving: true } : undefined;
+  if (item.owner?.host_id !== hostId) return undefined;
+  const state = stateOf(item);
+  if (state.status === 'running' && state.reason && Date.now() - item.updated_at < RETRY_PAUSE_AFTER_MS)
+    return undefined;
+  // Any other state leads to one of these two, or off the host.
+  return pause(item, byDrainOf(hostId), { next: 'relocate' }) ?? rescue(item);
 }
 
 async function move(services: Services, hostId: string, sandboxId: string, deadline: number): Promise<void> {
@@ -118,13 +127,13 @@ async function move(services: Services, hostId: string, sandboxId: string, deadl
   const seen = await getSandbox(table, sandboxId);
   if (!seen) return;
   const { item } = await orderSandbox(services, seen, (newest) => orderToLeave(newest, hostId));
-  if (!item.leaving) return;
+  if (!isLeaving(stateOf(item))) return;
   // On a host with a problem the next move would stick as well, and one more guest would stand still.
   const isStuck = ({ updated_at }: SandboxItem): boolean => !host.problem && Date.now() - updated_at > STUCK_AFTER_MS;
   const off = await poll(
     async () => {
       const now = await getSandbox(table, sandboxId);
-      return now?.leaving && now.owner && !isStuck(now) ? undefined : now;
+      return now?.owner && isLeaving(stateOf(now)) && !isStuck(now) ? undefined : now;
     },
     { timeoutMs: deadline - Date.now(), intervalMs: LOOK_EVERY_MS },
   );

@@ -2,7 +2,7 @@ import { mapLimit } from '../../../shared/async.ts';
 import type { Table } from '../../../shared/aws/table.ts';
 import { newId } from '../../../shared/ids.ts';
 import { hostsWithRoom, type Requirements, release, reserve } from '../../../shared/store/hosts.ts';
-import type { Owner, SavedState } from '../../../shared/store/sandbox-item.ts';
+import type { Owner, SavedState } from '../../../shared/store/sandbox-state.ts';
 import type { Undo } from '../../../shared/undo.ts';
 import { noRoom } from './demand.ts';
 import { isSuitable, whyNoRoom } from './refusal.ts';

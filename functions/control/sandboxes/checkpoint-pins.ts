@@ -6,7 +6,11 @@ import { ABANDONED_AFTER_MS } from '../../../shared/limits.ts';
 import { pin } from '../../../shared/snapshots/pins.ts';
 import type { SnapshotRef } from '../../../shared/snapshots/ref.ts';
 import { type CheckpointItem, deleteCheckpoint, deliver, getCheckpoint } from '../../../shared/store/checkpoints.ts';
-import type { SandboxItem, SavedState } from '../../../shared/store/sandbox-item.ts';
+import type { Reason } from '../../../shared/store/reason-codes.ts';
+import type { SandboxItem } from '../../../shared/store/sandbox-item.ts';
+import type { SavedState } from '../../../shared/store/sandbox-state.ts';
+import { stateOf } from '../../../shared/store/sandbox-state.ts';
+import { finishFork, markFailed } from '../../../shared/store/sandbox-transitions.ts';
 import { changeSandbox, getSandbox, orderSandbox } from '../../../shared/store/sandboxes.ts';
 import { admitSandbox } from '../billing/admission.ts';
 import type { Services } from '../services.ts';
@@ -57,29 +61,27 @@ export async function pinCheckpoint(
 
 /** Moves a `forking` child on, if the checkpoint that it waits for has its outcome. One that may not start is paused. */
 export async function advanceFork(services: Services, child: SandboxItem): Promise<SandboxItem> {
-  if (!child.source) return child;
-  const checkpoint = await getCheckpoint(services.table, child.source);
+  const state = stateOf(child);
+  if (state.status !== 'forking') return child;
+  const checkpoint = await getCheckpoint(services.table, state.checkpointId);
   if (checkpoint?.status === 'creating') return child;
-  const brought = isReady(checkpoint) ? await pinCheckpoint(services.table, child, checkpoint) : undefined;
-  const moveOn = async (refusal?: string): Promise<SandboxItem> => {
-    const moved = await orderSandbox(services, brought?.item ?? child, (item) => {
+  const held = isReady(checkpoint) ? await pinCheckpoint(services.table, child, checkpoint) : undefined;
+  const moveOn = async (refusal?: Reason): Promise<SandboxItem> => {
+    const moved = await orderSandbox(services, held?.item ?? child, (item) => {
       if (item.status !== 'forking') return undefined;
-      if (!brought?.pinned) {
-        return { status: 'failed', reason: checkpoint?.reason ?? 'What it was forked from is gone.' };
-      }
-      if (!brought.isOurs(item)) return undefined;
-      const { saved, shared, disk_mib } = brought.pinned;
+      if (!held?.pinned) return markFailed(item, { code: 'fork_source_failed', error: checkpoint?.reason });
+      if (!held.isOurs(item)) return undefined;
+      const { saved, shared, disk_mib } = held.pinned;
       const inherited = { saved, shared, disk_mib: Math.max(disk_mib, item.disk_mib), incoming: undefined };
-      if (item.owner && !refusal) return { ...inherited, status: 'creating' };
-      return { ...inherited, status: 'paused', owner: undefined, reason: refusal };
+      return { ...finishFork(item, refusal), ...inherited };
     });
     return moved.item;
   };
-  if (!brought?.pinned || !child.owner) return moveOn();
+  if (!held?.pinned || !child.owner) return moveOn();
   // The request was admitted, but the account may have lost its credit or quota during the wait.
   return admitSandbox(services.table, child, moveOn).catch((error: unknown) => {
     if (!hasCode(error, 'out_of_credit', 'too_many_requests')) throw error;
-    return moveOn(`It was forked, and could not start. ${error.message}`);
+    return moveOn({ code: 'fork_refused', error: error.message });
   });
 }
 

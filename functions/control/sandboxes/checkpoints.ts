@@ -14,12 +14,12 @@ import {
 import type { SandboxEdit } from '../../../shared/store/sandbox-edit.ts';
 import { sealEnvs } from '../../../shared/store/sandbox-envs.ts';
 import { inheritanceOf, type SandboxItem } from '../../../shared/store/sandbox-item.ts';
+import { rollbackOf, stateOf } from '../../../shared/store/sandbox-state.ts';
 import { orderSandbox } from '../../../shared/store/sandboxes.ts';
 import type { Caller } from '../caller.ts';
 import { isReady, type ReadyCheckpoint } from './checkpoint-pins.ts';
 import { madeBy } from './copies.ts';
-import { wrongState } from './lookup.ts';
-import { started } from './transitions.ts';
+import { started, wrongState } from './lookup.ts';
 
 export type CheckpointFields = Pick<CheckpointItem, 'purpose'> &
   Partial<Pick<CheckpointItem, 'id' | 'name' | 'type' | 'children'>>;
@@ -105,7 +105,7 @@ export async function beginCheckpoint(
   try {
     await orderSandbox(caller, source, (item) => {
       if (item.status === 'paused') return { deliver: { to: [checkpoint.id] } };
-      if (['running', 'pausing', 'resuming'].includes(item.status) && !item.rollback)
+      if (['running', 'pausing', 'resuming'].includes(item.status) && !rollbackOf(stateOf(item)))
         return wanting(item, checkpoint.id);
       throw wrongState(item, 'take a snapshot');
     });

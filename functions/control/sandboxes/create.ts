@@ -3,6 +3,7 @@ import { hasCode, invalid, notImplemented, TorporError } from '../../../shared/e
 import { type CheckpointItem, confinementFrom } from '../../../shared/store/checkpoints.ts';
 import { type Envs, hasSealedEnvs } from '../../../shared/store/sandbox-envs.ts';
 import type { SandboxItem } from '../../../shared/store/sandbox-item.ts';
+import { failureOf } from '../../../shared/store/sandbox-reason.ts';
 import { CHECKPOINT_INTERVAL_SECONDS, type CreateSandbox } from '../../../shared/wire/sandboxes.ts';
 import { mountsOf } from '../buckets/attachments.ts';
 import type { Caller } from '../caller.ts';
@@ -14,7 +15,7 @@ import { resolveTemplate } from '../templates/resolve.ts';
 import { readyCheckpoint } from './checkpoints.ts';
 import { beginDestroy } from './destroy.ts';
 import { watch } from './lookup.ts';
-import { admitAndCreate, reserveSandboxes, storeSandboxes, type Traits } from './new-sandboxes.ts';
+import { admitAndCreate, reserveSandboxes, type Settings, storeSandboxes } from './new-sandboxes.ts';
 import { findPreviousAttempt, UNDONE } from './retries.ts';
 import { envsOf, timersAfter } from './settings.ts';
 
@@ -47,7 +48,7 @@ async function sourceOf(caller: Caller, { snapshot_id, rootfs }: CreateSandbox):
   throw invalid('rootfs', `is neither an image (${choices}) nor a ready template of yours`, { choices });
 }
 
-function traitsOf(request: CreateSandbox, from: CheckpointItem | undefined): Omit<Traits, keyof Envs> {
+function settingsOf(request: CreateSandbox, from: CheckpointItem | undefined): Omit<Settings, keyof Envs> {
   const shape = shapeNamed(request.shape || (request.snapshot_id && from?.shape));
   const diskMib = request.disk_mib || from?.disk_mib || shape.default_disk_mib;
   if (from && diskMib < from.disk_mib) throw invalid('disk_mib', `must be at least the ${from.disk_mib} of its source`);
@@ -68,19 +69,19 @@ function traitsOf(request: CreateSandbox, from: CheckpointItem | undefined): Omi
   };
 }
 
-async function createOne(caller: Caller, request: CreateSandbox, id: string, traits: Traits): Promise<SandboxItem> {
-  const { shape, from, diskOnly } = traits;
+async function createOne(caller: Caller, request: CreateSandbox, id: string, settings: Settings): Promise<SandboxItem> {
+  const { shape, from, diskOnly } = settings;
   const compatibilityKey = diskOnly ? undefined : keyToRestore(from?.saved);
   const need = {
     memMib: shape.mem_mib,
     compatibilityKey,
     prefer: from?.host_id,
     only: request.host_id,
-    sealedEnvs: hasSealedEnvs(traits),
+    sealedEnvs: hasSealedEnvs(settings),
   };
   return admitAndCreate(caller, [id], async (undo) => {
     const reserved = await reserveSandboxes(caller, undo, { ids: [id], name: request.name, need });
-    return (await storeSandboxes(caller, undo, reserved, traits))[0] as SandboxItem;
+    return (await storeSandboxes(caller, undo, reserved, settings))[0] as SandboxItem;
   });
 }
 
@@ -96,8 +97,8 @@ export async function createSandbox(
   const source = from ?? (await sourceOf(caller, request));
   // A template's builder has open egress, and says nothing about what the template's sandboxes may reach.
   const confinement = source && request.snapshot_id ? await confinementFrom(caller.table, source) : {};
-  const traits = {
-    ...traitsOf(request, source),
+  const settings = {
+    ...settingsOf(request, source),
     ...(await connectivityOf(caller, request, confinement)),
     ...(await envsOf(caller, request.envs, source)),
     mounts: await mountsOf(caller, request.disks),
@@ -106,10 +107,10 @@ export async function createSandbox(
   if (request.host_id) requireOperator(caller, 'Choosing a host');
   refuseMissingFeatures(request);
 
-  const item = await createOne(caller, request, id, traits).catch((error: unknown) => {
+  const item = await createOne(caller, request, id, settings).catch((error: unknown) => {
     // A template's memory only saves a boot.
     if (!hasCode(error, 'incompatible_snapshot') || request.snapshot_id) throw error;
-    return createOne(caller, request, id, { ...traits, diskOnly: true });
+    return createOne(caller, request, id, { ...settings, diskOnly: true });
   });
   return awaitCreated(caller, item);
 }
@@ -122,7 +123,7 @@ async function awaitCreated(caller: Caller, item: SandboxItem): Promise<SandboxI
     await beginDestroy(caller, outcome, ({ runs }) => (runs === 0 ? { ordered } : undefined));
   }
   if (outcome.status === 'failed' || outcome.status === 'error') {
-    throw new TorporError('internal', `The sandbox did not start. ${outcome.reason}`, { id: item.id });
+    throw new TorporError('internal', `The sandbox did not start. ${failureOf(outcome)}`, { id: item.id });
   }
   return outcome;
 }

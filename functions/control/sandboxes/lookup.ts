@@ -2,9 +2,10 @@ import { poll } from '../../../shared/async.ts';
 import { isOutage } from '../../../shared/aws/outage.ts';
 import { TorporError } from '../../../shared/errors.ts';
 import { idPattern } from '../../../shared/ids.ts';
-import type { Status } from '../../../shared/lifecycle.ts';
-import { LIFECYCLE_WAIT_MS } from '../../../shared/limits.ts';
+import { isInBetween, isStarting, type Status } from '../../../shared/lifecycle.ts';
+import { HOLD_WAIT_MS, LIFECYCLE_WAIT_MS } from '../../../shared/limits.ts';
 import type { SandboxItem } from '../../../shared/store/sandbox-item.ts';
+import { failureOf } from '../../../shared/store/sandbox-reason.ts';
 import { getSandbox } from '../../../shared/store/sandboxes.ts';
 import { scaled } from '../../../shared/timeouts.ts';
 import type { Caller } from '../caller.ts';
@@ -43,6 +44,27 @@ export async function watch(
   return item;
 }
 
+/** Holds a call until a starting sandbox has started, or has failed to. */
+export async function started(
+  caller: Caller,
+  seen: SandboxItem,
+  timeoutMs: number = HOLD_WAIT_MS,
+): Promise<SandboxItem> {
+  const item = await watch(caller, seen, ({ status }) => !isStarting(status), timeoutMs);
+  if (isStarting(item.status)) throw new TorporError('unavailable', `The sandbox is still ${item.status}. Try again.`);
+  return item;
+}
+
+/** Whether the sandbox has left `status` and given back its room, so that the caller's next create finds it. */
+export function hasLeft(status: SandboxItem['status']): (item: SandboxItem) => boolean {
+  return (item) => item.status !== status && !item.follow_ups.some(({ kind }) => kind === 'release_room');
+}
+
+/** Waits out whatever another call has ordered since, so that a 202 always means that the time ran out. */
+export function settled(caller: Caller, item: SandboxItem, deadline: number): Promise<SandboxItem> {
+  return watch(caller, item, ({ status }) => !isInBetween(status), deadline - Date.now());
+}
+
 const NEXT_STEP: Partial<Record<Status, string>> = {
   paused: 'Resume it first, or set auto_resume.',
   pausing: 'Resume it first, or set auto_resume.',
@@ -50,6 +72,6 @@ const NEXT_STEP: Partial<Record<Status, string>> = {
 
 export function wrongState(item: SandboxItem, action: string): TorporError {
   const state = item.status === 'error' ? 'in error' : item.status;
-  const sentences = [`Cannot ${action}: the sandbox is ${state}.`, item.reason, NEXT_STEP[item.status]];
+  const sentences = [`Cannot ${action}: the sandbox is ${state}.`, failureOf(item), NEXT_STEP[item.status]];
   return new TorporError('wrong_state', sentences.filter(Boolean).join(' '), { status: item.status });
 }

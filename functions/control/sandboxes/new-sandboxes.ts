@@ -7,7 +7,8 @@ import { TorporError } from '../../../shared/errors.ts';
 import { ABANDONED_AFTER_MS } from '../../../shared/limits.ts';
 import type { CheckpointItem } from '../../../shared/store/checkpoints.ts';
 import type { Connectivity } from '../../../shared/store/connectivity.ts';
-import { type Inheritance, type Owner, type SandboxItem, sandboxKey } from '../../../shared/store/sandbox-item.ts';
+import { type Inheritance, type SandboxItem, sandboxKey } from '../../../shared/store/sandbox-item.ts';
+import { type Owner, type SandboxState, storedState } from '../../../shared/store/sandbox-state.ts';
 import { getSandbox, insertSandbox, notifyHost } from '../../../shared/store/sandboxes.ts';
 import { Undo } from '../../../shared/undo.ts';
 import { admit } from '../billing/admission.ts';
@@ -31,7 +32,7 @@ export interface Reserved {
 }
 
 /** What the sandboxes of one batch have in common. A fresh one, with no checkpoint, starts a lineage of its own. */
-export type Traits = Omit<Inheritance, 'lineage' | 'shape'> &
+export type Settings = Omit<Inheritance, 'lineage' | 'shape'> &
   Timers &
   Connectivity &
   Pick<SandboxItem, 'labels' | 'mounts' | 'forked_from' | 'snapshot_id' | 'builds'> & {
@@ -66,14 +67,19 @@ export async function reserveSandboxes(
   }));
 }
 
-/** How a batch begins: on a base snapshot, on a checkpoint's, or waiting for one that is still being saved. */
-async function beginning(
+function firstState(owner: Owner | undefined, from: CheckpointItem | undefined): SandboxState {
+  if (from && from.status !== 'ready') return { status: 'forking', owner, checkpointId: from.id };
+  return owner ? { status: 'creating', owner } : { status: 'paused', next: 'stay' };
+}
+
+/** Pins the checkpoint's snapshot for the batch, if it is ready, and gives what the sandboxes take from it. */
+async function inheritSnapshot(
   caller: Caller,
   reserved: Reserved[],
-  { from, diskOnly }: Traits,
+  { from, diskOnly }: Settings,
 ): Promise<Partial<SandboxItem>> {
   if (!from) return {};
-  if (!isReady(from)) return { status: 'forking', source: from.id, lineage: from.lineage };
+  if (!isReady(from)) return { lineage: from.lineage };
   const pinned = await pinFor(
     caller.table,
     from,
@@ -88,17 +94,17 @@ export async function storeSandboxes(
   caller: Caller,
   undo: Undo,
   reserved: Reserved[],
-  traits: Traits,
+  settings: Settings,
 ): Promise<SandboxItem[]> {
   const { table, actor } = caller;
-  const { shape, cause, from: _from, diskOnly: _diskOnly, ...fields } = traits;
+  const { shape, cause, from: _from, diskOnly: _diskOnly, ...fields } = settings;
   const ids = reserved.map(({ id }) => id);
-  for (const network of traits.networks ?? []) await enlist(caller, undo, network, ids);
-  await holdDisks(caller, undo, traits.mounts ?? [], ids);
-  if (traits.forked_from)
-    await recordForks(caller, undo, traits.forked_from, ids, { cause, snapshot_id: traits.snapshot_id });
+  for (const network of settings.networks ?? []) await enlist(caller, undo, network, ids);
+  await holdDisks(caller, undo, settings.mounts ?? [], ids);
+  if (settings.forked_from)
+    await recordForks(caller, undo, settings.forked_from, ids, { cause, snapshot_id: settings.snapshot_id });
   const pinnedAt = Date.now();
-  const start = await beginning(caller, reserved, traits);
+  const start = await inheritSnapshot(caller, reserved, settings);
   const now = Date.now();
   const items = await mapLimit(reserved, WRITES_AT_ONCE, ({ id, name, ip, owner }) => {
     // A write that throws may still have landed.
@@ -120,14 +126,13 @@ export async function storeSandboxes(
       vcpu: shape.vcpu,
       mem_mib: shape.mem_mib,
       cpu_quota_pct: shape.cpu_quota_pct,
-      status: owner ? 'creating' : 'paused',
+      ...storedState(firstState(owner, settings.from)),
       ordered: { actor: actor.id, cause },
       request_id: caller.requestId,
       checkpoints_wanted: [],
-      owner,
       owner_epoch: 1,
       // One that starts paused has the bytes wherever its source had them.
-      host_id: owner?.host_id ?? traits.from?.host_id,
+      host_id: owner?.host_id ?? settings.from?.host_id,
       lineage: id,
       shared: [],
       held: [],

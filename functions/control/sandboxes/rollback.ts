@@ -7,14 +7,13 @@ import { changeSandbox, getSandbox } from '../../../shared/store/sandboxes.ts';
 import { Undo } from '../../../shared/undo.ts';
 import type { Caller } from '../caller.ts';
 import { stableId } from '../idempotency/attempt.ts';
-import { keyToRestore } from '../placement/place.ts';
 import { pinCheckpoint } from './checkpoint-pins.ts';
 import { insertCheckpoint, readyCheckpoint, wanting, withdrawCheckpoint } from './checkpoints.ts';
 import { recordRollback } from './copies.ts';
 import { sameMachine, shapeNamed } from './create.ts';
-import { wrongState } from './lookup.ts';
+import { started, wrongState } from './lookup.ts';
+import { awaitRunning, beginResume } from './resume.ts';
 import { askedEarlier } from './retries.ts';
-import { awaitRunning, beginResume, started } from './transitions.ts';
 
 /** Taking over another sandbox's state copies its processes, which must not reach more than they could there. */
 async function refuseWiderEgress({ table }: Caller, sandbox: SandboxItem, target: CheckpointItem): Promise<void> {
@@ -65,10 +64,10 @@ export async function rollBack(
     return beginResume(caller, item, {
       cause: `rollback to ${target.id}`,
       restart: {
-        compatibilityKey: keyToRestore(saved),
+        from: { saved, shared },
         edit(newest) {
           if (!isOurs(newest)) throw new TorporError('conflict', 'Another rollback is under way.');
-          return { ...wanting(newest, undoId), rollback: { saved, shared }, incoming: undefined };
+          return { ...wanting(newest, undoId), incoming: undefined };
         },
       },
     });

@@ -1,8 +1,10 @@
 // Sandboxes and checkpoints are the holders of snapshots. A pin is live exactly while its holder's item names it.
+
 import type { Table } from '../../../shared/aws/table.ts';
 import type { SnapshotRef } from '../../../shared/snapshots/ref.ts';
 import { type CheckpointItem, getCheckpoint } from '../../../shared/store/checkpoints.ts';
 import type { SandboxItem } from '../../../shared/store/sandbox-item.ts';
+import { snapshotsIn, stateOf } from '../../../shared/store/sandbox-state.ts';
 import { getSandbox } from '../../../shared/store/sandboxes.ts';
 
 export type Holder = SandboxItem | CheckpointItem;
@@ -22,7 +24,7 @@ export function refsHeldBy(holder: Holder): SnapshotRef[] {
   const delivering = holder.follow_ups.flatMap((followUp) =>
     followUp.kind === 'deliver' && 'saved' in followUp.outcome ? [followUp.outcome.saved.ref] : [],
   );
-  const { saved, rescued, incoming, rollback, held } = holder;
-  const named = [saved?.ref, rescued?.ref, incoming, rollback?.saved.ref, ...held, ...delivering];
+  const { saved, incoming, held } = holder;
+  const named = [saved?.ref, ...snapshotsIn(stateOf(holder)), incoming, ...held, ...delivering];
   return [...new Set(named.filter((ref) => ref !== undefined))];
 }

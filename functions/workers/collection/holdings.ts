@@ -3,6 +3,7 @@
 // The second read is what makes this safe. After the first, a fork may pin its parent's snapshot and the parent be
 // destroyed, so the only pin seen is judged stale. But the fork pinned before its parent let go, and so before that
 // verdict: the second read has its pin, which nobody has judged and which therefore counts as live.
+
 import { mapLimit } from '../../../shared/async.ts';
 import { isFinal } from '../../../shared/lifecycle.ts';
 import { ABANDONED_AFTER_MS } from '../../../shared/limits.ts';
@@ -10,6 +11,7 @@ import { isSharedLineage } from '../../../shared/snapshots/keys.ts';
 import { HOST_HOLDER_PREFIX, type PinItem, pinsOf } from '../../../shared/snapshots/pins.ts';
 import type { SnapshotRef } from '../../../shared/snapshots/ref.ts';
 import { getHost, type HostItem } from '../../../shared/store/hosts.ts';
+import { snapshotsIn, stateOf } from '../../../shared/store/sandbox-state.ts';
 import { getSandbox } from '../../../shared/store/sandboxes.ts';
 import { DAY_MS } from '../../../shared/units.ts';
 import { getHolder, type Holder, isCheckpoint, refsHeldBy } from '../../control/store/holders.ts';
@@ -34,7 +36,7 @@ type Judge = (pin: PinItem) => Promise<LivePin | undefined>;
 /** The snapshots that a holder has been promised are whole. Others that it names may still be on their way. */
 export function committedRefsOf(holder: Holder): SnapshotRef[] {
   if (isCheckpoint(holder)) return holder.status === 'ready' && holder.saved ? [holder.saved.ref] : [];
-  const refs = [holder.saved?.ref, holder.rescued?.ref, holder.rollback?.saved.ref, holder.saved && holder.held[0]];
+  const refs = [holder.saved?.ref, ...snapshotsIn(stateOf(holder)), holder.saved && holder.held[0]];
   return [...new Set(refs.filter((ref) => ref !== undefined))];
 }
 

@@ -2,6 +2,7 @@ import type { Table } from '../../../shared/aws/table.ts';
 import { getAccount } from '../../../shared/store/accounts.ts';
 import { allUnsettled, type StandingEntry } from '../../../shared/store/counts.ts';
 import type { RateCard } from '../../../shared/store/rates.ts';
+import { orderedBy, pause } from '../../../shared/store/sandbox-transitions.ts';
 import { getSandbox, orderSandbox } from '../../../shared/store/sandboxes.ts';
 import { HOUR_MS } from '../../../shared/units.ts';
 import type { Services } from '../../control/services.ts';
@@ -13,14 +14,10 @@ import { tryEach } from '../../control/try-each.ts';
 export const WATCH_AFTER_START_MS = HOUR_MS;
 const AT_ONCE = 8;
 
-async function pause(services: Services, id: string): Promise<void> {
+async function pauseForCredit(services: Services, id: string): Promise<void> {
   // The index may be behind in either direction, so the item decides.
   const seen = await getSandbox(services.table, id);
-  if (!seen) return;
-  const ordered = { actor: 'meter', cause: 'out of credit' };
-  await orderSandbox(services, seen, ({ status }) =>
-    status === 'running' ? { status: 'pausing', ordered, request_id: undefined } : undefined,
-  );
+  if (seen) await orderSandbox(services, seen, (item) => pause(item, orderedBy('meter', 'out of credit')));
 }
 
 /** One empty look proves nothing: the index lags, and can miss a sandbox while its entry is being rewritten. */
@@ -66,5 +63,5 @@ export async function enforceCredit(
   }
   const account = await getAccount(table, accountId);
   if (!account || (await hasCredit(table, account, cards, now))) return;
-  await tryEach(active, AT_ONCE, ({ id }) => pause(services, id));
+  await tryEach(active, AT_ONCE, ({ id }) => pauseForCredit(services, id));
 }

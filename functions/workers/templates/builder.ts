@@ -1,13 +1,15 @@
 // The sandbox in which a template's steps run. Its id is on the template's item before it exists.
+
 import { newId } from '../../../shared/ids.ts';
 import { isDoomed, isStarting } from '../../../shared/lifecycle.ts';
 import { getCheckpoint } from '../../../shared/store/checkpoints.ts';
+import { failureOf } from '../../../shared/store/sandbox-reason.ts';
 import { getSandbox } from '../../../shared/store/sandboxes.ts';
 import { CreateSandbox } from '../../../shared/wire/sandboxes.ts';
 import type { Caller } from '../../control/caller.ts';
 import { createSandbox } from '../../control/sandboxes/create.ts';
+import { destroySandbox } from '../../control/sandboxes/destroy.ts';
 import { watch } from '../../control/sandboxes/lookup.ts';
-import { destroySandbox } from '../../control/sandboxes/transitions.ts';
 import { Guest } from '../guest.ts';
 import { BuildFailed } from './failures.ts';
 import type { Lease } from './lease.ts';
@@ -20,7 +22,7 @@ export async function troubleWithBuilder({ table, item }: Lease): Promise<string
   const sandbox = item.builder_id ? await getSandbox(table, item.builder_id) : undefined;
   if (!sandbox) return 'The builder is gone.';
   if (sandbox.status !== 'error' && !isDoomed(sandbox.status)) return undefined;
-  return `The builder was lost. ${sandbox.reason ?? `It is ${sandbox.status}.`}`;
+  return `The builder was lost. ${failureOf(sandbox) ?? `It is ${sandbox.status}.`}`;
 }
 
 export async function discardBuilder(caller: Caller, lease: Lease): Promise<void> {

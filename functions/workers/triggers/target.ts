@@ -3,6 +3,7 @@
 import { newId } from '../../../shared/ids.ts';
 import { isDoomed, isStarting } from '../../../shared/lifecycle.ts';
 import type { SandboxItem } from '../../../shared/store/sandbox-item.ts';
+import { isInterrupted, stateOf } from '../../../shared/store/sandbox-state.ts';
 import { getSandbox } from '../../../shared/store/sandboxes.ts';
 import { HOUR_MS, SECOND_MS } from '../../../shared/units.ts';
 import { CreateSandbox } from '../../../shared/wire/sandboxes.ts';
@@ -10,8 +11,10 @@ import type { TriggerFork } from '../../../shared/wire/triggers.ts';
 import type { Caller } from '../../control/caller.ts';
 import { forkLabels } from '../../control/events/trigger-command.ts';
 import { createSandbox } from '../../control/sandboxes/create.ts';
-import { ownSandbox, wrongState } from '../../control/sandboxes/lookup.ts';
-import { beginResume, destroySandbox, pauseSandbox, started } from '../../control/sandboxes/transitions.ts';
+import { destroySandbox } from '../../control/sandboxes/destroy.ts';
+import { ownSandbox, started, wrongState } from '../../control/sandboxes/lookup.ts';
+import { pauseSandbox } from '../../control/sandboxes/pause.ts';
+import { beginResume } from '../../control/sandboxes/resume.ts';
 import { isFork, type RunItem } from '../../control/store/trigger-runs.ts';
 import type { Hold } from './hold.ts';
 import type { Ending } from './lane.ts';
@@ -23,8 +26,8 @@ export const START_WITHIN_MS = 6 * HOUR_MS;
 export class RunFailed extends Error {}
 
 /** An `error` is past hope unless its host may yet return and carry on. */
-function isLost({ status, interrupted }: SandboxItem): boolean {
-  return isDoomed(status) || (status === 'error' && !interrupted);
+function isLost(item: SandboxItem): boolean {
+  return isDoomed(item.status) || (item.status === 'error' && !isInterrupted(stateOf(item)));
 }
 
 /** Gets the run's sandbox running, whatever its `auto_resume`. One in `error` is never resumed: that could undo work. */

@@ -4,6 +4,7 @@ import { success } from '../../../../shared/http/answers.ts';
 import { isInBetween } from '../../../../shared/lifecycle.ts';
 import { type CheckpointItem, checkpointsOf, deleteCheckpoint } from '../../../../shared/store/checkpoints.ts';
 import type { SandboxItem } from '../../../../shared/store/sandbox-item.ts';
+import { failureOf } from '../../../../shared/store/sandbox-reason.ts';
 import { timestamp } from '../../../../shared/time.ts';
 import { CheckpointView, CreateCheckpoint, ListCheckpoints, Rollback } from '../../../../shared/wire/checkpoints.ts';
 import { pageOf } from '../../../../shared/wire/common.ts';
@@ -42,7 +43,8 @@ export function checkpointRoutes(add: AddRoute): void {
     async ({ caller, param, body }) => {
       const source = await ownSandbox(caller, param('id'));
       const [child] = (await forkSandbox(caller, source, { ...body, count: 1 })) as [SandboxItem];
-      if (child.reason) throw new TorporError('internal', `The fork did not start. ${child.reason}`, { id: child.id });
+      const failure = failureOf(child);
+      if (failure) throw new TorporError('internal', `The fork did not start. ${failure}`, { id: child.id });
       return outcome(caller, child);
     },
   );

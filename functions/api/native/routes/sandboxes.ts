@@ -21,16 +21,12 @@ import {
 import type { Caller } from '../../../control/caller.ts';
 import { requireOperator } from '../../../control/caller.ts';
 import { createSandbox } from '../../../control/sandboxes/create.ts';
+import { destroySandbox } from '../../../control/sandboxes/destroy.ts';
 import { listSandboxes } from '../../../control/sandboxes/list.ts';
 import { ownSandbox } from '../../../control/sandboxes/lookup.ts';
+import { isPauseUndecided, pauseSandbox } from '../../../control/sandboxes/pause.ts';
+import { rebootSandbox, resumeSandbox } from '../../../control/sandboxes/resume.ts';
 import { isResizing, patchSandbox, resizeSandbox } from '../../../control/sandboxes/settings.ts';
-import {
-  destroySandbox,
-  isPauseUndecided,
-  pauseSandbox,
-  rebootSandbox,
-  resumeSandbox,
-} from '../../../control/sandboxes/transitions.ts';
 import type { AddRoute } from '../../http/context.ts';
 import { sandboxView } from '../sandbox-view.ts';
 

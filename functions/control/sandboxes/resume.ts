@@ -1,18 +1,20 @@
 import { hasCode, TorporError } from '../../../shared/errors.ts';
-import { isDoomed, isInBetween, isStarting } from '../../../shared/lifecycle.ts';
-import { HOLD_WAIT_MS, LIFECYCLE_WAIT_MS } from '../../../shared/limits.ts';
+import { isDoomed, isStarting } from '../../../shared/lifecycle.ts';
+import { LIFECYCLE_WAIT_MS } from '../../../shared/limits.ts';
 import { incompatible } from '../../../shared/snapshots/compatibility.ts';
 import { getHost, release } from '../../../shared/store/hosts.ts';
 import type { SandboxEdit } from '../../../shared/store/sandbox-edit.ts';
 import { hasSealedEnvs } from '../../../shared/store/sandbox-envs.ts';
 import type { SandboxItem } from '../../../shared/store/sandbox-item.ts';
+import { failureOf } from '../../../shared/store/sandbox-reason.ts';
+import { isInterrupted, type Owner, type RollbackTarget, stateOf } from '../../../shared/store/sandbox-state.ts';
+import { resume } from '../../../shared/store/sandbox-transitions.ts';
 import { changeSandbox, orderSandbox } from '../../../shared/store/sandboxes.ts';
-import type { PauseSandbox, ResumeSandbox } from '../../../shared/wire/sandboxes.ts';
+import type { ResumeSandbox } from '../../../shared/wire/sandboxes.ts';
 import { admit } from '../billing/admission.ts';
-import type { Caller } from '../caller.ts';
+import { type Caller, orderedByCaller } from '../caller.ts';
 import { keyToRestore, place } from '../placement/place.ts';
-import { beginDestroy } from './destroy.ts';
-import { ownSandbox, watch, wrongState } from './lookup.ts';
+import { hasLeft, ownSandbox, settled, started, watch, wrongState } from './lookup.ts';
 
 /** How often a resume starts over because the sandbox changed under it. */
 const RESUME_ATTEMPTS_MAX = 8;
@@ -24,63 +26,14 @@ export interface Resumption extends ResumeSandbox {
   cause: string;
   /** Leaves an `error` alone, which only an explicit call may get past. */
   onlyIfAsleep?: boolean;
-  /** Starts again even if it runs, from whatever `edit` sets. */
-  restart?: { compatibilityKey?: string; edit?: (item: SandboxItem) => SandboxEdit };
+  /** Starts it again even if it runs. `edit` is stored with the order. */
+  restart?: { from: 'disk' | RollbackTarget; edit?: (item: SandboxItem) => SandboxEdit };
 }
 
-function because({ actor, requestId }: Caller, cause: string): Pick<SandboxEdit, 'ordered' | 'request_id'> {
-  return { ordered: { actor: actor.id, cause }, request_id: requestId };
-}
-
-/** Holds a call until a starting sandbox has started, or has failed to. */
-export async function started(
-  caller: Caller,
-  seen: SandboxItem,
-  timeoutMs: number = HOLD_WAIT_MS,
-): Promise<SandboxItem> {
-  const item = await watch(caller, seen, ({ status }) => !isStarting(status), timeoutMs);
-  if (isStarting(item.status)) throw new TorporError('unavailable', `The sandbox is still ${item.status}. Try again.`);
-  return item;
-}
-
-/** Whether the sandbox has left `status` and given back its room, so that the caller's next create finds it. */
-function past(status: SandboxItem['status']): (item: SandboxItem) => boolean {
-  return (item) => item.status !== status && !item.follow_ups.some(({ kind }) => kind === 'release_room');
-}
-
-/** Waits out whatever another call has ordered since, so that a 202 always means that the time ran out. */
-function settled(caller: Caller, item: SandboxItem, deadline: number): Promise<SandboxItem> {
-  return watch(caller, item, ({ status }) => !isInBetween(status), deadline - Date.now());
-}
-
-/** Gives a sandbox that is `running` if a call woke it meanwhile, or if the pause waits for other clients. */
-export async function pauseSandbox(
-  caller: Caller,
-  seen: SandboxItem,
-  { when_idle }: PauseSandbox = {},
-): Promise<SandboxItem> {
-  const deadline = Date.now() + LIFECYCLE_WAIT_MS;
-  const { item } = await orderSandbox(caller, await started(caller, seen, LIFECYCLE_WAIT_MS), (newest) => {
-    if (newest.status === 'running' && when_idle) {
-      return { pause_when_idle: { actor: caller.actor.id, request_id: caller.requestId, client_id: caller.clientId } };
-    }
-    if (newest.status === 'running') return { status: 'pausing', ...because(caller, 'pause') };
-    if (newest.status === 'pausing' || newest.status === 'paused') {
-      return newest.leaving ? { leaving: undefined, ...because(caller, 'pause') } : undefined;
-    }
-    throw wrongState(newest, 'pause');
-  });
-  const isOver = (newest: SandboxItem): boolean => past('pausing')(newest) && !isPauseUndecided(newest);
-  const outcome = await watch(caller, item, isOver, deadline - Date.now());
-  if (outcome.reason && outcome.status !== 'paused' && !outcome.pause_when_idle) {
-    throw new TorporError('internal', outcome.reason, { status: outcome.status });
-  }
-  return settled(caller, outcome, deadline);
-}
-
-/** Whether its host has yet to look for other clients. */
-export function isPauseUndecided({ status, pause_when_idle }: SandboxItem): boolean {
-  return status === 'running' && pause_when_idle !== undefined && !pause_when_idle.waiting;
+/** The compatibility key of the memory that is to be restored, if any is. */
+function keyToResume({ saved }: SandboxItem, { cold, restart }: Resumption): string | undefined {
+  if (restart) return restart.from === 'disk' ? undefined : keyToRestore(restart.from.saved);
+  return cold ? undefined : keyToRestore(saved);
 }
 
 function isOrderedBy({ requestId }: Caller, before: SandboxItem, now: SandboxItem): boolean {
@@ -96,13 +49,13 @@ async function orderResume(
 ): Promise<SandboxItem | undefined> {
   const { table } = caller;
   const { cold, restart, host_id } = request;
-  const compatibilityKey = restart ? restart.compatibilityKey : cold ? undefined : keyToRestore(seen.saved);
+  const from = restart?.from ?? (cold ? 'disk' : 'memory');
   const owner = keepOwner
     ? undefined
     : await place(table, {
         sandboxId: seen.id,
         memMib: seen.mem_mib,
-        compatibilityKey,
+        compatibilityKey: keyToResume(seen, request),
         sealedEnvs: hasSealedEnvs(seen),
         prefer: seen.host_id,
         only: host_id,
@@ -111,13 +64,10 @@ async function orderResume(
     if (owner) await release(table, owner.host_id, owner.reservation_id, seen.mem_mib);
   };
 
-  const edit: SandboxEdit = { status: 'resuming', cold, ...because(caller, request.cause), ...(owner && { owner }) };
-  // A cold resume on the host that has the disk gives nothing up, so that host has to say if the disk is gone.
-  if (seen.status === 'error' && !(cold && keepOwner)) edit.unsaved = false;
-  if (cold && seen.rescued) edit.saved = seen.rescued;
+  const by = orderedByCaller(caller, request.cause);
   const { item, ordered } = await orderSandbox(caller, seen, (newest) =>
     newest.status === seen.status && newest.owner_epoch === seen.owner_epoch
-      ? { ...edit, ...restart?.edit?.(newest) }
+      ? { ...resume(newest, by, owner ?? (newest.owner as Owner), from), ...restart?.edit?.(newest) }
       : undefined,
   ).catch(async (error: unknown) => {
     // Any other failure may be of a write that landed. Its host frees the room if it did not.
@@ -150,7 +100,7 @@ export async function beginResume(caller: Caller, seen: SandboxItem, request: Re
     const host = owner && (await getHost(caller.table, owner.host_id));
     if (status === 'pausing' && (moving || host?.status !== 'active')) {
       // Another host can start only from the bucket, so this one case waits for the upload.
-      item = await watch(caller, item, past('pausing'));
+      item = await watch(caller, item, hasLeft('pausing'));
       if (item.status === 'pausing') throw new TorporError('unavailable', 'The sandbox is still pausing. Try again.');
       continue;
     }
@@ -159,8 +109,9 @@ export async function beginResume(caller: Caller, seen: SandboxItem, request: Re
       const advice = status === 'error' ? 'Resume it there and pause it' : 'Pause it';
       throw new TorporError('wrong_state', `The sandbox is on host ${item.host_id}. ${advice} before moving it.`);
     }
-    const restoresSaved = status === 'error' && !item.interrupted && !request.cold;
-    const key = restart ? restart.compatibilityKey : restoresSaved ? keyToRestore(item.saved) : undefined;
+    // Otherwise its owner still has the stopped VM.
+    const restores = restart || (status === 'error' && !isInterrupted(stateOf(item)));
+    const key = restores && keyToResume(item, request);
     if (keepOwner && key && key !== host.compatibility_key) throw incompatible(key, `Its host ${host.id} cannot`);
 
     const order = (): Promise<SandboxItem | undefined> => orderResume(caller, item, request, keepOwner);
@@ -181,7 +132,8 @@ export async function beginResume(caller: Caller, seen: SandboxItem, request: Re
 export async function awaitRunning(caller: Caller, item: SandboxItem): Promise<SandboxItem> {
   const deadline = Date.now() + LIFECYCLE_WAIT_MS;
   const outcome = await watch(caller, item, ({ status }) => !isStarting(status));
-  if (outcome.reason && outcome !== item) throw new TorporError('internal', outcome.reason, { status: outcome.status });
+  const failure = failureOf(outcome);
+  if (failure && outcome !== item) throw new TorporError('internal', failure, { status: outcome.status });
   return settled(caller, outcome, deadline);
 }
 
@@ -198,9 +150,5 @@ export async function resumeSandbox(caller: Caller, seen: SandboxItem, request: 
 }
 
 export async function rebootSandbox(caller: Caller, seen: SandboxItem): Promise<SandboxItem> {
-  return awaitRunning(caller, await beginResume(caller, seen, { cold: true, cause: 'reboot', restart: {} }));
-}
-
-export async function destroySandbox(caller: Caller, seen: SandboxItem): Promise<SandboxItem> {
-  return watch(caller, await beginDestroy(caller, seen, () => because(caller, 'destroy')), past('destroying'));
+  return awaitRunning(caller, await beginResume(caller, seen, { cause: 'reboot', restart: { from: 'disk' } }));
 }
