@@ -56,7 +56,7 @@ export const ACCESS = {
       GetItem: ['SANDBOX#*', 'CHECKPOINT#*', 'HOST#*', 'COLLECTION#*', 'NETWORKS#*', 'DISKS#*', 'NAME#*', 'ADDRESS#*'],
       Query: ['NETWORKS#*'],
       PutItem: ['SANDBOX#*', 'CHECKPOINT#*', 'HOST#*', 'PINS#*', 'ARRIVALS#*', 'EVENTS#*', 'SAMPLES#*', 'IMAGE#*'],
-      UpdateItem: ['HOST#*', 'EVENTS#*'],
+      UpdateItem: ['HOST#*', 'EVENTS#*', 'IMAGE#*'],
       DeleteItem: ['NAME#*', 'ADDRESS#*', 'ATTACHED#*'],
     },
     never: ACCOUNTS_AND_KEYS,

@@ -1,7 +1,7 @@
-import { COLLECTOR_LEASE_MS } from '../../functions/workers/collection/lease.ts';
 import { collectLineage, type LineageReport } from '../../functions/workers/collection/lineage.ts';
 import type { Amount } from '../../functions/workers/collection/objects.ts';
 import { collectAll, type PassReport } from '../../functions/workers/collection/pass.ts';
+import { COLLECTOR_LEASE_MS } from '../../functions/workers/collection/record.ts';
 import { configuredGraceMs } from '../../functions/workers/collection/worker.ts';
 import { poll } from '../../shared/async.ts';
 import { counted, size } from '../../shared/figures.ts';

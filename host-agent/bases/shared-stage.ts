@@ -1,14 +1,15 @@
 // Two builds of the image never give the same bytes, and each would bring base snapshots of its own. So one machine
 // builds it and the others fetch it. The index is written last, so whatever it names is whole.
+
 import { open, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { z } from 'zod';
 import { mapLimit, poll } from '../../shared/async.ts';
 import type { Bucket } from '../../shared/aws/bucket.ts';
-import type { Table } from '../../shared/aws/table.ts';
+import { Lease } from '../../shared/aws/lease.ts';
+import type { Key, Table } from '../../shared/aws/table.ts';
 import { TorporError } from '../../shared/errors.ts';
 import { newId } from '../../shared/ids.ts';
-import { log } from '../../shared/log.ts';
 import { HOUR_MS, MIB, MINUTE_MS, SECOND_MS } from '../../shared/units.ts';
 import type { Stage } from '../image/cache.ts';
 import { sha256Hex } from '../image/hash.ts';
@@ -16,6 +17,11 @@ import { run } from '../system/run.ts';
 
 const Index = z.object({ v: z.literal(1), build: z.string().regex(/^[a-z0-9]+$/), sha256: z.array(z.string()) });
 type Index = z.infer<typeof Index>;
+
+interface BuildItem extends Key {
+  build: string;
+  until: number;
+}
 
 export interface Sharing {
   table: Table;
@@ -34,7 +40,7 @@ const WAIT_MAX_MS = HOUR_MS;
 const CLAIM_MS = 2 * MINUTE_MS;
 
 /** Where one stage's files are in the bucket, and who is making them. */
-class EntryKind {
+class StageInBucket {
   readonly #sharing: Sharing;
   readonly #name: string;
   readonly #files: readonly string[];
@@ -55,15 +61,15 @@ class EntryKind {
     }
   }
 
-  /** Takes or renews the right to build until `until`. */
-  claim(until: number): Promise<boolean> {
-    return this.#sharing.table.put(
-      { pk: `IMAGE#${this.#name}`, sk: 'BUILD', build: this.#build, until },
-      {
-        condition: 'attribute_not_exists(#pk) OR #build = :build OR #until < :now',
-        values: { ':build': this.#build, ':now': Date.now() },
-      },
-    );
+  /** Takes the right to build, unless another host has it. */
+  async acquire(durationMs: number): Promise<Lease<BuildItem> | undefined> {
+    const { table } = this.#sharing;
+    const item = { pk: `IMAGE#${this.#name}`, sk: 'BUILD', build: this.#build, until: Date.now() + durationMs };
+    const isTaken = await table.put(item, {
+      condition: 'attribute_not_exists(#pk) OR #build = :build OR #until < :now',
+      values: { ':build': this.#build, ':now': Date.now() },
+    });
+    return isTaken ? new Lease(table, { holder: 'build', expiresAt: 'until', durationMs }, item) : undefined;
   }
 
   async upload(dir: string): Promise<void> {
@@ -113,27 +119,25 @@ class EntryKind {
 export function sharedStage<File extends string>(stage: Stage<File>, sharing: Sharing): Stage<File> {
   const { progress, claimMs = CLAIM_MS } = sharing;
   const build = async (scratch: string): Promise<void> => {
-    const kind = new EntryKind(sharing, stage);
-    const claim = (): Promise<boolean> => kind.claim(Date.now() + claimMs);
+    const inBucket = new StageInBucket(sharing, stage);
     progress('Looking for the image in the bucket, and waiting if another host is building it.');
-    const turn = await poll(async () => (await kind.index()) ?? ((await claim()) || undefined), {
+    const found = await poll(async () => (await inBucket.index()) ?? inBucket.acquire(claimMs), {
       timeoutMs: WAIT_MAX_MS,
       intervalMs: Math.min(claimMs / 4, 2 * SECOND_MS),
     });
-    if (!turn) throw new TorporError('timeout', 'Another host has been building the image for an hour.');
-    if (turn !== true) {
+    if (!found) throw new TorporError('timeout', 'Another host has been building the image for an hour.');
+    if (!(found instanceof Lease)) {
       progress('Fetching the image from the bucket.');
-      await kind.download(turn, scratch);
+      await inBucket.download(found, scratch);
     } else {
-      // Losing the claim costs a second build at worst, since each has keys of its own.
-      const renew = (): Promise<unknown> => claim().catch((error) => log.warn('could not renew a claim', { error }));
-      const renewal = setInterval(renew, claimMs / 4);
+      // Losing the lease costs a second build at worst, since each has keys of its own.
+      found.keepRenewing();
       try {
         await stage.build(scratch);
         progress('Putting the image in the bucket for other hosts.');
-        await kind.upload(scratch);
+        await inBucket.upload(scratch);
       } finally {
-        clearInterval(renewal);
+        found.abandon();
       }
     }
     await rm(join(scratch, ARCHIVE));

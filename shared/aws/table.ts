@@ -183,6 +183,18 @@ export class Table {
     return result === 'refused' ? undefined : result.Attributes && decode<T>(result.Attributes);
   }
 
+  /** An `update` that sets these attributes, and removes those that are `undefined`. */
+  patch<T>(key: Key, fields: Partial<T>, { condition, values }: Expression = {}): Promise<T | undefined> {
+    const set = Object.entries(fields).filter(([, value]) => value !== undefined);
+    const removed = Object.entries(fields).filter(([, value]) => value === undefined);
+    const clauses = [
+      set.length > 0 ? `SET ${set.map(([name]) => `#${name} = :${name}`).join(', ')}` : '',
+      removed.length > 0 ? `REMOVE ${removed.map(([name]) => `#${name}`).join(', ')}` : '',
+    ];
+    for (const [name, value] of set) values = { ...values, [`:${name}`]: value };
+    return this.update<T>(key, clauses.join(' ').trim(), { condition, values });
+  }
+
   /** Gives `false` if the condition failed. A repeat that finds the item gone counts as done. */
   async delete({ pk, sk }: Key, expression: Expression = {}): Promise<boolean> {
     const command = new DeleteItemCommand({

@@ -72,14 +72,8 @@ export async function setQuotas(
 ): Promise<AccountItem> {
   const named = Object.entries(changes).filter(([, limit]) => limit !== undefined);
   if (named.length === 0) return account;
-  const set = named.filter(([, limit]) => limit !== null);
-  const lifted = named.filter(([, limit]) => limit === null);
-  const clauses = [
-    set.length > 0 ? `SET ${set.map(([name]) => `#${name} = :${name}`).join(', ')}` : '',
-    lifted.length > 0 ? `REMOVE ${lifted.map(([name]) => `#${name}`).join(', ')}` : '',
-  ];
-  const values = set.length > 0 ? Object.fromEntries(set.map(([name, limit]) => [`:${name}`, limit])) : undefined;
-  return (await table.update<AccountItem>(account, clauses.join(' ').trim(), { values })) ?? account;
+  const fields = Object.fromEntries(named.map(([name, limit]) => [name, limit ?? undefined]));
+  return (await table.patch<AccountItem>(account, fields)) ?? account;
 }
 
 export function allAccounts(table: Table): AsyncGenerator<AccountItem> {

@@ -1,6 +1,6 @@
 import { describe, expect, test } from 'vitest';
 import { getHolder } from '../../functions/control/store/holders.ts';
-import { getRecord, LineageLease } from '../../functions/workers/collection/lease.ts';
+import { acquireLineage, getRecord } from '../../functions/workers/collection/record.ts';
 import { collectFor } from '../../functions/workers/collection/worker.ts';
 import { ABANDONED_AFTER_MS } from '../../shared/limits.ts';
 import { manifestKey, packKey } from '../../shared/snapshots/keys.ts';
@@ -138,7 +138,7 @@ describe('a run', () => {
 
   test('passes over a lineage that another collector has, until its lease runs out', async () => {
     const { lineage } = await pausedSandbox(world, everyPage);
-    await LineageLease.take(world.table, lineage);
+    await acquireLineage(world.table, lineage);
     expect((await world.collect()).lineages).toMatchObject([{ outcome: 'busy', deleted: { objects: 0 } }]);
     await world.expireLease(lineage);
     expect((await world.collect()).lineages).toMatchObject([{ outcome: 'collected', deleted: { objects: 2 } }]);

@@ -9,6 +9,6 @@ export async function forkAsTrigger(world, fork) {
   const key = { id: TRIGGER_ID, account_id: OPERATOR_ACCOUNT_ID, operator: false };
   const { table, queues, secrets } = world;
   const caller = { table, queues, secrets, actor: key, requestId: 'req-test', signal: new AbortController().signal };
-  await ensureFork(caller, { run, save: async (fields) => Object.assign(run, fields) }, fork);
+  await ensureFork(caller, { item: run, renew: async (fields) => Object.assign(run, fields) }, fork);
   return world.call('GET', `/v1/sandboxes/${run.sandbox_id}`);
 }

@@ -1,4 +1,5 @@
 // The record of one Idempotency-Key. An attempt at its request holds it under a lease, so attempts never overlap.
+import type { LeaseFormat } from '../../../shared/aws/lease.ts';
 import { shardOf } from '../../../shared/aws/shards.ts';
 import { ITEM_VERSION, type Key, type Table } from '../../../shared/aws/table.ts';
 import { scaled } from '../../../shared/timeouts.ts';
@@ -24,9 +25,15 @@ export interface OnceRecord extends Key {
   answer?: Uint8Array;
 }
 
+export const ATTEMPT_LEASE: LeaseFormat<OnceRecord> = {
+  holder: 'holder',
+  expiresAt: 'lease_expires_at',
+  durationMs: ATTEMPT_LEASE_MS,
+};
+
 export const onceKey = (digest: string): Key => ({ pk: `ONCE#${digest}`, sk: 'ONCE' });
 
-/** Gives `undefined` if the record is another request's, has its answer, or is held. */
+/** Acquires the lease. Gives `undefined` if the record is another request's, has its answer, or is held. */
 export function takeRecord(
   table: Table,
   key: Key,
@@ -51,23 +58,6 @@ export function takeRecord(
       ':version': ITEM_VERSION,
     },
   });
-}
-
-/** Sets and removes fields. Gives `false` if `holder` has the record no more. */
-export async function writeRecord(
-  table: Table,
-  key: Key,
-  holder: string,
-  fields: Partial<Pick<OnceRecord, 'seed' | 'lease_expires_at' | 'answer'>>,
-  removed: ('holder' | 'begun_by')[] = [],
-): Promise<boolean> {
-  const set = Object.entries(fields).filter(([, value]) => value !== undefined);
-  const remove = removed.length > 0 ? ` REMOVE ${removed.map((name) => `#${name}`).join(', ')}` : '';
-  const written = await table.update(key, `SET ${set.map(([name]) => `#${name} = :${name}`).join(', ')}${remove}`, {
-    condition: '#holder = :holder',
-    values: { ':holder': holder, ...Object.fromEntries(set.map(([name, value]) => [`:${name}`, value])) },
-  });
-  return written !== undefined;
 }
 
 export async function deleteRecordIfDue(table: Table, key: Key, now: number): Promise<void> {

@@ -1,5 +1,7 @@
 // A run's key is made from its trigger and its event's id, so of all deliveries of one event only one can store it.
+
 import { createHash } from 'node:crypto';
+import { acquire, Lease, type LeaseFormat } from '../../../shared/aws/lease.ts';
 import { shardOf } from '../../../shared/aws/shards.ts';
 import type { Generational, Key, Table } from '../../../shared/aws/table.ts';
 import { integerSetting } from '../../../shared/config.ts';
@@ -99,6 +101,26 @@ function withRunKeys(run: RunItem): RunItem {
     ...(run.ended_at === undefined ? { due_pk: shardOf(RUNS_DUE, run.id) } : expiring(run.id, run.created_at)),
   };
   return { ...run, ...keys };
+}
+
+const RUN_LEASE: LeaseFormat<RunItem> = {
+  holder: 'lease_id',
+  expiresAt: 'due_at',
+  durationMs: RUN_LEASE_MS,
+  withKeys: withRunKeys,
+};
+
+export type RunLease = Lease<RunItem>;
+
+/** Whether the run is unfinished and no worker has its lease. */
+export function isFree({ ended_at, lease_id, due_at }: RunItem, now: number): boolean {
+  return ended_at === undefined && (lease_id === undefined || due_at <= now);
+}
+
+/** Takes the lease on a run that has its seat, and keeps renewing it. */
+export async function acquireRun(table: Table, seen: RunItem, now: number): Promise<RunLease | undefined> {
+  const run = await acquire(table, RUN_LEASE, seen, (newest) => isFree(newest, now), { seated: true });
+  return run && new Lease(table, RUN_LEASE, run).keepRenewing();
 }
 
 export async function getRun(table: Table, accountId: string, id: string): Promise<RunItem | undefined> {

@@ -10,9 +10,9 @@ import { pin } from '../../../shared/snapshots/pins.ts';
 import { lineageOf, type SnapshotRef } from '../../../shared/snapshots/ref.ts';
 import { getHolder } from '../../control/store/holders.ts';
 import { awaitsSwap, type LivePin } from './holdings.ts';
-import type { LineageLease } from './lease.ts';
 import { type CompactionPlan, restingSince } from './mark.ts';
 import type { Store } from './objects.ts';
+import type { LineageLease } from './record.ts';
 import { Repacker } from './repack.ts';
 
 const HOLDERS_AT_ONCE = 16;
@@ -33,7 +33,7 @@ async function swap(
   const read = await mapLimit(ids, HOLDERS_AT_ONCE, (id) => getHolder(table, id));
   const holders = read.flatMap((holder) => (holder && restingSince(holder, from) !== undefined ? [holder] : []));
   await mapLimit(holders, HOLDERS_AT_ONCE, ({ id, generation }) => pin(table, to.ref, id, generation));
-  await lease.confirm();
+  await lease.renew();
   const moved = { ref: to.ref, stored_bytes: ownBytesOf(to) };
   // Not an edit of the sandbox: its content is the same, so nothing follows and `updated_at` stays.
   await mapLimit(holders, HOLDERS_AT_ONCE, (holder) =>

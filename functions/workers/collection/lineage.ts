@@ -1,13 +1,21 @@
 import { mapLimit } from '../../../shared/async.ts';
+import { LeaseLost } from '../../../shared/aws/lease.ts';
 import { hasCode, messageOf } from '../../../shared/errors.ts';
 import { isSharedLineage } from '../../../shared/snapshots/keys.ts';
 import { HOST_HOLDER_PREFIX, removeStalePin } from '../../../shared/snapshots/pins.ts';
 import { cancelSwaps, compact } from './compact.ts';
 import { type DeletionPlan, markForDeletion, recordMarks } from './condemned.ts';
 import { holdingsOf } from './holdings.ts';
-import { type CollectionRecord, getRecord, LeaseLost, LineageLease, type Summary } from './lease.ts';
 import { fingerprintOf, mark, type Plan } from './mark.ts';
 import { type Amount, addAmounts, amountOf, type LineageObject, type Store } from './objects.ts';
+import {
+  acquireLineage,
+  type CollectionRecord,
+  deleteRecord,
+  getRecord,
+  type LineageLease,
+  type Summary,
+} from './record.ts';
 
 const PINS_AT_ONCE = 16;
 /** Enough to cancel a swap, compact, condemn and delete. A lineage that keeps changing waits for the next run. */
@@ -61,7 +69,7 @@ class Visit {
       await this.#predict();
       return 'collected';
     }
-    const lease = await LineageLease.take(this.#store.table, this.#lineage, record);
+    const lease = await acquireLineage(this.#store.table, this.#lineage, record);
     if (!lease) return 'busy';
     let summary: Summary | 'empty' | undefined;
     try {
@@ -70,7 +78,7 @@ class Visit {
         if (Date.now() > (this.#options.deadline ?? Number.POSITIVE_INFINITY)) break;
       }
     } finally {
-      await (summary === 'empty' ? lease.erase() : lease.release(summary));
+      await (summary === 'empty' ? deleteRecord(lease) : lease.release({ summary }));
     }
     return 'collected';
   }
@@ -107,7 +115,7 @@ class Visit {
     const { table } = this.#store;
     const { graceMs } = this.#options;
     const plan = await this.#plan();
-    await lease.confirm();
+    await lease.renew();
 
     await recordMarks(table, plan);
     this.report.waiting = amountOf(plan.waiting);
@@ -143,9 +151,10 @@ class Visit {
   }
 }
 
-function outcomeOf(error: unknown): LineageReport['outcome'] {
-  if (error instanceof LeaseLost) return 'busy';
-  return hasCode(error, 'snapshot_damaged', 'incompatible_snapshot') ? 'refused' : 'failed';
+function outcomeOf(error: unknown): Pick<LineageReport, 'outcome' | 'reason'> {
+  if (error instanceof LeaseLost) return { outcome: 'busy', reason: 'Another collector has taken over this lineage.' };
+  const outcome = hasCode(error, 'snapshot_damaged', 'incompatible_snapshot') ? 'refused' : 'failed';
+  return { outcome, reason: messageOf(error) };
 }
 
 /** Collects a lineage, given a recent listing of it. Trouble is in the report, so that it stops no other lineage. */
@@ -156,10 +165,7 @@ export async function collectLineage(
   options: CollectOptions,
 ): Promise<LineageReport> {
   const visit = new Visit(store, lineage, options);
-  const ending = await visit.run(listed).then(
-    (outcome) => ({ outcome }),
-    (error: unknown) => ({ outcome: outcomeOf(error), reason: messageOf(error) }),
-  );
+  const ending = await visit.run(listed).then((outcome) => ({ outcome }), outcomeOf);
   // No listing finds a lineage that has no object, so the pins of its abandoned uploads would stay for ever.
   await mapLimit([...visit.endedDependants], PINS_AT_ONCE, (ended) => collectLineage(store, ended, [], options));
   return { ...visit.report, ...ending };

@@ -23,12 +23,12 @@ import { prepareFolder, startCopy, startRun } from './actions.ts';
 import { discardBuilder, readyBuilder, troubleWithBuilder } from './builder.ts';
 import { BuilderLost, BuildFailed } from './failures.ts';
 import { followProcess } from './follow.ts';
-import type { Lease } from './lease.ts';
+import type { TemplateLease } from './lease.ts';
 
 const ATTEMPTS_MAX = 3;
 
 /** Lets go of all that the step in hand has made so far. */
-export async function abandonStep(caller: Caller, lease: Lease): Promise<void> {
+export async function abandonStep(caller: Caller, lease: TemplateLease): Promise<void> {
   const { work, held } = lease.item;
   await discardBuilder(caller, lease);
   if (work?.checkpoint_id) await dropUnlessCached(lease.table, lease.item, held.at(-1) as string, work.checkpoint_id);
@@ -36,13 +36,13 @@ export async function abandonStep(caller: Caller, lease: Lease): Promise<void> {
 
 export class Build {
   readonly #caller: Caller;
-  readonly #lease: Lease;
+  readonly #lease: TemplateLease;
   readonly #digests: string[];
   readonly #steps: Step[];
   readonly #effort: Effort;
   #tree: Node | undefined;
 
-  constructor(caller: Caller, lease: Lease, { dockerfile, build_args, inherited, digests }: BuildInput) {
+  constructor(caller: Caller, lease: TemplateLease, { dockerfile, build_args, inherited, digests }: BuildInput) {
     const planner = new Planner(dockerfile, build_args);
     this.#caller = caller;
     this.#lease = lease;

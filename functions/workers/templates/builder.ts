@@ -12,20 +12,20 @@ import { destroySandbox } from '../../control/sandboxes/destroy.ts';
 import { watch } from '../../control/sandboxes/lookup.ts';
 import { Guest } from '../guest.ts';
 import { BuildFailed } from './failures.ts';
-import type { Lease } from './lease.ts';
+import type { TemplateLease } from './lease.ts';
 
 /** If no worker ever comes back to a builder, the sweeper destroys it this long after the build's time is up. */
 const SPARE_SECONDS = 600;
 
 /** Why the template's builder is of no more use, if that is so. */
-export async function troubleWithBuilder({ table, item }: Lease): Promise<string | undefined> {
+export async function troubleWithBuilder({ table, item }: TemplateLease): Promise<string | undefined> {
   const sandbox = item.builder_id ? await getSandbox(table, item.builder_id) : undefined;
   if (!sandbox) return 'The builder is gone.';
   if (sandbox.status !== 'error' && !isDoomed(sandbox.status)) return undefined;
   return `The builder was lost. ${failureOf(sandbox) ?? `It is ${sandbox.status}.`}`;
 }
 
-export async function discardBuilder(caller: Caller, lease: Lease): Promise<void> {
+export async function discardBuilder(caller: Caller, lease: TemplateLease): Promise<void> {
   const { builder_id } = lease.item;
   if (!builder_id) return;
   const sandbox = await getSandbox(lease.table, builder_id);
@@ -34,7 +34,7 @@ export async function discardBuilder(caller: Caller, lease: Lease): Promise<void
 }
 
 /** A builder in the state that the steps so far have left: the one that ran them, or else a new one. */
-export async function readyBuilder(caller: Caller, lease: Lease): Promise<Guest> {
+export async function readyBuilder(caller: Caller, lease: TemplateLease): Promise<Guest> {
   const { id: builds, builder_id, checkpoint_id, image, shape, disk_mib, timeout_seconds } = lease.item;
   if (builder_id && !(await troubleWithBuilder(lease))) return new Guest(caller, builder_id);
   await discardBuilder(caller, lease);

@@ -7,7 +7,7 @@ import { ProcessFrame } from '../../../shared/wire/processes.ts';
 import { bytesOfLine, type LogLine, logLine } from '../../control/store/template-logs.ts';
 import type { Guest } from '../guest.ts';
 import { BuilderLost, BuildFailed } from './failures.ts';
-import type { Lease } from './lease.ts';
+import type { TemplateLease } from './lease.ts';
 import { LineSplitter } from './lines.ts';
 
 /** Past this, only the end of each step's output is kept, since that is where a failure shows. */
@@ -30,14 +30,14 @@ async function* batchesOf(response: IncomingMessage): AsyncGenerator<ProcessFram
 }
 
 class Follower {
-  readonly #lease: Lease;
+  readonly #lease: TemplateLease;
   readonly #processId: string;
   readonly #splitter: LineSplitter;
   #offset: number;
   #tail: LogLine[] = [];
   #leftOut = 0;
 
-  constructor(lease: Lease, processId: string) {
+  constructor(lease: TemplateLease, processId: string) {
     this.#lease = lease;
     this.#processId = processId;
     this.#offset = lease.item.work?.offset ?? 0;
@@ -113,7 +113,7 @@ async function endTreeAfterLeader(builder: Guest, processId: string): Promise<vo
 }
 
 /** Returns once the process has succeeded and nothing that it started is left. */
-export async function followProcess(builder: Guest, lease: Lease, processId: string): Promise<void> {
+export async function followProcess(builder: Guest, lease: TemplateLease, processId: string): Promise<void> {
   const stop = new AbortController();
   const stoppable = builder.until(stop.signal);
   const tasks = [new Follower(lease, processId).toExit(stoppable), endTreeAfterLeader(stoppable, processId)] as const;

@@ -8,14 +8,14 @@ import { releaseStep } from '../../control/store/template-steps.ts';
 import { getTemplate, markDeleted, recipeKey } from '../../control/store/templates.ts';
 import { removeUpload, uploadKey } from '../../control/templates/context/uploads.ts';
 import { abandonStep } from './build.ts';
-import type { Lease } from './lease.ts';
+import type { TemplateLease } from './lease.ts';
 
 /** A failed template keeps its log, and its finished steps for the next try, for this long. */
 const FAILED_KEPT_MS = 7 * DAY_MS;
 const AT_ONCE = 8;
 
 /** Removes what only a build needs. */
-async function clearBuild(caller: Caller, lease: Lease): Promise<void> {
+async function clearBuild(caller: Caller, lease: TemplateLease): Promise<void> {
   const { table } = lease;
   const { id, account_id, uploads, status, replaces } = lease.item;
   await abandonStep(caller, lease);
@@ -31,17 +31,17 @@ async function clearBuild(caller: Caller, lease: Lease): Promise<void> {
   await lease.save({ work: undefined, uploads: [], replaces: [] });
 }
 
-async function clearAll({ table, item }: Lease): Promise<void> {
+async function clearAll({ table, item }: TemplateLease): Promise<void> {
   await mapLimit(item.held, AT_ONCE, (step) => releaseStep(table, item, step));
   await Promise.all([releaseName(table, item), deleteLog(table, item), table.delete(recipeKey(item.id))]);
   await table.delete(item);
 }
 
 /** For a template whose build has ended, or that was deleted. */
-export async function tidy(caller: Caller, lease: Lease, now: number): Promise<void> {
+export async function tidy(caller: Caller, lease: TemplateLease, now: number): Promise<void> {
   await clearBuild(caller, lease);
   const { status, ended_at = now } = lease.item;
   const expiresAt = status === 'failed' ? ended_at + FAILED_KEPT_MS : undefined;
   if (expiresAt !== undefined && expiresAt <= now) await lease.save({ deleted_at: now });
-  await (lease.item.deleted_at ? clearAll(lease) : lease.release(expiresAt));
+  await (lease.item.deleted_at ? clearAll(lease) : lease.releaseUntil(expiresAt));
 }

@@ -1,5 +1,7 @@
 // One worker's turn with one template: build it if it is under way, and clear up after it if it has ended.
+
 import { backoffMs } from '../../../shared/async.ts';
+import { LeaseLost } from '../../../shared/aws/lease.ts';
 import { hasCode, TorporError } from '../../../shared/errors.ts';
 import { log } from '../../../shared/log.ts';
 import { SECOND_MS } from '../../../shared/units.ts';
@@ -9,7 +11,7 @@ import { logLine } from '../../control/store/template-logs.ts';
 import { getRecipe, isUnderway } from '../../control/store/templates.ts';
 import { Build } from './build.ts';
 import { BuildFailed } from './failures.ts';
-import { type Lease, LeaseLost } from './lease.ts';
+import type { TemplateLease } from './lease.ts';
 import { tidy } from './tidy.ts';
 
 /** With the waits between them, about three minutes of errors in a row. */
@@ -17,11 +19,11 @@ const TROUBLES_MAX = 12;
 const RETRY_MAX_MS = 30 * SECOND_MS;
 const WAIT_FOR_ROOM_MS = 3 * SECOND_MS;
 
-function fail(lease: Lease, reason: string): Promise<void> {
+function fail(lease: TemplateLease, reason: string): Promise<void> {
   return lease.save({ status: 'failed', reason, ended_at: Date.now() }, [logLine('error', reason)]);
 }
 
-async function build(caller: Caller, lease: Lease): Promise<void> {
+async function build(caller: Caller, lease: TemplateLease): Promise<void> {
   const recipe = await getRecipe(lease.table, lease.item.id);
   if (!recipe) throw new BuildFailed('The request that made it did not finish.');
   await new Build(caller, lease, await openRecipe(caller.secrets, lease.item.account_id, recipe)).run();
@@ -32,7 +34,7 @@ async function build(caller: Caller, lease: Lease): Promise<void> {
 }
 
 /** Fails the build, or gives the time after which to carry on with it. */
-async function afterError(lease: Lease, error: unknown): Promise<number> {
+async function afterError(lease: TemplateLease, error: unknown): Promise<number> {
   const { id, troubles } = lease.item;
   if (error instanceof BuildFailed || hasCode(error, 'invalid_request', 'out_of_credit', 'forbidden')) {
     await fail(lease, error.message);
@@ -52,7 +54,7 @@ async function afterError(lease: Lease, error: unknown): Promise<number> {
 }
 
 /** Gives the time after which to carry on, if the build is still under way. */
-async function buildInTime(caller: Caller, lease: Lease, now: number): Promise<number> {
+async function buildInTime(caller: Caller, lease: TemplateLease, now: number): Promise<number> {
   const { created_at, timeout_seconds } = lease.item;
   const timeUp = new AbortController();
   const leftMs = created_at + timeout_seconds * SECOND_MS - now;
@@ -75,7 +77,7 @@ async function buildInTime(caller: Caller, lease: Lease, now: number): Promise<n
 /** `handOver` aborts when this worker has to stop, and then the template is left due for the next. */
 export async function takeTurn(
   services: ControlServices,
-  lease: Lease,
+  lease: TemplateLease,
   now: number,
   handOver: AbortSignal,
 ): Promise<void> {
@@ -83,10 +85,10 @@ export async function takeTurn(
   const caller = callerFor(services, { kind: 'builder', id: created_by, account_id }, handOver);
   try {
     const waitMs = isUnderway(lease.item) ? await buildInTime(caller, lease, now) : 0;
-    await (isUnderway(lease.item) ? lease.release(Date.now() + waitMs) : tidy(caller, lease, now));
+    await (isUnderway(lease.item) ? lease.releaseUntil(Date.now() + waitMs) : tidy(caller, lease, now));
   } catch (error) {
     if (!(error instanceof LeaseLost)) throw error;
   } finally {
-    lease.end();
+    lease.abandon();
   }
 }

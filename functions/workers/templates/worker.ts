@@ -3,13 +3,12 @@ import { sleep } from '../../../shared/async.ts';
 import type { Key } from '../../../shared/aws/table.ts';
 import { log } from '../../../shared/log.ts';
 import { MINUTE_MS, SECOND_MS } from '../../../shared/units.ts';
-import type { ControlServices } from '../../control/caller.ts';
-import { controlServicesFromEnvironment } from '../../control/caller.ts';
+import { type ControlServices, controlServicesFromEnvironment } from '../../control/caller.ts';
 import type { Services } from '../../control/services.ts';
 import { TEMPLATE_DUE, TEMPLATE_PREFIX } from '../../control/store/templates.ts';
 import { expireUpload } from '../../control/templates/context/uploads.ts';
 import { dueKeys, inFairOrder } from '../due-keys.ts';
-import { Lease } from './lease.ts';
+import { TemplateLease } from './lease.ts';
 import { takeTurn } from './turn.ts';
 
 export const EVERY_MS = SECOND_MS;
@@ -23,7 +22,7 @@ let api: ControlServices | undefined;
 async function attend(services: Services, key: Key, now: number, handOver: AbortSignal): Promise<void> {
   if (!key.pk.startsWith(TEMPLATE_PREFIX)) return expireUpload(services.table, key, now);
   api ??= controlServicesFromEnvironment();
-  const lease = await Lease.take(services.table, key.pk.slice(TEMPLATE_PREFIX.length), now);
+  const lease = await TemplateLease.acquire(services.table, key.pk.slice(TEMPLATE_PREFIX.length), now);
   if (lease) await takeTurn({ ...api, ...services }, lease, now, handOver);
 }
 

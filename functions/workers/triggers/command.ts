@@ -9,9 +9,8 @@ import { KIB, SECOND_MS } from '../../../shared/units.ts';
 import { type ProcessDetails, ProcessFrame } from '../../../shared/wire/processes.ts';
 import { OUTPUT_KEPT_BYTES, type TriggerCommand } from '../../../shared/wire/triggers.ts';
 import { gated } from '../../control/events/trigger-command.ts';
-import type { Outcome } from '../../control/store/trigger-runs.ts';
+import type { Outcome, RunLease } from '../../control/store/trigger-runs.ts';
 import type { Guest } from '../guest.ts';
-import type { Hold } from './hold.ts';
 
 /** In base64 it fits one JSON body. */
 const INPUT_BYTES = 180 * KIB;
@@ -28,26 +27,35 @@ async function write(guest: Guest, processId: string, bytes: Buffer): Promise<vo
     .catch((error: unknown) => (hasCode(error, 'conflict') ? undefined : Promise.reject(error)));
 }
 
-async function endStrayGates(guest: Guest, hold: Hold): Promise<void> {
+async function endStrayGates(guest: Guest, lease: RunLease): Promise<void> {
   const { processes } = await guest.call<{ processes: ProcessDetails[] }>('GET', '/processes');
   // If the lease is still this worker's now, nobody can record any of those.
-  await hold.save({});
+  await lease.renew();
   for (const { process_id, args, leader_exited } of processes) {
-    const isStray = args?.[2] === hold.run.id && process_id !== hold.run.process_id && !leader_exited;
+    const isStray = args?.[2] === lease.item.id && process_id !== lease.item.process_id && !leader_exited;
     if (isStray) await guest.call('DELETE', `${routeOf(process_id)}?grace_ms=0`);
   }
 }
 
 /** Leaves the command behind its gate, with the whole event, and recorded on the run. */
-export async function stageCommand(guest: Guest, hold: Hold, command: TriggerCommand, event: string): Promise<void> {
-  await (hold.run.attempted ? endStrayGates(guest, hold) : hold.save({ attempted: true }));
-  if (hold.run.process_id) return;
+export async function stageCommand(
+  guest: Guest,
+  lease: RunLease,
+  command: TriggerCommand,
+  event: string,
+): Promise<void> {
+  await (lease.item.attempted ? endStrayGates(guest, lease) : lease.renew({ attempted: true }));
+  if (lease.item.process_id) return;
   const bytes = Buffer.from(event);
-  const { process_id } = await guest.call<ProcessDetails>('POST', '/processes', gated(command, hold.run, bytes.length));
+  const { process_id } = await guest.call<ProcessDetails>(
+    'POST',
+    '/processes',
+    gated(command, lease.item, bytes.length),
+  );
   for (let at = 0; at < bytes.length; at += INPUT_BYTES) {
     await write(guest, process_id, bytes.subarray(at, at + INPUT_BYTES));
   }
-  await hold.save({ process_id, started_at: Date.now(), waiting: undefined, troubles: 0 });
+  await lease.renew({ process_id, started_at: Date.now(), waiting: undefined, troubles: 0 });
 }
 
 /** The end of each stream. Descendants may keep them open, so only what is there by now is read. */
@@ -89,27 +97,27 @@ function verdictOf({ exit_code, signal, out_of_memory }: ProcessDetails, timeout
 }
 
 /** Opens the gate, and waits for the command to end. What it leaves running lives on, unless it ran out of time. */
-export async function followCommand(guest: Guest, hold: Hold, processId: string): Promise<Outcome> {
+export async function followCommand(guest: Guest, lease: RunLease, processId: string): Promise<Outcome> {
   const route = routeOf(processId);
-  if (!hold.run.released) {
+  if (!lease.item.released) {
     await write(guest, processId, Buffer.from('\n'));
-    await hold.save({ released: true, started_at: Date.now() });
+    await lease.renew({ released: true, started_at: Date.now() });
   }
-  const { started_at = 0, timeout_seconds } = hold.run;
+  const { started_at = 0, timeout_seconds } = lease.item;
   for (;;) {
     const leftMs = started_at + timeout_seconds * SECOND_MS - Date.now();
     // An open wait also keeps the sandbox from an idle pause.
     const exited = await guest
       .call<ProcessDetails>('GET', `${route}/wait?timeout_ms=${Math.max(Math.min(leftMs, WAIT_MAX_MS), 0)}`)
       .catch((error: unknown) => (hasCode(error, 'timeout') ? undefined : Promise.reject(error)));
-    if (hold.run.troubles > 0) await hold.save({ troubles: 0, waiting: undefined });
+    if (lease.item.troubles > 0) await lease.renew({ troubles: 0, waiting: undefined });
     if (!exited && leftMs > 0) continue;
-    if (!exited) await hold.save({ overdue: true });
+    if (!exited) await lease.renew({ overdue: true });
     const details = exited ?? (await guest.call<ProcessDetails>('DELETE', `${route}?grace_ms=${KILL_GRACE_MS}`));
     // The outcome matters more than output that a busy descendant has pushed out.
     const output = await lastOutput(guest, route, details).catch((error: unknown) =>
       hasCode(error, 'output_evicted') ? {} : Promise.reject(error),
     );
-    return { ...verdictOf(details, hold.run.overdue ? timeout_seconds : undefined), ...output };
+    return { ...verdictOf(details, lease.item.overdue ? timeout_seconds : undefined), ...output };
   }
 }

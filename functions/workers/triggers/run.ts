@@ -1,17 +1,26 @@
 // One worker's turn with one run. Each step is stored before the next begins and can be taken twice, so any worker can
 // carry on from any point: take a seat, ready the sandbox, run the command, end the sandbox, report a failure, end.
+
 import { backoffMs } from '../../../shared/async.ts';
 import { hasCode, TorporError } from '../../../shared/errors.ts';
 import { log } from '../../../shared/log.ts';
 import { HOUR_MS, MINUTE_MS, SECOND_MS } from '../../../shared/units.ts';
 import { type Caller, type ControlServices, callerFor } from '../../control/caller.ts';
 import { RunMessage } from '../../control/events/event-queues.ts';
-import { eventOf, getRun, isFork, type Outcome, RUN_LEASE_MS } from '../../control/store/trigger-runs.ts';
+import {
+  acquireRun,
+  eventOf,
+  getRun,
+  isFork,
+  isFree,
+  type Outcome,
+  RUN_LEASE_MS,
+  type RunLease,
+} from '../../control/store/trigger-runs.ts';
 import { findTrigger, forkOf, openCommand } from '../../control/store/triggers.ts';
 import { Guest } from '../guest.ts';
 import { type Batch, type BatchResult, eachRecord } from './batch.ts';
 import { followCommand, stageCommand } from './command.ts';
-import { Hold, isHeld } from './hold.ts';
 import { type Ending, leaveSeat, takeSeat } from './lane.ts';
 import { endingOf, endSandbox, ensureFork, RunFailed, START_WITHIN_MS, wake } from './target.ts';
 
@@ -28,34 +37,34 @@ const causeOf = (error: unknown): string =>
   error instanceof TorporError ? error.message : "The worker's log has the cause.";
 
 /** Gives an outcome if the command is not to start. */
-async function stage(caller: Caller, hold: Hold, now: number): Promise<Outcome | undefined> {
-  const { account_id, trigger_id, trigger_name, created_at, waiting = 'Other runs were ahead of it.' } = hold.run;
+async function stage(caller: Caller, lease: RunLease, now: number): Promise<Outcome | undefined> {
+  const { account_id, trigger_id, trigger_name, created_at, waiting = 'Other runs were ahead of it.' } = lease.item;
   const trigger = await findTrigger(caller.table, account_id, trigger_name);
   if (trigger?.id !== trigger_id) return { status: 'skipped', reason: 'The trigger was deleted.' };
   if (!trigger.enabled) return { status: 'skipped', reason: 'The trigger is disabled.' };
-  const event = await eventOf(caller.table, hold.run);
+  const event = await eventOf(caller.table, lease.item);
   if (event === undefined || now - created_at > START_WITHIN_MS) {
     return failed(`It could not start within ${START_WITHIN_MS / HOUR_MS} hours. ${waiting}`);
   }
   const command = await openCommand(caller.secrets, trigger);
   const fork = forkOf(trigger);
-  if (fork) await ensureFork(caller, hold, fork);
-  await stageCommand(new Guest(caller, await wake(caller, hold)), hold, command, event);
+  if (fork) await ensureFork(caller, lease, fork);
+  await stageCommand(new Guest(caller, await wake(caller, lease)), lease, command, event);
   return undefined;
 }
 
-async function perform(caller: Caller, hold: Hold, now: number): Promise<Outcome> {
-  const refusal = hold.run.process_id ? undefined : await stage(caller, hold, now);
+async function perform(caller: Caller, lease: RunLease, now: number): Promise<Outcome> {
+  const refusal = lease.item.process_id ? undefined : await stage(caller, lease, now);
   if (refusal) return refusal;
-  const guest = new Guest(caller, await wake(caller, hold));
-  return followCommand(guest, hold, hold.run.process_id ?? '').catch((error: unknown) => {
+  const guest = new Guest(caller, await wake(caller, lease));
+  return followCommand(guest, lease, lease.item.process_id ?? '').catch((error: unknown) => {
     if (!hasCode(error, 'not_found')) throw error;
     return failed('The command is gone, as after a reboot or a rollback. It was not started again.');
   });
 }
 
 /** The outcome that an error makes final, or else it is thrown again, for another try. */
-function outcomeOfError({ run }: Hold, error: unknown, now: number): Outcome {
+function outcomeOfError({ item: run }: RunLease, error: unknown, now: number): Outcome {
   if (error instanceof RunFailed || hasCode(error, ...FINAL_CODES)) return failed(error.message);
   const deadline = (run.started_at ?? now) + run.timeout_seconds * SECOND_MS;
   if (lacksRoom(error) ? now <= deadline : run.troubles < TROUBLES_MAX) throw error;
@@ -66,52 +75,55 @@ function lacksRoom(error: unknown): boolean {
   return hasCode(error, 'no_capacity', 'too_many_requests');
 }
 
-async function leave(caller: Caller, hold: Hold): Promise<void> {
+async function leave(caller: Caller, lease: RunLease): Promise<void> {
   const end = (ending: Ending): Promise<void> =>
-    endSandbox(caller, hold.run, ending).catch((error: unknown) => {
-      if (caller.signal.aborted || hold.run.troubles < TROUBLES_MAX) throw error;
-      const { outcome } = hold.run;
+    endSandbox(caller, lease.item, ending).catch((error: unknown) => {
+      if (caller.signal.aborted || lease.item.troubles < TROUBLES_MAX) throw error;
+      const { outcome } = lease.item;
       const reasons = [outcome?.reason, `Could not ${ending} the sandbox.`, causeOf(error)];
-      return hold.save({ outcome: { ...outcome, ...failed(reasons.filter(Boolean).join(' ')) } });
+      return lease.renew({ outcome: { ...outcome, ...failed(reasons.filter(Boolean).join(' ')) } });
     });
-  const ending = endingOf(hold.run);
-  const ownsSandbox = isFork(hold.run);
+  const ending = endingOf(lease.item);
+  const ownsSandbox = isFork(lease.item);
   if (ending && ownsSandbox) await end(ending);
-  const next = await leaveSeat(caller.table, hold.run, ownsSandbox ? undefined : ending, end);
+  const next = await leaveSeat(caller.table, lease.item, ownsSandbox ? undefined : ending, end);
   await Promise.all(next.map((run) => caller.eventQueues.queueRun(run)));
-  await hold.save({ left: true });
+  await lease.renew({ left: true });
 }
 
-async function advance(caller: Caller, hold: Hold, now: number): Promise<void> {
-  if (!hold.run.outcome) {
-    const outcome = await perform(caller, hold, now).catch((error: unknown) => {
+async function advance(caller: Caller, lease: RunLease, now: number): Promise<void> {
+  if (!lease.item.outcome) {
+    const outcome = await perform(caller, lease, now).catch((error: unknown) => {
       caller.signal.throwIfAborted();
-      return outcomeOfError(hold, error, now);
+      return outcomeOfError(lease, error, now);
     });
-    await hold.save({ outcome, troubles: 0, waiting: undefined });
+    await lease.renew({ outcome, troubles: 0, waiting: undefined });
   }
-  if (!hold.run.left) await leave(caller, hold);
-  const { account_id, trigger_id, trigger_name, id: run_id, event_id, outcome } = hold.run;
+  if (!lease.item.left) await leave(caller, lease);
+  const { account_id, trigger_id, trigger_name, id: run_id, event_id, outcome } = lease.item;
   if (outcome?.status === 'failed') {
     const about = { account_id, trigger_id, trigger_name, run_id, event_id, reason: outcome.reason };
-    await caller.eventQueues.deadLetter({ type: 'run.failed', ...about, event: await eventOf(caller.table, hold.run) });
+    await caller.eventQueues.deadLetter({
+      type: 'run.failed',
+      ...about,
+      event: await eventOf(caller.table, lease.item),
+    });
   }
-  await hold.save({ ended_at: Date.now(), lease_id: undefined });
+  await lease.release({ ended_at: Date.now() });
 }
 
 /** Lets go of a run that is not finished, and queues it for a later turn. */
-async function putOff(caller: Caller, hold: Hold, error: unknown): Promise<void> {
-  const { id, troubles } = hold.run;
+async function putOff(caller: Caller, lease: RunLease, error: unknown): Promise<void> {
+  const { id, troubles } = lease.item;
   const isTrouble = !caller.signal.aborted && !lacksRoom(error);
   if (isTrouble) log.warn('a run met an error', { run_id: id, error });
   const waitMs = isTrouble ? backoffMs(troubles, SECOND_MS, RETRY_MAX_MS) : lacksRoom(error) ? WAIT_FOR_ROOM_MS : 0;
-  await hold.save({
-    lease_id: undefined,
+  await lease.release({
     due_at: Date.now() + waitMs + RUN_LEASE_MS,
     troubles: troubles + Number(isTrouble),
     waiting: caller.signal.aborted ? undefined : causeOf(error),
   });
-  await caller.eventQueues.queueRun(hold.run, waitMs);
+  await caller.eventQueues.queueRun(lease.item, waitMs);
 }
 
 /** Takes a run as far as it goes. Any number of calls may overlap. `handOver` aborts when this worker has to stop. */
@@ -123,18 +135,18 @@ export async function attendRun(
 ): Promise<void> {
   const { table } = services;
   const run = await getRun(table, account_id, run_id);
-  if (!run || run.ended_at !== undefined || isHeld(run, now)) return;
+  if (!run || !isFree(run, now)) return;
   if (!run.seated && !(await takeSeat(table, run))) return;
-  const hold = await Hold.take(table, run, now);
-  if (!hold) return;
-  const signal = AbortSignal.any([handOver, hold.ended]);
+  const lease = await acquireRun(table, run, now);
+  if (!lease) return;
+  const signal = AbortSignal.any([handOver, lease.ended]);
   const caller = callerFor(services, { kind: 'trigger', id: run.trigger_id, account_id }, signal);
   try {
-    await advance(caller, hold, now);
+    await advance(caller, lease, now);
   } catch (error) {
-    if (!hold.ended.aborted) await putOff(caller, hold, error);
+    if (!lease.ended.aborted) await putOff(caller, lease, error);
   } finally {
-    hold.end();
+    lease.abandon();
   }
 }
 

@@ -15,8 +15,7 @@ import { destroySandbox } from '../../control/sandboxes/destroy.ts';
 import { ownSandbox, started, wrongState } from '../../control/sandboxes/lookup.ts';
 import { pauseSandbox } from '../../control/sandboxes/pause.ts';
 import { beginResume } from '../../control/sandboxes/resume.ts';
-import { isFork, type RunItem } from '../../control/store/trigger-runs.ts';
-import type { Hold } from './hold.ts';
+import { isFork, type RunItem, type RunLease } from '../../control/store/trigger-runs.ts';
 import type { Ending } from './lane.ts';
 
 /** A run fails if its command has not started this long after its event came. */
@@ -31,10 +30,10 @@ function isLost(item: SandboxItem): boolean {
 }
 
 /** Gets the run's sandbox running, whatever its `auto_resume`. One in `error` is never resumed: that could undo work. */
-export async function wake(caller: Caller, hold: Hold): Promise<string> {
-  let item = await ownSandbox(caller, hold.run.sandbox_id ?? '');
+export async function wake(caller: Caller, lease: RunLease): Promise<string> {
+  let item = await ownSandbox(caller, lease.item.sandbox_id ?? '');
   if (item.status === 'paused' || item.status === 'pausing') {
-    if (!hold.run.woke) await hold.save({ woke: true });
+    if (!lease.item.woke) await lease.renew({ woke: true });
     item = await beginResume(caller, item, { cause: 'trigger', onlyIfAsleep: true });
   }
   if (isStarting(item.status)) item = await started(caller, item);
@@ -43,13 +42,13 @@ export async function wake(caller: Caller, hold: Hold): Promise<string> {
 }
 
 /** Makes the run's fork, unless an earlier worker did. */
-export async function ensureFork(caller: Caller, hold: Hold, fork: TriggerFork): Promise<void> {
-  const { id, sandbox_id, trigger_name, after, timeout_seconds } = hold.run;
+export async function ensureFork(caller: Caller, lease: RunLease, fork: TriggerFork): Promise<void> {
+  const { id, sandbox_id, trigger_name, after, timeout_seconds } = lease.item;
   const earlier = sandbox_id ? await getSandbox(caller.table, sandbox_id) : undefined;
   if (earlier && !isLost(earlier)) return;
   if (earlier) await destroySandbox(caller, earlier);
   const forkId = newId('sb');
-  await hold.save({ sandbox_id: forkId });
+  await lease.renew({ sandbox_id: forkId });
   const request = CreateSandbox.parse({
     ...fork,
     labels: { ...fork.labels, ...forkLabels(trigger_name, id) },

@@ -22,7 +22,7 @@ import type { Caller } from '../../../control/caller.ts';
 import { RequestKeys, type StoredAnswer } from '../../../control/idempotency/keys.ts';
 import { type OnceRecord, onceKey, takeRecord } from '../../../control/store/idempotency.ts';
 import { credentialOf } from '../auth.ts';
-import { AttemptLease } from './lease.ts';
+import { LeasedAttempt } from './leased-attempt.ts';
 
 export const KEY_HEADER = 'Idempotency-Key';
 export const KEY_FORMAT = /^[!-~]{1,255}$/;
@@ -64,7 +64,7 @@ async function keysFor(
 }
 
 /** The record, once this request holds it or it has its answer. */
-async function turnAt(caller: Caller, keys: RequestKeys, request: unknown): Promise<OnceRecord> {
+async function acquireOrAwaitAnswer(caller: Caller, keys: RequestKeys, request: unknown): Promise<OnceRecord> {
   const { table, requestId: holder, signal } = caller;
   const key = recordKeyOf(keys);
   const fingerprint = fingerprintOf(keys, request);
@@ -96,10 +96,10 @@ function isRefusal(status: number): boolean {
   return (status >= 400 && status < 500 && status !== ERROR_STATUS.timeout) || status === ERROR_STATUS.unavailable;
 }
 
-async function attempt(lease: AttemptLease, run: () => Promise<Response>): Promise<Response> {
+async function attempt(lease: LeasedAttempt, run: () => Promise<Response>): Promise<Response> {
   const scope = requestScope.getStore();
   if (scope) scope.fence = () => lease.fence();
-  let outcome: Parameters<AttemptLease['end']>[0] = {};
+  let outcome: Parameters<LeasedAttempt['end']>[0] = {};
   try {
     const response = await run();
     const { status, ok } = response;
@@ -135,10 +135,10 @@ export function withIdempotency<Query, Body, Data>(
 
     const request = [method, c.req.path, query, body];
     const keys = await keysFor(route, call, given, request);
-    const record = await aside(() => turnAt(caller, keys, request));
+    const record = await aside(() => acquireOrAwaitAnswer(caller, keys, request));
     if (record.answer) return replay(c, keys.open(record.answer));
 
-    const lease = new AttemptLease(caller.table, keys, record, once);
+    const lease = new LeasedAttempt(caller.table, keys, record, once);
     return attempt(lease, async () => {
       if (once === 'unrepeatable' && lease.isRetry) {
         const what = `An earlier attempt with this ${KEY_HEADER} was cut short, and may or may not have happened.`;
