@@ -6,8 +6,9 @@ import { getHost, release } from '../shared/store/hosts.ts';
 import { orderedBy, pause } from '../shared/store/sandbox-transitions.ts';
 import { getSandbox } from '../shared/store/sandboxes.ts';
 import type { Host } from './host.ts';
-import { type HostedSandbox, type Leftovers, localName, sandboxIdOf } from './sandbox/hosted-sandbox.ts';
+import type { HostedSandbox, Leftovers } from './sandbox/hosted-sandbox.ts';
 import { Runner } from './sandbox/runner.ts';
+import { localName, sandboxIdOf } from './sandbox/volume.ts';
 
 const AT_ONCE = 8;
 /** One fewer than the host uploads at once, so that a pause never waits behind them. */

@@ -1,15 +1,12 @@
-import { createHash } from 'node:crypto';
 import { DISK_SIZES_MIB } from '../../shared/catalog.ts';
 import { TorporError } from '../../shared/errors.ts';
-import type { WakeRequest } from '../../shared/protocols/guest/messages.ts';
 import type { VolumeFiles } from '../../shared/protocols/storage/storage.ts';
 import { incompatible } from '../../shared/snapshots/compatibility.ts';
-import { pin } from '../../shared/snapshots/pins.ts';
 import type { SnapshotRef } from '../../shared/snapshots/ref.ts';
 import type { SandboxItem } from '../../shared/store/sandbox-item.ts';
 import type { Stopwatch } from '../../shared/time.ts';
 import { scaled } from '../../shared/timeouts.ts';
-import { MIB, MINUTE_MS, SECOND_MS } from '../../shared/units.ts';
+import { MIB, SECOND_MS } from '../../shared/units.ts';
 import { Buckets } from '../buckets/buckets.ts';
 import { Connectivity } from '../connectivity/connectivity.ts';
 import { warnOfExpiry } from '../expiry-warning.ts';
@@ -22,7 +19,8 @@ import { Gate } from './gate.ts';
 import { Machine } from './machine.ts';
 import { handleNotices } from './notices.ts';
 import { Ownership } from './ownership.ts';
-import { type Captured, Uploader } from './uploader.ts';
+import type { Captured, Uploader } from './uploader.ts';
+import { localName, Volume } from './volume.ts';
 import { WakeCall } from './wake-call.ts';
 
 /** What an earlier agent left of a sandbox. */
@@ -39,45 +37,20 @@ const BILLED_FREEZE_MAX_MS = 500;
 const DRAIN_TIMEOUT_MS = scaled(3 * SECOND_MS);
 /** Memory is saved too, so a sync that does not finish matters only to a later cold boot. */
 const SYNC_TIMEOUT_MS = scaled(10 * SECOND_MS);
-/** How long a start waits for the guest agent before the guest runs on without it. A busy host needs most of this. */
-const AGENT_WAIT_MS = scaled(45 * SECOND_MS);
-/** The same if the agent did not answer before the guest was saved either. It is enough for one that was restarting. */
-const SILENT_AGENT_WAIT_MS = scaled(10 * SECOND_MS);
-/** How much longer it waits for a guest whose reads are stuck, before the start fails. */
-const STUCK_READS_WAIT_MS = scaled(MINUTE_MS);
 /** After a client has left, the others must have been gone this long, so that a series of commands is not interrupted. */
 const OTHERS_GONE_MS = 5 * SECOND_MS;
-
-export function localName({ id, owner_epoch }: Pick<SandboxItem, 'id' | 'owner_epoch'>): string {
-  return `${id}-${owner_epoch}`;
-}
-
-/** The sandbox that a VM or volume belongs to, if `localName` named it. */
-export function sandboxIdOf(name: string): string | undefined {
-  return /^(sb-[0-9a-z]{26})-\d+$/.exec(name)?.[1];
-}
-
-function identityOf({ id, name, forked_from }: SandboxItem): WakeRequest['identity'] {
-  return {
-    sandboxId: id,
-    forkedFrom: forked_from,
-    hostname: name,
-    machineId: createHash('sha256').update(id).digest('hex').slice(0, 32),
-  };
-}
 
 /** A sandbox on this host, for one owner epoch: its volume and VM, and the things that can be done to them. */
 export class HostedSandbox {
   readonly name: string;
   readonly ownership: Ownership;
+  readonly volume: Volume;
   readonly gate = new Gate();
   readonly connectivity: Connectivity;
   readonly buckets: Buckets;
   readonly autosave: Autosave;
   readonly freezer: Freezer;
   machine: Machine | undefined;
-  /** There is one for as long as there is a volume. */
-  uploader: Uploader | undefined;
   readonly #host: Host;
   readonly #requestStep: () => void;
   /** Whether the guest is known to be running. */
@@ -94,6 +67,7 @@ export class HostedSandbox {
     this.#requestStep = requestStep;
     this.name = localName(item);
     this.ownership = new Ownership(host, item);
+    this.volume = new Volume(host, this.ownership, leftovers.committed);
     this.connectivity = new Connectivity(host, this.ownership, () => this.gate.activity.touch());
     this.freezer = new Freezer(host.watchdog, this.ownership, this.name);
     this.autosave = new Autosave(host.storage, this);
@@ -101,7 +75,10 @@ export class HostedSandbox {
     if (leftovers.vm) this.#take(new Machine(host.storage, leftovers.vm));
     // If the VM has died since, the earlier agent's last heartbeat is the last that is known of it.
     else this.ownership.guestStopped(host.lease.earlierHeartbeatAt);
-    if (leftovers.committed) this.uploader = new Uploader(host, this.ownership, this.name, leftovers.committed);
+  }
+
+  get uploader(): Uploader | undefined {
+    return this.volume.uploader;
   }
 
   get alive(): boolean {
@@ -137,7 +114,7 @@ export class HostedSandbox {
     if (saved && saved.compatibility_key !== this.#host.vmm.compatibilityKey) {
       throw incompatible(saved.compatibility_key, `Host ${this.#host.id} cannot`);
     }
-    await this.#launch(await this.#attach(false, watch), watch);
+    await this.#launch(await this.volume.attach(watch), watch);
     this.#diskMib = saved?.disk_mib ?? DISK_SIZES_MIB[0];
     this.machine?.watchWorkingSet();
   }
@@ -147,7 +124,7 @@ export class HostedSandbox {
     await this.shutDown(new TorporError('wrong_state', 'The sandbox was rebooted.'));
     watch.lap('stop');
 
-    await this.#launch(await this.coldVolume(watch), watch);
+    await this.#launch(await this.volume.makeCold(watch), watch);
     await this.machine?.waitForBoot();
     watch.lap('boot');
   }
@@ -163,21 +140,6 @@ export class HostedSandbox {
   /** A guest that a pause has captured was flushed then. */
   flushBuckets(): Promise<void> {
     return this.buckets.flush(this.alive && !this.ownership.item.frozen);
-  }
-
-  /** The newest disk that there is, without any memory. No VM may be on it. */
-  async coldVolume(watch: Stopwatch): Promise<VolumeFiles> {
-    const { storage, bases } = this.#host;
-    const { assets } = bases.image;
-    await this.#dependOn(Object.values(assets), []);
-    const cold = { memoryBytes: this.ownership.item.mem_mib * MIB, assets };
-    // A capture from before has to be committed first, or it would become the newer of the two.
-    await this.uploader?.settled();
-    if (!this.uploader) return this.#attach(cold, watch);
-    const files = await storage.makeCold(this.name, cold);
-    // If only saved memory was lost, that has just been dropped.
-    if (this.uploader) this.uploader.loss = undefined;
-    return files;
   }
 
   /** Has the guest running. It takes requests once its agent has given it the right time, fresh entropy and its identity. */
@@ -208,17 +170,10 @@ export class HostedSandbox {
     void warnOfExpiry(this.ownership, visit);
   }
 
-  /** Whatever a guest has done to its agent, it gets to run. Only a fault of the host's fails the start. */
-  async #wakeAgent(machine: Machine): Promise<void> {
-    const { item } = this.ownership;
+  async #wakeAgent({ guest }: Machine): Promise<void> {
     this.#endWakeCall(new LeaseLapsed());
-    const call = new WakeCall(machine.guest, { identity: identityOf(item) });
-    this.#wakeCall = call;
-    const wasSilent = item.agent_silent || (item.frozen ?? item.saved)?.unsynced;
-    if (await call.wait(wasSilent ? SILENT_AGENT_WAIT_MS : AGENT_WAIT_MS)) return;
-    const { problem } = await this.#host.storage.stats(this.name);
-    if (!(await call.wait(problem ? STUCK_READS_WAIT_MS : 0)) && problem) throw new Error(problem);
-    call.onLateAnswer(this.#requestStep);
+    this.#wakeCall = new WakeCall(guest, this.ownership.item);
+    await this.#wakeCall.wait(() => this.#host.storage.stats(this.name), this.#requestStep);
   }
 
   #endWakeCall(reason: Error): void {
@@ -292,11 +247,6 @@ export class HostedSandbox {
     return { ...facts, capture_id, ...(!synced && { unsynced: true }) };
   }
 
-  async hasCapture(id: number): Promise<boolean> {
-    if (this.uploader?.loss) return false;
-    return (await this.#host.storage.list()).some((held) => held.volume === this.name && held.sealedCaptureId === id);
-  }
-
   /** Freezes the guest without asking the VMM, because someone else may soon be allowed to run it. */
   async fence(): Promise<void> {
     this.freezer.giveUpOnVmm();
@@ -320,41 +270,8 @@ export class HostedSandbox {
   }
 
   /** Removes the VM and the volume, with whatever they hold that is not in the bucket. Safe to repeat. */
-  async discard(reason: TorporError): Promise<void> {
-    const hadVolume = this.uploader !== undefined;
-    this.uploader?.cancel();
-    // Together, because a VMM that waits on a read cannot die until the volume fails that read.
-    await Promise.all([this.#endMachine(reason), hadVolume && this.#host.storage.detach(this.name)]);
-    this.uploader = undefined;
-  }
-
-  async #attach(cold: false | Parameters<Host['storage']['makeCold']>[1], watch: Stopwatch): Promise<VolumeFiles> {
-    const { bases, storage } = this.#host;
-    const { saved, vcpu, mem_mib, disk_mib } = this.ownership.item;
-    let from = saved?.ref;
-    if (from) {
-      await this.ownership.write(() => ({ held: [from as SnapshotRef] }));
-    } else {
-      from = await bases.base({ vcpu, memMib: mem_mib });
-      // A base from an earlier start is cited by nothing, and may exist nowhere any more.
-      await this.ownership.write(({ shared, saved }) => (shared.length > 0 && !saved ? { shared: [] } : undefined));
-      await this.#dependOn([from], bases.imageRefs);
-      watch.lap('base');
-    }
-    this.uploader = new Uploader(this.#host, this.ownership, this.name, from);
-    const files = await storage.attach({ volume: this.name, from, diskBytes: disk_mib * MIB, cold: cold || undefined });
-    watch.lap('attach');
-    return files;
-  }
-
-  /** Records shared snapshots that the lineage will cite. Those in `through` are already held by the others. */
-  async #dependOn(refs: SnapshotRef[], through: SnapshotRef[]): Promise<void> {
-    const item = await this.ownership.write(({ shared }) => ({
-      shared: [...new Set([...shared, ...through, ...refs])],
-    }));
-    await Promise.all(refs.map((ref) => pin(this.#host.table, ref, item.lineage)));
-    // The first upload waits for this, and tries again if it fails.
-    this.#host.bases.publish(item.shared).catch(() => {});
+  discard(reason: TorporError): Promise<void> {
+    return this.volume.detach(() => this.#endMachine(reason));
   }
 
   async #launch(files: VolumeFiles, watch: Stopwatch): Promise<void> {

@@ -70,7 +70,7 @@ export class Reconciler {
       case 'wait':
         return;
       case 'check-capture':
-        return this.#execute(item, this.#plan(item, await this.#hosted.hasCapture(step.capture.capture_id)));
+        return this.#execute(item, this.#plan(item, await this.#hosted.volume.hasCapture(step.capture.capture_id)));
       case 'start':
         return this.#start(item, step.from);
       case 'save-capture':

@@ -13,7 +13,7 @@ export async function rescueDisk({ storage, vmm }: Host, hosted: HostedSandbox):
   const { uploader, name, ownership } = hosted;
   if (!uploader) return undefined;
   await hosted.dropMachine('Its host is being drained.');
-  await hosted.coldVolume(new Stopwatch());
+  await hosted.volume.makeCold(new Stopwatch());
   const { id, statePath } = await storage.beginCapture(name);
   await writeFile(statePath, NO_DEVICES);
   await storage.sealCapture(name, id, []);

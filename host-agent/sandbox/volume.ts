@@ -1,0 +1,94 @@
+import type { Storage, VolumeFiles } from '../../shared/protocols/storage/storage.ts';
+import { pin } from '../../shared/snapshots/pins.ts';
+import type { SnapshotRef } from '../../shared/snapshots/ref.ts';
+import type { SandboxItem } from '../../shared/store/sandbox-item.ts';
+import type { Stopwatch } from '../../shared/time.ts';
+import { MIB } from '../../shared/units.ts';
+import type { Host } from '../host.ts';
+import type { Ownership } from './ownership.ts';
+import { Uploader } from './uploader.ts';
+
+/** The name of a sandbox's volume and VM on its owner. */
+export function localName({ id, owner_epoch }: Pick<SandboxItem, 'id' | 'owner_epoch'>): string {
+  return `${id}-${owner_epoch}`;
+}
+
+/** The sandbox that a VM or volume belongs to, if `localName` named it. */
+export function sandboxIdOf(name: string): string | undefined {
+  return /^(sb-[0-9a-z]{26})-\d+$/.exec(name)?.[1];
+}
+
+/** A sandbox's disk and memory files on the storage server. */
+export class Volume {
+  /** There is one for as long as the volume is attached. */
+  uploader: Uploader | undefined;
+  readonly #host: Host;
+  readonly #ownership: Ownership;
+  readonly #name: string;
+
+  /** `committed` is set for a volume that an earlier agent left, and is what its changes count against. */
+  constructor(host: Host, ownership: Ownership, committed?: SnapshotRef) {
+    this.#host = host;
+    this.#ownership = ownership;
+    this.#name = localName(ownership.item);
+    if (committed) this.uploader = new Uploader(host, ownership, this.#name, committed);
+  }
+
+  /** The newest disk that there is, without any memory. No VM may be on it. */
+  async makeCold(watch: Stopwatch): Promise<VolumeFiles> {
+    const { storage, bases } = this.#host;
+    const { assets } = bases.image;
+    await this.#dependOn(Object.values(assets), []);
+    const cold = { memoryBytes: this.#ownership.item.mem_mib * MIB, assets };
+    // A capture from before has to be committed first, or it would become the newer of the two.
+    await this.uploader?.settled();
+    if (!this.uploader) return this.attach(watch, cold);
+    const files = await storage.makeCold(this.#name, cold);
+    // If only saved memory was lost, that has just been dropped.
+    if (this.uploader) this.uploader.loss = undefined;
+    return files;
+  }
+
+  async hasCapture(id: number): Promise<boolean> {
+    if (this.uploader?.loss) return false;
+    return (await this.#host.storage.list()).some((held) => held.volume === this.#name && held.sealedCaptureId === id);
+  }
+
+  /** Removes it, with whatever it holds that is not in the bucket, while `endVm` ends the VM that is on it. */
+  async detach(endVm: () => Promise<void>): Promise<void> {
+    this.uploader?.cancel();
+    // Together, because a VMM that waits on a read cannot die until the volume fails that read.
+    await Promise.all([endVm(), this.uploader && this.#host.storage.detach(this.#name)]);
+    this.uploader = undefined;
+  }
+
+  /** Attaches the sandbox's newest snapshot, or a base snapshot if it has none. */
+  async attach(watch: Stopwatch, cold?: Parameters<Storage['makeCold']>[1]): Promise<VolumeFiles> {
+    const { bases, storage } = this.#host;
+    const { saved, vcpu, mem_mib, disk_mib } = this.#ownership.item;
+    let from = saved?.ref;
+    if (from) {
+      await this.#ownership.write(() => ({ held: [from as SnapshotRef] }));
+    } else {
+      from = await bases.base({ vcpu, memMib: mem_mib });
+      // A base from an earlier start is cited by nothing, and may exist nowhere any more.
+      await this.#ownership.write(({ shared, saved }) => (shared.length > 0 && !saved ? { shared: [] } : undefined));
+      await this.#dependOn([from], bases.imageRefs);
+      watch.lap('base');
+    }
+    this.uploader = new Uploader(this.#host, this.#ownership, this.#name, from);
+    const files = await storage.attach({ volume: this.#name, from, diskBytes: disk_mib * MIB, cold });
+    watch.lap('attach');
+    return files;
+  }
+
+  /** Records shared snapshots that the lineage will cite. Those in `through` are already held by the others. */
+  async #dependOn(refs: SnapshotRef[], through: SnapshotRef[]): Promise<void> {
+    const item = await this.#ownership.write(({ shared }) => ({
+      shared: [...new Set([...shared, ...through, ...refs])],
+    }));
+    await Promise.all(refs.map((ref) => pin(this.#host.table, ref, item.lineage)));
+    // The first upload waits for this, and tries again if it fails.
+    this.#host.bases.publish(item.shared).catch(() => {});
+  }
+}
