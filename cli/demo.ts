@@ -9,7 +9,7 @@ import { setUpMachine } from './setup/setup.ts';
 import { DataFolder } from './up/data-folder.ts';
 import { type Stack, startStack } from './up/stack.ts';
 
-const NAP_MS = 3 * SECOND_MS;
+const PAUSED_MS = 3 * SECOND_MS;
 
 /** Counts ten times a second and tells whoever connects. The count is never written anywhere. */
 const COUNTER = `
@@ -38,7 +38,7 @@ function stepper({ json }: JsonFlag): Step {
   };
 }
 
-async function narrate({ url, apiKey, hosts }: Stack, flags: JsonFlag): Promise<void> {
+async function runSteps({ url, apiKey, hosts }: Stack, flags: JsonFlag): Promise<void> {
   const step = stepper(flags);
   const [first, second] = hosts.map(({ id }) => id);
   const sandbox = await step(
@@ -76,7 +76,7 @@ async function narrate({ url, apiKey, hosts }: Stack, flags: JsonFlag): Promise<
   );
   await step(
     'Leave it alone',
-    () => sleep(NAP_MS),
+    () => sleep(PAUSED_MS),
     () => 'nothing ran',
   );
   await step(
@@ -114,7 +114,7 @@ export async function demo(flags: JsonFlag): Promise<void> {
         }),
       ({ url, vmm }) => `${url}, on ${vmm}`,
     );
-    await Promise.race([narrate(stack, flags), stopped]).finally(stack.stop);
+    await Promise.race([runSteps(stack, flags), stopped]).finally(stack.stop);
   } finally {
     rmSync(folder, { recursive: true, force: true });
   }

@@ -3,12 +3,12 @@ import { messageOf } from '../shared/errors.ts';
 /** Controls, which a terminal obeys, and the marks that make it show text in another order. */
 const UNPRINTABLE = /[\p{Cc}\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]/gu;
 const SHORT_ESCAPES: Record<string, string> = { '\n': '\\n', '\r': '\\r', '\t': '\\t' };
-/** Shells add the signal's number to it. */
+/** A process that a signal ended exits with this plus the signal's number, as in a shell. */
 export const EXIT_BY_SIGNAL = 128;
-/** As if SIGPIPE had ended it, which Node ignores. */
+/** The exit code of a process that SIGPIPE ended. Node itself ignores that signal. */
 const EXIT_READER_LEFT = 141;
 
-/** Text that a terminal only shows, on one line. The escapes are also JSON's. */
+/** Escapes text so that a terminal shows it on one line and obeys none of it. The escapes are valid JSON too. */
 export function printable(text: string): string {
   return text.replace(
     UNPRINTABLE,
@@ -26,12 +26,12 @@ export function write(stream: NodeJS.WritableStream, data: string | Uint8Array):
   return new Promise((resolve) => stream.write(data, () => resolve()));
 }
 
-let lastWork: (() => Promise<unknown>) | undefined;
+let cleanUp: (() => Promise<unknown>) | undefined;
 let hasOutputFailed = false;
 
-/** Has `work` run to its end or failure before a failed write ends the process. */
+/** Registers clean-up that runs before the process exits because of a failed write. */
 export function beforeOutputFailureExit(work: () => Promise<unknown>): void {
-  lastWork = work;
+  cleanUp = work;
 }
 
 function onOutputError(error: NodeJS.ErrnoException): void {
@@ -39,12 +39,12 @@ function onOutputError(error: NodeJS.ErrnoException): void {
   hasOutputFailed = true;
   if (error.code !== 'EPIPE') say(`Cannot write the output: ${error.message}.`);
   const code = error.code === 'EPIPE' ? EXIT_READER_LEFT : 1;
-  if (!lastWork) process.exit(code);
+  if (!cleanUp) process.exit(code);
   // The command may come to its own end first, and the exit code is this one all the same.
   process.once('exit', () => {
     process.exitCode = code;
   });
-  void lastWork().finally(() => process.exit(code));
+  void cleanUp().finally(() => process.exit(code));
 }
 
 /** Ends the process when its output has no reader left, as in `torpor ls | head -1`. */

@@ -8,9 +8,9 @@ import { explain } from './client/explain.ts';
 import { show } from './client/output.ts';
 import { addClientCommands } from './commands/all.ts';
 import { withExamples } from './commands/define.ts';
-import { addOwnComputeCommands } from './serve/commands.ts';
+import { addServeCommands } from './serve/commands.ts';
 import { becomeRoot, requirePlatform } from './setup/root.ts';
-import { addStorageCommands } from './storage-commands.ts';
+import { addStorageCommands } from './storage/commands.ts';
 import { runCommand } from './terminal.ts';
 import { addUpCommand, dataDirOption } from './up/command.ts';
 
@@ -33,7 +33,7 @@ addClientCommands(program);
 program.commandsGroup('Running Torpor:');
 
 addUpCommand(program);
-addOwnComputeCommands(program);
+addServeCommands(program);
 
 program
   .command('setup')

@@ -4,7 +4,7 @@ import type { HostView } from '../shared/wire/fleet.ts';
 import { bytes } from './format.ts';
 import { useLive } from './live.ts';
 import { Button } from './parts/controls.tsx';
-import { ask, perform } from './parts/overlays.tsx';
+import { openDialog, runAction } from './parts/overlays.tsx';
 import { Empty, Loaded } from './parts/states.tsx';
 import { Ago, Badge, Meter, Text } from './parts/text.tsx';
 import { useTitle } from './route.ts';
@@ -13,13 +13,13 @@ import type { Session } from './session.ts';
 function HostRow({ torpor, host }: { torpor: Torpor; host: HostView }) {
   const used = host.total_mib - host.free_mib;
   const drain = (): void =>
-    ask({
+    openDialog({
       title: `Drain ${host.id}?`,
       verb: 'Drain',
       content: <p>It takes no new sandboxes, and those that it has will leave it.</p>,
       action: () => torpor.hosts.drain(host.id, { wait: false }).then(() => `${host.id} takes no new sandboxes.`),
     });
-  const restore = () => perform(() => torpor.hosts.undrain(host.id).then(() => `${host.id} takes sandboxes again.`));
+  const restore = () => runAction(() => torpor.hosts.undrain(host.id).then(() => `${host.id} takes sandboxes again.`));
   return (
     <tr>
       <td class="wraps">

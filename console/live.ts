@@ -1,28 +1,28 @@
-// Keeps what a page shows up to date by asking again, which works the same through a gateway as at the edge.
+// Keeps a page's data up to date by polling, which works the same through a gateway as at the edge.
 import { useEffect, useState } from 'preact/hooks';
 import { SECOND_MS } from '../shared/units.ts';
 
 const EVERY_MS = 2 * SECOND_MS;
 const AFTER_FAILURE_MS = 5 * SECOND_MS;
-/** A slow question is asked less often, so that an open page keeps the API busy for a small share of the time. */
-const RESTS_PER_ANSWER = 3;
-const REST_MAX_MS = 30 * SECOND_MS;
+/** A slow request is polled less often, so that an open page keeps the API busy for only a small share of the time. */
+const PAUSE_FACTOR = 3;
+const PAUSE_MAX_MS = 30 * SECOND_MS;
 
-const askers = new Set<() => void>();
+const pollers = new Set<() => void>();
 
-/** Has everything on the page asked for again at once. */
+/** Reloads all data on the page at once. */
 export function refresh(): void {
-  for (const ask of askers) ask();
+  for (const poll of pollers) poll();
 }
 document.addEventListener('visibilitychange', refresh);
 
 export interface Live<T> {
-  /** The newest answer. It stays while later questions fail. */
+  /** The newest answer. It is kept while later requests fail. */
   value?: T;
   error?: unknown;
 }
 
-/** `subject` names what `load` asks about: when it changes, the old answer is dropped. A hidden tab asks nothing. */
+/** `subject` identifies what `load` fetches: when it changes, the old value is dropped. A hidden tab does not poll. */
 export function useLive<T>(subject: string, load: (signal: AbortSignal) => Promise<T>, everyMs = EVERY_MS): Live<T> {
   const [state, setState] = useState<Live<T> & { subject?: string }>({});
   useEffect(() => {
@@ -30,7 +30,7 @@ export function useLive<T>(subject: string, load: (signal: AbortSignal) => Promi
     let timer: number | undefined;
     let busy = false;
     let outdated = false;
-    const ask = async (): Promise<void> => {
+    const poll = async (): Promise<void> => {
       clearTimeout(timer);
       outdated = busy;
       if (busy || document.hidden) return;
@@ -43,14 +43,14 @@ export function useLive<T>(subject: string, load: (signal: AbortSignal) => Promi
       busy = false;
       if (left.signal.aborted) return;
       setState((old) => ({ ...(old.subject === subject && old), ...answer, subject }));
-      const rest = Math.max(everyMs, Math.min(REST_MAX_MS, RESTS_PER_ANSWER * (performance.now() - began)));
-      timer = window.setTimeout(ask, outdated ? 0 : answer.error ? AFTER_FAILURE_MS : rest);
+      const pauseMs = Math.max(everyMs, Math.min(PAUSE_MAX_MS, PAUSE_FACTOR * (performance.now() - began)));
+      timer = window.setTimeout(poll, outdated ? 0 : answer.error ? AFTER_FAILURE_MS : pauseMs);
     };
-    askers.add(ask);
-    void ask();
+    pollers.add(poll);
+    void poll();
     return () => {
       left.abort();
-      askers.delete(ask);
+      pollers.delete(poll);
       clearTimeout(timer);
     };
   }, [subject]);

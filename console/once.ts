@@ -1,11 +1,11 @@
 // An action that makes something does so once, however often it is asked for before its outcome is known. Asking again
 // while it is under way joins it, and asking again after a lost answer repeats its Idempotency-Key, also after a reload.
 import { randomKey } from '../sdk/http/call.ts';
-import { passing } from '../sdk/http/retry.ts';
+import { transientKind } from '../sdk/http/retry.ts';
 import { MINUTE_MS } from '../shared/units.ts';
 import { explain } from './session.ts';
 
-/** After this long, the same request is taken for a new wish. */
+/** After this long, the same request counts as a new action. */
 const REMEMBERED_MS = 15 * MINUTE_MS;
 
 interface Unanswered {
@@ -25,14 +25,15 @@ async function attempt(storedAs: string, action: (idempotencyKey: string) => Pro
     sessionStorage.removeItem(storedAs);
     return earlier ? `${outcome} That completes the earlier try.` : outcome;
   } catch (cause) {
-    // Even a refusal that may pass can come after the work was done, while its outcome is being waited for.
-    if (!passing(cause)) sessionStorage.removeItem(storedAs);
-    if (passing(cause) !== 'unknown') throw cause;
+    // A transient refusal can come after the work was done, while its outcome is being polled. So only a permanent one
+    // drops the key.
+    if (!transientKind(cause)) sessionStorage.removeItem(storedAs);
+    if (transientKind(cause) !== 'unknown') throw cause;
     throw new Error(`${explain(cause)} It may have been done. Asking again does not do it twice.`, { cause });
   }
 }
 
-/** `request` is all that tells one wish from another. `action` gives a sentence that says what was done. */
+/** `request` identifies the action. `action` resolves to a sentence that says what was done. */
 export function once(request: unknown[], action: (idempotencyKey: string) => Promise<string>): Promise<string> {
   const storedAs = `torpor.v1.unanswered.${JSON.stringify(request)}`;
   const outcome = underWay.get(storedAs) ?? attempt(storedAs, action).finally(() => underWay.delete(storedAs));

@@ -19,7 +19,7 @@ export async function openSession(apiKey: string, onRefused: () => void): Promis
     apiKey,
     // The page may talk to its own origin only.
     edgeUrl: false,
-    // Pages ask again by themselves, and say meanwhile what is wrong.
+    // Pages poll, and show a failure meanwhile, so one retry is enough.
     retries: 1,
     async fetch(...request) {
       const response = await fetch(...request);

@@ -50,7 +50,8 @@ const api: Access = {
 export const ACCESS = {
   api,
   edge: api,
-  // A host runs hostile code, so it gets a list, and no index: those hold copies of accounts and keys.
+  // A host runs hostile code, so its keys are listed one by one. It may read no index, since those hold copies of
+  // accounts and keys.
   host: {
     items: {
       GetItem: ['SANDBOX#*', 'CHECKPOINT#*', 'HOST#*', 'COLLECTION#*', 'NETWORKS#*', 'DISKS#*', 'NAME#*', 'ADDRESS#*'],

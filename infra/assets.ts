@@ -8,7 +8,7 @@ import type { Construct } from 'constructs';
 import { packageRoot, programPath } from '../shared/programs.ts';
 
 /** What an instance runs, and the programs that those start. */
-export const PROGRAMS = {
+const PROGRAMS = {
   host: ['host-setup', 'host-agent', 'storage-server', 'watchdog', 'guest-agent'],
   edge: ['aws-edge'],
 };

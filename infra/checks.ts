@@ -13,6 +13,6 @@ export function x86(name: string, type: InstanceType): InstanceType {
 }
 
 /** Records why one of cdk-nag's AWS Solutions rules does not hold here. It needs no cdk-nag to be installed. */
-export function excuse(construct: IConstruct, rule: string, reason: string): void {
+export function suppressNag(construct: IConstruct, rule: string, reason: string): void {
   Validations.of(construct).acknowledge({ id: `AwsSolutions-${rule}`, reason });
 }

@@ -11,7 +11,7 @@ import { type IKey, Key } from 'aws-cdk-lib/aws-kms';
 import { BlockPublicAccess, Bucket, BucketEncryption, type IBucket } from 'aws-cdk-lib/aws-s3';
 import { Construct } from 'constructs';
 import { tableDefinition } from '../shared/aws/table-schema.ts';
-import { excuse } from './checks.ts';
+import { suppressNag } from './checks.ts';
 import type { TorporProps } from './props.ts';
 
 /** Only a stack whose creation failed takes its data with it. */
@@ -57,11 +57,11 @@ function newBucket(scope: Construct, encryptionKey: IKey): IBucket {
     removalPolicy,
   });
   bucket.policy?.applyRemovalPolicy(removalPolicy);
-  excuse(bucket, 'S1', 'A resume makes thousands of ranged reads. Bring your own bucket to log them.');
+  suppressNag(bucket, 'S1', 'A resume makes thousands of ranged reads. Bring your own bucket to log them.');
   return bucket;
 }
 
-/** All that outlasts the stack. */
+/** The key, the table and the bucket, which outlast the stack. */
 export class Data extends Construct {
   readonly key: IKey;
   readonly table: ITable;

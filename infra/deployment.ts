@@ -18,7 +18,7 @@ export interface Deployment {
   ticketSecret: ISecret;
   machineImage: IMachineImage;
   diskRoles: readonly string[];
-  /** The user's. */
+  /** The user's `settings` prop. */
   settings: Settings;
 }
 

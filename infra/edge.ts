@@ -19,7 +19,7 @@ import { ARecord, RecordTarget } from 'aws-cdk-lib/aws-route53';
 import { LoadBalancerTarget } from 'aws-cdk-lib/aws-route53-targets';
 import { Construct } from 'constructs';
 import { ACCESS } from './access.ts';
-import { excuse, wholeNumber, x86 } from './checks.ts';
+import { suppressNag, wholeNumber, x86 } from './checks.ts';
 import type { Deployment, Settings } from './deployment.ts';
 import { grantAccess } from './grants.ts';
 import { newLaunchTemplate, newMachineRole } from './machine.ts';
@@ -69,7 +69,7 @@ export class Edge extends Construct {
     front.addIngressRule(certificate ? Peer.anyIpv4() : Peer.ipv4(vpc.vpcCidrBlock), Port.tcp(port), 'Clients');
     front.connections.allowTo(instances, Port.tcp(EDGE_PORT), 'The load balancer');
     hosts.addIngressRule(instances, Port.tcp(HOST_PORT), 'The edge');
-    excuse(
+    suppressNag(
       front,
       'EC23',
       'With a certificate it serves the public API and previews. Without one it admits the VPC alone.',
@@ -82,7 +82,7 @@ export class Edge extends Construct {
       securityGroups: [front],
       crossZoneEnabled: true,
     });
-    excuse(this.loadBalancer, 'ELB2', 'A network load balancer logs connections only. The edge logs requests.');
+    suppressNag(this.loadBalancer, 'ELB2', 'A network load balancer logs connections only. The edge logs requests.');
     this.url = domain ? `https://${domain.name}` : `http://${this.loadBalancer.loadBalancerDnsName}`;
 
     const role = newMachineRole(this);
@@ -118,7 +118,7 @@ export class Edge extends Construct {
       }),
     });
     group.node.addDependency(vpc.selectSubnets(subnets).internetConnectivityEstablished);
-    excuse(group, 'AS3', 'The group has a fixed size, and an alarm covers it having no healthy instance.');
+    suppressNag(group, 'AS3', 'The group has a fixed size, and an alarm covers it having no healthy instance.');
 
     const tls = certificate && { certificates: [certificate], sslPolicy: SslPolicy.RECOMMENDED_TLS };
     this.targets = this.loadBalancer.addListener('Listener', { port, ...tls }).addTargets('Targets', {

@@ -7,7 +7,7 @@ import type { Deployment } from './deployment.ts';
 import { consume, newFunction, newScheduled } from './function.ts';
 import { allow } from './grants.ts';
 
-/** Looking for most of each minute gets an event out within a second or two, and not within a minute. */
+/** The dispatcher runs every minute and polls for most of it, so that an event is sent within a second or two. */
 const WATCH = { TORPOR_EVENT_WATCH_SECONDS: '55' };
 
 /** The workers that carry out triggers' runs, and that send lifecycle events to the bus and to webhooks. */

@@ -8,7 +8,7 @@ import type { IQueue } from 'aws-cdk-lib/aws-sqs';
 import type { Construct } from 'constructs';
 import type { Access } from './access.ts';
 import { programFolder } from './assets.ts';
-import { excuse } from './checks.ts';
+import { suppressNag } from './checks.ts';
 import { type Deployment, environmentOf, type Settings } from './deployment.ts';
 import { allow, grantAccess, newRole } from './grants.ts';
 
@@ -49,7 +49,11 @@ export function newFunction(scope: Construct, id: string, deployment: Deployment
     const conditions = { Null: { 'lambda:SourceFunctionArn': 'false' } };
     role.addToPolicy(new PolicyStatement({ effect: Effect.DENY, actions: VPC_ACTIONS, resources: ['*'], conditions }));
   }
-  excuse(role, 'IAM5', 'Wildcards end a key prefix or the prefix of host queues. Joining a VPC can name no resource.');
+  suppressNag(
+    role,
+    'IAM5',
+    'Wildcards end a key prefix or the prefix of host queues. Joining a VPC can name no resource.',
+  );
   const lambda = new Lambda(scope, id, {
     runtime: Runtime.NODEJS_24_X,
     architecture: Architecture.ARM_64,
@@ -66,11 +70,11 @@ export function newFunction(scope: Construct, id: string, deployment: Deployment
     },
     ...(access.callsHosts && { vpc: network.vpc, vpcSubnets: network.subnets, securityGroups: [network.callers] }),
   });
-  excuse(lambda, 'L1', 'Node 24 is the newest version that the bundles are tested on.');
+  suppressNag(lambda, 'L1', 'Node 24 is the newest version that the bundles are tested on.');
   return lambda;
 }
 
-/** The next run does whatever a failed one left, so none is retried or kept waiting. */
+/** A scheduled function. A failed run is not retried, since the next one does what it left. */
 export function newScheduled(
   scope: Construct,
   id: string,
@@ -85,10 +89,13 @@ export function newScheduled(
   return worker;
 }
 
-/** For each queue. All functions share the account's concurrency, 1,000 by default, and the API must not be starved. */
+/**
+ * The concurrency for each queue. All functions share the account's limit, 1,000 by default, and the API must not be
+ * starved.
+ */
 const CALLS_AT_ONCE_MAX = 100;
 
-/** Only the messages that the worker reports come again. */
+/** Only the messages that the worker reports as failed are delivered again. */
 export function consume(worker: Lambda, queue: IQueue, batchSize: number): void {
   worker.addEventSource(
     new SqsEventSource(queue, { batchSize, maxConcurrency: CALLS_AT_ONCE_MAX, reportBatchItemFailures: true }),

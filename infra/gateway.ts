@@ -11,14 +11,14 @@ import { Construct } from 'constructs';
 import { ERROR_STATUS, type ErrorCode } from '../shared/errors.ts';
 import { EDGE_URL_HEADER, GATEWAY_BODY_MAX_BYTES, GATEWAY_CALL_MAX_MS } from '../shared/wire/edge.ts';
 import { ACCESS } from './access.ts';
-import { excuse } from './checks.ts';
+import { suppressNag } from './checks.ts';
 import type { Deployment, Settings } from './deployment.ts';
 import { newFunction } from './function.ts';
 
 const STAGE = 'live';
 
-/** What API Gateway says by itself, in the API's envelope. Only the first promises that nothing was done. */
-function ownAnswers(edgeUrl: string): [ResponseType, ErrorCode, string][] {
+/** API Gateway's own error responses, in the API's envelope. Only the first promises that nothing was done. */
+function gatewayResponses(edgeUrl: string): [ResponseType, ErrorCode, string][] {
   const tooLarge = `The gateway takes bodies of up to ${GATEWAY_BODY_MAX_BYTES} bytes. Send this request to ${edgeUrl} instead.`;
   const failed = `The gateway got no answer from the API. If the body was over ${GATEWAY_BODY_MAX_BYTES} bytes, send it to ${edgeUrl}.`;
   return [
@@ -66,7 +66,7 @@ export class Gateway extends Construct {
     });
     api.node.tryRemoveChild('Endpoint');
     api.root.addProxy();
-    for (const [type, code, message] of ownAnswers(edgeUrl)) {
+    for (const [type, code, message] of gatewayResponses(edgeUrl)) {
       const status = ERROR_STATUS[code];
       const data = { edge_url: edgeUrl, code, message };
       const body = status < 500 ? { status: 'fail', data } : { status: 'error', message, code: status, data };
@@ -84,15 +84,15 @@ export class Gateway extends Construct {
     const logging =
       "The handler logs requests. The gateway's own logs need a role for the whole account, and could hold keys.";
     const keys = 'The handler checks an API key on every route but the health checks and the catalogue.';
-    excuse(api, 'APIG1', logging);
-    excuse(api, 'APIG6', logging);
-    excuse(api, 'APIG2', 'The handler checks every request against its schema.');
-    excuse(
+    suppressNag(api, 'APIG1', logging);
+    suppressNag(api, 'APIG6', logging);
+    suppressNag(api, 'APIG2', 'The handler checks every request against its schema.');
+    suppressNag(
       api,
       'APIG3',
       'Bodies are shell commands and files, which web firewall rules would refuse. Attach one to `api`.',
     );
-    excuse(api, 'APIG4', keys);
-    excuse(api, 'COG4', keys);
+    suppressNag(api, 'APIG4', keys);
+    suppressNag(api, 'COG4', keys);
   }
 }

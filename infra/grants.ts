@@ -34,7 +34,7 @@ export function allowKeyThrough(who: IGrantable, key: IKey, service: string, { w
   allow(who, actions, [key.keyArn], { StringEquals: { 'kms:ViaService': via } });
 }
 
-export function queuesBelow({ data }: Deployment, prefix: string): string {
+export function queueArnPattern({ data }: Deployment, prefix: string): string {
   return Stack.of(data).formatArn({ service: 'sqs', resource: `${prefix}-*` });
 }
 
@@ -79,7 +79,7 @@ export function grantAccess(who: IGrantable, deployment: Deployment, access: Acc
   const settings: Record<string, string> = {};
   grantItems(who, deployment, access);
   if (access.objects) grantObjects(who, deployment, access.objects);
-  if (access.notifiesHosts) allow(who, ['sqs:SendMessage'], [queuesBelow(deployment, hostQueuePrefix(deployment))]);
+  if (access.notifiesHosts) allow(who, ['sqs:SendMessage'], [queueArnPattern(deployment, hostQueuePrefix(deployment))]);
   for (const name of access.sends ?? []) {
     allow(who, ['sqs:SendMessage'], [deployment.queues[name].queueArn]);
     settings[QUEUE_SETTINGS[name]] = deployment.queues[name].queueUrl;

@@ -10,9 +10,9 @@ import type { IGrantable, Role } from 'aws-cdk-lib/aws-iam';
 import { Construct } from 'constructs';
 import { SETTINGS_VERSION_FIELD } from '../shared/settings-version.ts';
 import { ACCESS } from './access.ts';
-import { excuse, wholeNumber, x86 } from './checks.ts';
+import { suppressNag, wholeNumber, x86 } from './checks.ts';
 import { type Deployment, groupQueuePrefix, hostGroupName, type Settings } from './deployment.ts';
-import { allow, grantAccess, queuesBelow } from './grants.ts';
+import { allow, grantAccess, queueArnPattern } from './grants.ts';
 import { newLaunchTemplate, newMachineRole } from './machine.ts';
 import { HOST_PORT } from './network.ts';
 import type { HostsProps } from './props.ts';
@@ -28,7 +28,7 @@ const HAS_LOCAL_NVME = /^([a-z]+\d+[a-z]*d[a-z]*|i\d+[a-z]*)\./;
 
 /** Grants what a host agent needs, with a queue of its own below `queuePrefix`, and gives its settings. */
 export function grantHost(who: IGrantable, deployment: Deployment, queuePrefix: string): Settings {
-  allow(who, QUEUE_ACTIONS, [queuesBelow(deployment, queuePrefix)]);
+  allow(who, QUEUE_ACTIONS, [queueArnPattern(deployment, queuePrefix)]);
   return {
     ...SETTINGS_VERSION_FIELD,
     ...grantAccess(who, deployment, ACCESS.host),
@@ -106,6 +106,6 @@ export class Hosts extends Construct {
         defaultResult: 'CONTINUE',
       },
     ];
-    excuse(this.group, 'AS3', 'Hosts come and go with the load. Alarms cover those that are lost or do not come.');
+    suppressNag(this.group, 'AS3', 'Hosts come and go with the load. Alarms cover those that are lost or do not come.');
   }
 }

@@ -3,7 +3,7 @@ import type { CfnFunction } from 'aws-cdk-lib/aws-lambda';
 import { CfnSecret, type ISecret, Secret } from 'aws-cdk-lib/aws-secretsmanager';
 import { Construct } from 'constructs';
 import { ACCESS } from './access.ts';
-import { excuse } from './checks.ts';
+import { suppressNag } from './checks.ts';
 import type { Data } from './data.ts';
 import type { Deployment } from './deployment.ts';
 import { newFunction } from './function.ts';
@@ -14,7 +14,11 @@ export function newSecret(scope: Construct, id: string, { key }: Data, descripti
   const generateSecretString = { excludePunctuation: true };
   const secret = new CfnSecret(scope, id, { description, kmsKeyId: key.keyArn, generateSecretString });
   secret.applyRemovalPolicy(RemovalPolicy.DESTROY);
-  excuse(secret, 'SMG4', 'Operator keys are rotated through the API, and tickets last 30 seconds and stay in the VPC.');
+  suppressNag(
+    secret,
+    'SMG4',
+    'Operator keys are rotated through the API, and tickets last 30 seconds and stay in the VPC.',
+  );
   return Secret.fromSecretCompleteArn(scope, `${id}Arn`, secret.ref);
 }
 

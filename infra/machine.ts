@@ -12,7 +12,7 @@ import type { Role } from 'aws-cdk-lib/aws-iam';
 import { Asset } from 'aws-cdk-lib/aws-s3-assets';
 import type { Construct } from 'constructs';
 import { releaseFolder } from './assets.ts';
-import { excuse } from './checks.ts';
+import { suppressNag } from './checks.ts';
 import { type Deployment, environmentOf, type Settings } from './deployment.ts';
 import { allow, newRole } from './grants.ts';
 
@@ -27,7 +27,7 @@ export interface MachineSpec {
 }
 
 const ROOT_GIB = 20;
-/** Sessions alone. AWS's managed policy would also let a host read every parameter in the account. */
+/** Only what Session Manager needs. AWS's managed policy would also let a host read every parameter in the account. */
 const SSM_ACTIONS = [
   'ssm:UpdateInstanceInformation',
   'ssmmessages:CreateControlChannel',
@@ -39,7 +39,7 @@ const SSM_ACTIONS = [
 export function newMachineRole(scope: Construct): Role {
   const role = newRole(scope, 'Role', 'ec2');
   allow(role, SSM_ACTIONS, ['*']);
-  excuse(
+  suppressNag(
     role,
     'IAM5',
     'Wildcards end a key prefix or the prefix of host queues. Session Manager can name no resource.',

@@ -37,7 +37,7 @@ export class Monitoring extends Construct {
   constructor(scope: Construct, id: string, deployment: Deployment, { gateway, edge, workers }: Watched) {
     super(scope, id);
     this.topic = new Topic(this, 'Alarms', { enforceSSL: true });
-    // That setting replaces the topic's default policy, which is what would have let alarms in.
+    // `enforceSSL` replaces the topic's default policy, which would have let alarms publish.
     this.topic.addToResourcePolicy(
       new PolicyStatement({
         principals: [new ServicePrincipal('cloudwatch.amazonaws.com')],
@@ -59,7 +59,7 @@ export class Monitoring extends Construct {
     const { api, handler } = gateway;
     const failures = [handler, ...workers].map((each) => each.metricErrors({ period, label: each.node.id }));
     const { deadLetters, hostDeadLetters } = deployment.queues;
-    const letters = [deadLetters, hostDeadLetters].map((queue) =>
+    const deadLetterCounts = [deadLetters, hostDeadLetters].map((queue) =>
       queue.metricApproximateNumberOfMessagesVisible({ period, label: queue.node.id }),
     );
     const healthyEdges = edge.targets.metrics.healthyHostCount({ statistic: 'Minimum', period });
@@ -68,15 +68,15 @@ export class Monitoring extends Construct {
       new Metric({ namespace: 'AWS/DynamoDB', metricName, dimensionsMap: { TableName }, statistic: 'Sum', period });
     const throttles = [table('ReadThrottleEvents'), table('WriteThrottleEvents')];
 
-    this.#whenAny('HostLost', [fleet('HostsLost')], 1, 'A host in service has no lease, or refuses work.');
-    this.#whenAny('NoRoom', [fleet('SizesWaiting')], 6, 'Work has found no room for half an hour.');
-    this.#whenAny('HostSlowToStart', [fleet('HostsStarting')], 9, 'A host has been starting for 45 minutes.');
-    this.#whenAny('ErrorsLogged', [loggedErrors], 1, 'A function logged an error. The log group has its cause.');
-    this.#whenAny('FunctionsFail', failures, 2, 'The API or a worker keeps crashing or timing out.');
-    this.#whenAny('DeadLetters', letters, 1, 'A dead-letter queue has messages.');
-    this.#whenAny('TableThrottled', throttles, 2, 'DynamoDB keeps throttling. Hosts freeze guests if leases lapse.');
-    this.#whenNone('ScalerSilent', fleet('Hosts').with({ statistic: 'SampleCount' }), 'No host can join or leave.');
-    this.#whenNone('EdgeDown', healthyEdges, 'The edge has no healthy instance.');
+    this.#alarmIfAny('HostLost', [fleet('HostsLost')], 1, 'A host in service has no lease, or refuses work.');
+    this.#alarmIfAny('NoRoom', [fleet('SizesWaiting')], 6, 'Work has found no room for half an hour.');
+    this.#alarmIfAny('HostSlowToStart', [fleet('HostsStarting')], 9, 'A host has been starting for 45 minutes.');
+    this.#alarmIfAny('ErrorsLogged', [loggedErrors], 1, 'A function logged an error. The log group has its cause.');
+    this.#alarmIfAny('FunctionsFail', failures, 2, 'The API or a worker keeps crashing or timing out.');
+    this.#alarmIfAny('DeadLetters', deadLetterCounts, 1, 'A dead-letter queue has messages.');
+    this.#alarmIfAny('TableThrottled', throttles, 2, 'DynamoDB keeps throttling. Hosts freeze guests if leases lapse.');
+    this.#alarmIfNone('ScalerSilent', fleet('Hosts').with({ statistic: 'SampleCount' }), 'No host can join or leave.');
+    this.#alarmIfNone('EdgeDown', healthyEdges, 'The edge has no healthy instance.');
 
     const graph = (title: string, left: IMetric[], right?: IMetric[]): GraphWidget =>
       new GraphWidget({ title, left, right, width: 8 });
@@ -95,14 +95,14 @@ export class Monitoring extends Construct {
         ],
         [
           graph('Errors', [loggedErrors, ...failures]),
-          graph('Dead letters', letters),
+          graph('Dead letters', deadLetterCounts),
           graph('Table', [table('ConsumedReadCapacityUnits'), table('ConsumedWriteCapacityUnits')], throttles),
         ],
       ],
     });
   }
 
-  #whenAny(id: string, metrics: IMetric[], evaluationPeriods: number, alarmDescription: string): void {
+  #alarmIfAny(id: string, metrics: IMetric[], evaluationPeriods: number, alarmDescription: string): void {
     const usingMetrics = Object.fromEntries(metrics.map((metric, index) => [`m${index}`, metric]));
     const sum = (): IMetric => new MathExpression({ expression: 'SUM(METRICS())', usingMetrics, period });
     const metric = metrics.length === 1 ? (metrics[0] as IMetric) : sum();
@@ -110,7 +110,7 @@ export class Monitoring extends Construct {
     this.#add(new Alarm(this, id, { metric, threshold: 1, evaluationPeriods, treatMissingData, alarmDescription }));
   }
 
-  #whenNone(id: string, metric: IMetric, alarmDescription: string): void {
+  #alarmIfNone(id: string, metric: IMetric, alarmDescription: string): void {
     const rule = {
       comparisonOperator: ComparisonOperator.LESS_THAN_THRESHOLD,
       treatMissingData: TreatMissingData.BREACHING,

@@ -10,7 +10,7 @@ import {
   Vpc,
 } from 'aws-cdk-lib/aws-ec2';
 import { Construct, type IDependable } from 'constructs';
-import { excuse } from './checks.ts';
+import { suppressNag } from './checks.ts';
 import type { TorporProps } from './props.ts';
 
 export const HOST_PORT = 8678;
@@ -30,7 +30,7 @@ function newVpc(scope: Construct): IVpc {
       DynamoDb: { service: GatewayVpcEndpointAwsService.DYNAMODB },
     },
   });
-  excuse(
+  suppressNag(
     vpc,
     'VPC7',
     "Flow logs would record every guest's connections under its host's address. Bring your own VPC for them.",
@@ -59,9 +59,12 @@ export class Network extends Construct {
   }
 
   /** What an instance needs in order to reach AWS and its peers, beyond the subnets and groups that it names. */
-  get ways(): IDependable[] {
-    const isWay = (child: Construct): boolean =>
+  get connectivity(): IDependable[] {
+    const isNeeded = (child: Construct): boolean =>
       child instanceof CfnVPCEndpoint || child instanceof CfnSecurityGroupIngress;
-    return [this.vpc.selectSubnets(this.subnets).internetConnectivityEstablished, ...this.node.findAll().filter(isWay)];
+    return [
+      this.vpc.selectSubnets(this.subnets).internetConnectivityEstablished,
+      ...this.node.findAll().filter(isNeeded),
+    ];
   }
 }

@@ -1,7 +1,7 @@
 import { Duration } from 'aws-cdk-lib';
 import { type IQueue, Queue, QueueEncryption } from 'aws-cdk-lib/aws-sqs';
 import { Construct } from 'constructs';
-import { excuse } from './checks.ts';
+import { suppressNag } from './checks.ts';
 
 const RECEIVES_MAX = 5;
 const COMMON = { encryption: QueueEncryption.SQS_MANAGED, enforceSSL: true };
@@ -24,7 +24,7 @@ export class Queues extends Construct {
     super(scope, id);
     const last = (name: string): Queue => {
       const queue = new Queue(this, name, { ...COMMON, retentionPeriod: Duration.days(14) });
-      excuse(queue, 'SQS3', 'It is a dead-letter queue.');
+      suppressNag(queue, 'SQS3', 'It is a dead-letter queue.');
       return queue;
     };
     this.hostDeadLetters = last('HostDeadLetters');

@@ -87,8 +87,9 @@ export class Torpor extends Construct {
     const edge: Edge = new Edge(this, 'Edge', deployment, props, forApi);
     const gateway: Gateway = new Gateway(this, 'Gateway', deployment, edge.url, forApi);
     for (const part of [workers, events, edge, gateway]) part.node.addDependency(keys);
-    // Deletion goes the other way, so the last host still has the workers that drain it and its way to the bucket.
-    hosts.group.node.addDependency(workers, ...network.ways);
+    // Resources are deleted in reverse order, so the last host still has the workers that drain it and its route to the
+    // bucket.
+    hosts.group.node.addDependency(workers, ...network.connectivity);
     const monitoring = new Monitoring(this, 'Monitoring', deployment, {
       gateway,
       edge,

@@ -5,7 +5,7 @@ import { ACCESS } from './access.ts';
 import { wholeNumber } from './checks.ts';
 import { type Deployment, groupQueuePrefix, hostGroupName } from './deployment.ts';
 import { newScheduled } from './function.ts';
-import { allow, queuesBelow } from './grants.ts';
+import { allow, queueArnPattern } from './grants.ts';
 import type { HostsProps } from './props.ts';
 
 const SCALER_ACTIONS = [
@@ -41,7 +41,7 @@ function newScaler(scope: Construct, deployment: Deployment, hosts: HostsProps):
   allow(scaler, SCALER_ACTIONS, [group]);
   // These two can name no resource.
   allow(scaler, ['autoscaling:DescribeAutoScalingGroups', 'sqs:ListQueues'], ['*']);
-  allow(scaler, ['sqs:DeleteQueue'], [queuesBelow(deployment, groupQueuePrefix(deployment))]);
+  allow(scaler, ['sqs:DeleteQueue'], [queueArnPattern(deployment, groupQueuePrefix(deployment))]);
   return scaler;
 }
 

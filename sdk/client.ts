@@ -54,7 +54,7 @@ export class Torpor {
   constructor(options: TorporOptions = {}) {
     const url = required(options.url, 'url', 'TORPOR_URL');
     const apiKey = required(options.apiKey, 'apiKey', 'TORPOR_API_KEY');
-    // The platform's own complaint about such a header would quote the key.
+    // Checked here, because the error that `fetch` throws for a bad header would quote the key.
     if (!/^[!-~]+$/.test(apiKey)) throw new TorporError('unauthorized', 'The API key has characters that no key has.');
     // The setting belongs with `TORPOR_URL`, and another deployment's key must not go there.
     const edgeUrl = options.edgeUrl ?? (url === setting('TORPOR_URL') ? setting('TORPOR_EDGE_URL') : undefined);

@@ -70,7 +70,7 @@ export function notFound(message: string): NotFoundError {
   return new NotFoundError(404, { code: 'not_found', message });
 }
 
-/** For `catch`: what is not there is `undefined`. */
+/** A handler for `catch` that turns a 404 into `undefined`. */
 export function unlessMissing(error: unknown): undefined {
   if (!(error instanceof NotFoundError)) throw error;
 }

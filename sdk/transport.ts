@@ -2,7 +2,7 @@ import { MINUTE_MS } from '../shared/units.ts';
 import { ApiError, ConnectionError, NotFoundError, TorporError } from './errors.ts';
 import { dataIn, errorIn } from './http/body.ts';
 import { type Call, type Route, randomKey, targetOf } from './http/call.ts';
-import { passing, RETRIES_DEFAULT, Retries, systemCode } from './http/retry.ts';
+import { RETRIES_DEFAULT, Retries, systemCode, transientKind } from './http/retry.ts';
 import { onAbort } from './http/wait.ts';
 import type { CallOptions } from './types.ts';
 
@@ -34,7 +34,7 @@ function baseUrl(text: string): string {
 export class Transport {
   readonly url: string;
   readonly #options: TransportOptions;
-  /** Unknown until the first answer. */
+  /** Learned from the first answer, unless it was given. */
   #edgeUrl: string | undefined;
 
   constructor(options: TransportOptions) {
@@ -110,7 +110,7 @@ export class Transport {
           base = this.#edgeUrl as string;
           continue;
         }
-        const isUnknown = passing(error) === 'unknown';
+        const isUnknown = transientKind(error) === 'unknown';
         if (isUnknown && !isRepeatable) throw error;
         mayBeDone ||= isUnknown;
         await retries.waitAfter(error, call.stopRetrying ?? call.signal);
@@ -122,7 +122,7 @@ export class Transport {
     const { timeoutMs = ANSWER_WAIT_DEFAULT_MS } = this.#options;
     const attempt = new AbortController();
     const unlisten = onAbort(call.signal, () => attempt.abort());
-    // An upload takes as long as it takes.
+    // An upload has no time limit, since its answer begins only after the whole body.
     const timer = call.upload ? undefined : setTimeout(() => attempt.abort(), Math.min(timeoutMs, TIMER_MAX_MS));
     try {
       const response = await this.#fetch(method, url, { ...call, signal: attempt.signal });

@@ -1,6 +1,6 @@
 import { SECOND_MS } from '../shared/units.ts';
 import { TorporError } from './errors.ts';
-import { fromBase64, joined, utf8, utf8Decoder } from './http/bytes.ts';
+import { concatBytes, fromBase64, utf8, utf8Decoder } from './http/bytes.ts';
 import type { TorporEvent } from './types.ts';
 
 const TOLERANCE_DEFAULT_SECONDS = 300;
@@ -31,7 +31,7 @@ export async function verifyWebhook(request: WebhookRequest): Promise<TorporEven
     throw new TorporError('unauthorized', `The request has no timestamp within ${toleranceSeconds} s of now.`);
   }
   const bytes = typeof body === 'string' ? utf8(body) : body;
-  const signed = new Uint8Array(joined([utf8(`${header('webhook-id')}.${timestamp}.`), bytes]));
+  const signed = new Uint8Array(concatBytes([utf8(`${header('webhook-id')}.${timestamp}.`), bytes]));
   const key = await crypto.subtle.importKey('raw', new Uint8Array(fromBase64(keyText)), HMAC, false, ['verify']);
   for (const word of header('webhook-signature').split(' ')) {
     const signature = SIGNATURE.exec(word)?.[1];

@@ -15,14 +15,13 @@ import { gitFolderOf, IGNORE_FILE } from './ignore-rules.ts';
 import type { Op, PlannedTime, Put } from './ops.ts';
 import { childOf, nameOf, parentOf } from './paths.ts';
 import { type Content, type Failure, isFailure, type Outcome, type Step, TEMP_PREFIX, type Time } from './protocol.ts';
-import type { Replicas } from './replicas.ts';
 import type { Reporter } from './reporter.ts';
-import { otherThan, SIDES, type Side } from './side.ts';
+import { otherThan, type Replicas, SIDES, type Side } from './side.ts';
 import { type Staged, stageAll } from './staging.ts';
 import type { Agreed, Intent, State } from './state.ts';
 import type { SyncSide } from './types.ts';
 
-/** The most that a broken connection makes it send again, short of one larger file. */
+/** After a broken connection at most this much is sent again, unless a single file is larger. */
 const BATCH_BYTES = 64 * MIB;
 /** What a sync leaves free on the local disk. */
 const FREE_BYTES_MIN = 64 * MIB;
@@ -37,7 +36,7 @@ export interface Context {
 }
 
 /** An op in a batch. `steps` are those on which it depends, in order. */
-interface Job {
+interface Task {
   op: Op;
   staged?: Staged;
   steps: Step[];
@@ -51,9 +50,9 @@ function sizeOf(op: Op): { chars: number; bytes: number } {
 }
 
 /** Leaves out what belongs in a folder that could not be made. */
-function jobsOf(ops: Op[], target: Side, id: string): Job[] {
+function tasksOf(ops: Op[], target: Side, id: string): Task[] {
   const folders = new Map<string, Staged>();
-  return ops.flatMap((op, index): Job[] => {
+  return ops.flatMap((op, index): Task[] => {
     if (op.do !== 'put') return [{ op, steps: [] }];
     const inside = folders.get(parentOf(op.path));
     if (!inside && !target.isFolder(parentOf(op.path))) return [];
@@ -64,7 +63,7 @@ function jobsOf(ops: Op[], target: Side, id: string): Job[] {
   });
 }
 
-/** Files that get new times are in order in `jobs`. Two that had the same time get the same again. */
+/** Ranks the files that get new times, which `tasks` has in order. Two files that had the same time get the same rank. */
 function ranker(): (time: PlannedTime) => Time {
   let [rank, lastMs] = [0, Number.NaN];
   return ({ modifiedMs, isKept }) => {
@@ -76,10 +75,10 @@ function ranker(): (time: PlannedTime) => Time {
 }
 
 /** Renamed files join their staged folders, and files get their times, before anything goes into place. */
-function stepsOf(jobs: Job[]): Step[] {
+function stepsOf(tasks: Task[]): Step[] {
   const puts = new Map<Staged, Step>();
   const timeOf = ranker();
-  for (const { op, staged, steps } of jobs) {
+  for (const { op, staged, steps } of tasks) {
     const { path } = op;
     if (op.do === 'remove') steps.push({ do: op.do, path, old: op.old });
     if (op.do === 'chmod') steps.push({ do: op.do, path, old: op.old, mode: op.mode });
@@ -94,7 +93,7 @@ function stepsOf(jobs: Job[]): Step[] {
     if (op.time && (op.from || !op.time.isKept)) steps.push({ do: 'date', path, at, time: timeOf(op.time) });
     steps.push(put);
   }
-  const all = [...new Set(jobs.flatMap(({ steps }) => steps))];
+  const all = [...new Set(tasks.flatMap(({ steps }) => steps))];
   const phaseOf = (step: Step): number => (step.do === 'take' ? 0 : step.do === 'date' || step.do === 'touch' ? 1 : 2);
   return all.sort((one, other) => phaseOf(one) - phaseOf(other));
 }
@@ -108,7 +107,7 @@ function heldAfter({ side, entry, mode }: Put, hash: string | undefined, stamp: 
 }
 
 /** A new time needs no intent, since giving one twice does no harm. */
-function intentsOf({ op, staged }: Job, state: State): Intent[] {
+function intentsOf({ op, staged }: Task, state: State): Intent[] {
   const { side, path } = op;
   if (op.do === 'touch') return [];
   if (op.do !== 'put') return [{ side, path, agreed: op.do === 'chmod' ? op.agreed : null }];
@@ -118,32 +117,32 @@ function intentsOf({ op, staged }: Job, state: State): Intent[] {
 }
 
 /** The sandbox says how large its files are, and must not be able to fill the local disk. */
-async function refuseWhatDoesNotFit(jobs: Job[], folder: Folder): Promise<void> {
+async function refuseWhatDoesNotFit(tasks: Task[], folder: Folder): Promise<void> {
   // A root that has gone fails the writes, and is noticed by the next scan.
   const space = await statfs(folder.root.path).catch(() => undefined);
   let free = space?.blocks ? space.bavail * space.bsize - FREE_BYTES_MIN : Number.POSITIVE_INFINITY;
-  for (const { op, staged } of jobs) {
+  for (const { op, staged } of tasks) {
     const { bytes } = sizeOf(op);
     if (staged && bytes > 0 && bytes > free) staged.failure = { reason: 'the disk is too full for it' };
     else free -= bytes;
   }
 }
 
-/** Before the sandbox's files enter a local `.git`, what its index is trusted for is fixed. */
-async function sealGitFolders(jobs: Job[], { root }: Folder): Promise<void> {
-  const puts = jobs.flatMap(({ staged }) => (staged && gitFolderOf(staged.op.path) ? [staged] : []));
+/** Before the sandbox writes into a local `.git`, saves the list of files that its index is trusted for. */
+async function sealGitFolders(tasks: Task[], { root }: Folder): Promise<void> {
+  const puts = tasks.flatMap(({ staged }) => (staged && gitFolderOf(staged.op.path) ? [staged] : []));
   const made = new Map(puts.map((staged) => [staged.op.path, staged]));
   root.forgetChecks();
   for (const folder of new Set(puts.map(({ op }) => gitFolderOf(op.path) as string))) {
     const staged = made.get(folder);
-    if (!staged) await sealRepository(root.reach(folder), 'present');
-    else if (staged.op.entry.kind === 'folder') await sealRepository(root.reach(staged.at), 'nothing');
+    if (!staged) await sealRepository(root.resolve(folder), 'present');
+    else if (staged.op.entry.kind === 'folder') await sealRepository(root.resolve(staged.at), 'nothing');
   }
 }
 
-/** Brings the engine's picture of both sides up to date with a job, and gives what is now agreed. */
-function conclude(job: Job, outcomes: Map<Step, Outcome>, context: Context): [string, Agreed | null][] {
-  const { op, staged, steps } = job;
+/** Brings the engine's picture of both sides up to date with a task, and gives what is now agreed. */
+function recordOutcome(task: Task, outcomes: Map<Step, Outcome>, context: Context): [string, Agreed | null][] {
+  const { op, staged, steps } = task;
   const [target, source] = [context.sides[op.side], context.sides[otherThan(op.side)]];
   const agreed: [string, Agreed | null][] = [];
   const results = steps.map((step) => outcomes.get(step));
@@ -197,15 +196,15 @@ async function applyTo(side: SyncSide, ops: Op[], context: Context): Promise<voi
   const { sides, state, reporter, signal } = context;
   const [local, remote] = [sides.local.replica, sides.remote.replica];
   for (const batch of batches(ops, sizeOf, { bytesMax: BATCH_BYTES })) {
-    const jobs = jobsOf(batch, sides[side], state.id);
-    if (side === 'local') await refuseWhatDoesNotFit(jobs, local);
-    const items = jobs.flatMap(({ staged }) => (staged && !staged.failure ? [staged] : []));
+    const tasks = tasksOf(batch, sides[side], state.id);
+    if (side === 'local') await refuseWhatDoesNotFit(tasks, local);
+    const items = tasks.flatMap(({ staged }) => (staged && !staged.failure ? [staged] : []));
     const ends = { source: sides[otherThan(side)].replica, target: sides[side].replica };
     await stageAll(items, ends, (bytes) => reporter.sent(side, bytes), signal);
 
-    const steps = stepsOf(jobs);
-    const ready = jobs.filter((job) => job.steps.length > 0);
-    const [intents, mark] = [ready.flatMap((job) => intentsOf(job, state)), context.nextMark()];
+    const steps = stepsOf(tasks);
+    const ready = tasks.filter((task) => task.steps.length > 0);
+    const [intents, mark] = [ready.flatMap((task) => intentsOf(task, state)), context.nextMark()];
     let outcomes: Outcome[];
     if (side === 'remote') {
       await state.record({ intents });
@@ -217,7 +216,7 @@ async function applyTo(side: SyncSide, ops: Op[], context: Context): Promise<voi
       outcomes = await local.commit(steps);
     }
     const byStep = new Map(steps.map((step, index) => [step, outcomes[index] as Outcome]));
-    await state.record({ mark, intents: [], agreed: jobs.flatMap((job) => conclude(job, byStep, context)) });
+    await state.record({ mark, intents: [], agreed: tasks.flatMap((task) => recordOutcome(task, byStep, context)) });
   }
 }
 

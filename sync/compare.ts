@@ -1,4 +1,4 @@
-// Comparing the two sides with what they last agreed on.
+// Compares the two sides with the state that they last agreed on.
 import { hasMode, isExecutable } from './permissions.ts';
 import { type Content, type Entry, type FileEntry, isContent, modifiedMsOf } from './protocol.ts';
 import { otherThan, SIDES, type Sides } from './side.ts';
@@ -66,7 +66,7 @@ export function unsettledPaths(sides: Sides, agreed: Map<string, Agreed>): strin
   return [...paths].sort();
 }
 
-/** Only a file with the size of something that it could be the same as is worth reading. */
+/** A file is worth hashing only if it has the same size as a version that it could be equal to. */
 export function filesToHash(
   side: SyncSide,
   sides: Sides,
@@ -80,7 +80,11 @@ export function filesToHash(
   return paths.flatMap((path): [string, FileEntry][] => {
     const entry = entries.get(path);
     if (entry?.kind !== 'file' || entry.hash !== undefined) return [];
-    const rivals = [sizeOf(agreed.get(path)), sizeOf(sides[otherThan(side)].entries.get(path)), intended.get(path)];
-    return rivals.includes(entry.size) || renamable.has(entry.size) ? [[path, entry]] : [];
+    const candidateSizes = [
+      sizeOf(agreed.get(path)),
+      sizeOf(sides[otherThan(side)].entries.get(path)),
+      intended.get(path),
+    ];
+    return candidateSizes.includes(entry.size) || renamable.has(entry.size) ? [[path, entry]] : [];
   });
 }

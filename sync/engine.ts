@@ -1,39 +1,40 @@
-// A sync from start to end: it connects, settles the folders, waits for a change, and outlasts broken connections.
+// A sync from start to end: it connects, reconciles the folders, waits for a change, and reconnects when the connection
+// breaks.
 import type { Duplex } from 'node:stream';
 import { backoffMs, sleep } from '../shared/async.ts';
 import { SECOND_MS } from '../shared/units.ts';
 import { makeFolders } from './folder/flush.ts';
 import { Folder } from './folder/folder.ts';
 import { HiddenPaths } from './hidden-paths.ts';
-import { type Job, jobOf } from './options.ts';
+import { resolveOptions, type SyncConfig } from './options.ts';
 import { type Greeting, type PeerSettings, TEMP_PREFIX } from './protocol.ts';
 import { Reconciler, rolledBack } from './reconciler.ts';
 import { RemoteFolder, Unreachable } from './remote.ts';
 import { Reporter } from './reporter.ts';
-import { otherThan, SIDES, Side, vanished } from './side.ts';
+import { otherThan, rootVanished, SIDES, Side } from './side.ts';
 import { State } from './state.ts';
 import { SyncError, type SyncOptions, type SyncReport, type SyncSide, writes } from './types.ts';
 import { sealOldRepositories } from './upgrade.ts';
 
-/** An editor's save is several events. */
-const GATHER_MS = 25;
+/** Debounces changes, since an editor's save is several file events. */
+const DEBOUNCE_MS = 25;
 const [RETRY_FIRST_MS, RETRY_MAX_MS] = [50, 15 * SECOND_MS];
 /** For a single run: how many connections in a row may break with nothing done. */
-const FRUITLESS_CONNECTIONS_MAX = 6;
-const ASLEEP_POLL_MS = 2 * SECOND_MS;
+const FAILED_CONNECTIONS_MAX = 6;
+const PAUSED_POLL_MS = 2 * SECOND_MS;
 
-/** The way to a sandbox. Its calls throw `Unreachable` for what may pass. */
+/** The connection to a sandbox. Its calls throw `Unreachable` for a transient failure. */
 export interface Channel {
   readonly sandboxId: string;
   /** Starts a peer if there is none, and wakes the sandbox. */
   connect(settings: Omit<PeerSettings, 'markerDir'>, signal: AbortSignal): Promise<{ stream: Duplex; token: string }>;
   /** The next connection has to start a new peer. */
   forgetPeer(): void;
-  /** Wakes nothing. */
+  /** Does not wake the sandbox. */
   isRunning(signal: AbortSignal): Promise<boolean>;
 }
 
-/** Stays raised until somebody waits. */
+/** A flag that stays set until the next `wait` has returned. */
 class ChangeSignal {
   #isRaised = false;
   #wake: (() => void) | undefined;
@@ -53,7 +54,7 @@ class ChangeSignal {
 
 class Engine {
   readonly #channel: Channel;
-  readonly #job: Job;
+  readonly #config: SyncConfig;
   readonly #state: State;
   readonly #reporter: Reporter;
   readonly #changed = new ChangeSignal();
@@ -61,27 +62,27 @@ class Engine {
   readonly #hidden: HiddenPaths;
   #remote: RemoteFolder | undefined;
   /** There is a local change that the sandbox may not have, which is the only reason to wake it. */
-  #owes = true;
+  #hasUnsentChanges = true;
   #hasConnected = false;
   #failures = 0;
 
-  constructor(channel: Channel, job: Job, state: State, reporter: Reporter) {
+  constructor(channel: Channel, config: SyncConfig, state: State, reporter: Reporter) {
     this.#channel = channel;
-    this.#job = job;
+    this.#config = config;
     this.#state = state;
     this.#reporter = reporter;
-    this.#hidden = new HiddenPaths(job);
-    const folder = new Folder(job.local, {
-      filter: job.filter,
+    this.#hidden = new HiddenPaths(config);
+    const folder = new Folder(config.local, {
+      filter: config.filter,
       foldsNames: true,
-      leftovers: job.dryRun ? undefined : `${TEMP_PREFIX}${state.id}`,
-      onChange: job.watch ? this.#changed.raise : undefined,
+      leftovers: config.dryRun ? undefined : `${TEMP_PREFIX}${state.id}`,
+      onChange: config.watch ? this.#changed.raise : undefined,
     });
-    this.#local = new Side('local', folder, job.filter);
+    this.#local = new Side('local', folder, config.filter);
   }
 
   async run(): Promise<void> {
-    const { signal, watch, mode } = this.#job;
+    const { signal, watch, mode } = this.#config;
     const interrupt = (): void => {
       this.#remote?.close();
       this.#changed.raise();
@@ -92,13 +93,13 @@ class Engine {
       for (;;) {
         const before = this.#reporter.changes;
         try {
-          if (watch && this.#hasConnected) await this.#awaitReason();
+          if (watch && this.#hasConnected) await this.#waitWhilePaused();
           return await this.#connectAndSync();
         } catch (error) {
           signal.throwIfAborted();
           if (!(error instanceof Unreachable)) throw error;
           if (this.#reporter.changes > before) this.#failures = 0;
-          if (!watch && this.#failures + 1 >= FRUITLESS_CONNECTIONS_MAX) throw error;
+          if (!watch && this.#failures + 1 >= FAILED_CONNECTIONS_MAX) throw error;
           this.#reporter.emit({ type: 'waiting', reason: error.message });
           await sleep(backoffMs(this.#failures++, RETRY_FIRST_MS, RETRY_MAX_MS), signal);
         }
@@ -110,21 +111,21 @@ class Engine {
   }
 
   #mayCreate(side: SyncSide, hasSource: boolean): void {
-    if (!this.#state.isEmpty) throw vanished(side, 'is gone');
-    if (!hasSource) throw new SyncError('invalid_options', `There is no ${side} folder ${this.#job[side]}.`);
+    if (!this.#state.isEmpty) throw rootVanished(side, 'is gone');
+    if (!hasSource) throw new SyncError('invalid_options', `There is no ${side} folder ${this.#config[side]}.`);
   }
 
   readonly #onLocalChange = (): void => {
-    this.#owes ||= writes(this.#job.mode, 'remote');
+    this.#hasUnsentChanges ||= writes(this.#config.mode, 'remote');
   };
 
   async #scanLocal(): Promise<void> {
-    if (await this.#local.refresh(this.#state.agreed, this.#job.signal)) this.#onLocalChange();
+    if (await this.#local.refresh(this.#state.agreed, this.#config.signal)) this.#onLocalChange();
   }
 
   /** The local folder is scanned in full meanwhile, since a peer takes a while to start. */
   async #connect(): Promise<{ stream: Duplex; token: string }> {
-    const { remote: root, filter, watch, dryRun, signal } = this.#job;
+    const { remote: root, filter, watch, dryRun, signal } = this.#config;
     this.#local.stale.add('');
     const [connecting, scanning] = await Promise.allSettled([
       this.#channel.connect({ root, id: this.#state.id, filter, watch, dryRun }, signal).then((connection) => {
@@ -140,20 +141,20 @@ class Engine {
     throw scanning.reason;
   }
 
-  /** Leaves a paused sandbox asleep until a local edit or somebody else wakes it. */
-  async #awaitReason(): Promise<void> {
-    const { signal } = this.#job;
-    for (let looks = 0; !(await this.#channel.isRunning(signal)); looks++) {
+  /** Waits while the sandbox is paused, until a local edit needs it or somebody else wakes it. */
+  async #waitWhilePaused(): Promise<void> {
+    const { signal } = this.#config;
+    for (let polls = 0; !(await this.#channel.isRunning(signal)); polls++) {
       await this.#scanLocal();
-      if (this.#owes) return;
-      if (looks === 0) this.#reporter.emit({ type: 'waiting', reason: 'The sandbox is not running.' });
-      await this.#changed.wait(ASLEEP_POLL_MS);
-      await sleep(GATHER_MS, signal);
+      if (this.#hasUnsentChanges) return;
+      if (polls === 0) this.#reporter.emit({ type: 'waiting', reason: 'The sandbox is not running.' });
+      await this.#changed.wait(PAUSED_POLL_MS);
+      await sleep(DEBOUNCE_MS, signal);
     }
   }
 
   async #connectAndSync(): Promise<void> {
-    const { filter, watch, signal } = this.#job;
+    const { filter, watch, signal } = this.#config;
     const [state, reporter] = [this.#state, this.#reporter];
     const { stream, token } = await this.#connect();
     const remote = new RemoteFolder(stream, this.#changed.raise);
@@ -173,7 +174,7 @@ class Engine {
       for (const side of absent) sides[side].stale.clear();
       const [hidden, onLocalChange] = [this.#hidden, this.#onLocalChange];
       const reconciler = new Reconciler({
-        ...this.#job,
+        ...this.#config,
         sides,
         state,
         hidden,
@@ -187,20 +188,20 @@ class Engine {
         if (!watch) return;
         this.#failures = 0;
         if (isSettled) {
-          this.#owes = false;
+          this.#hasUnsentChanges = false;
           await this.#changed.wait();
         }
         if (remote.failure) throw remote.failure;
-        await sleep(GATHER_MS, signal);
+        await sleep(DEBOUNCE_MS, signal);
       }
     } finally {
       remote.close();
     }
   }
 
-  /** Gives those that a dry run leaves unmade. */
+  /** Creates the missing root folders. In a dry run it only returns the sides that lack one. */
   async #makeRoots(remote: RemoteFolder, { hasRoot }: Greeting): Promise<SyncSide[]> {
-    const { mode, dryRun, local } = this.#job;
+    const { mode, dryRun, local } = this.#config;
     const exists = { local: this.#local.replica.root.identity() !== null, remote: hasRoot };
     const absent = SIDES.filter((side) => !exists[side]);
     for (const side of absent) this.#mayCreate(side, exists[otherThan(side)] && writes(mode, side));
@@ -212,16 +213,16 @@ class Engine {
 }
 
 export async function syncOver(channel: Channel, options: SyncOptions): Promise<SyncReport> {
-  const job = jobOf(options);
-  const pair = { sandbox: channel.sandboxId, local: job.local, remote: job.remote };
-  const state = await State.open(job.stateDir, pair, { readOnly: job.dryRun, reset: options.reset });
+  const config = resolveOptions(options);
+  const pair = { sandbox: channel.sandboxId, local: config.local, remote: config.remote };
+  const state = await State.open(config.stateDir, pair, { readOnly: config.dryRun, reset: options.reset });
   const reporter = new Reporter(options.onEvent);
   try {
-    if (!job.dryRun) await sealOldRepositories(job);
-    await new Engine(channel, job, state, reporter).run();
+    if (!config.dryRun) await sealOldRepositories(config);
+    await new Engine(channel, config, state, reporter).run();
   } catch (error) {
-    // Being stopped is how a sync that watches ends.
-    if (!job.watch || !job.signal.aborted) throw error;
+    // An abort is the normal end of a sync that watches.
+    if (!config.watch || !config.signal.aborted) throw error;
   } finally {
     await state.close();
   }

@@ -5,15 +5,15 @@ import { createHash } from 'node:crypto';
 import { mkdir, readFile, stat } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { z } from 'zod';
-import { isErrno } from '../shared/errors.ts';
+import { ignoreErrno } from '../shared/errors.ts';
 import { flushPath } from './folder/flush.ts';
-import { type Job, realPath } from './options.ts';
+import { realPath, type SyncConfig } from './options.ts';
 import { writeLines } from './state.ts';
 
 const Line = z.object({ added: z.array(z.string()), removed: z.array(z.string()) });
 
 /** A file about one local folder, whatever it is synced with. */
-export function folderFile({ stateDir, local }: Job, ending: string): string {
+export function folderFile({ stateDir, local }: SyncConfig, ending: string): string {
   const name = createHash('sha256').update(realPath(local)).digest('hex').slice(0, 32);
   return join(stateDir, 'local-folders-v1', `${name}.${ending}`);
 }
@@ -25,9 +25,9 @@ export class HiddenPaths {
   #loadedBytes = 0;
   #isTorn = false;
 
-  constructor(job: Job) {
-    this.#file = folderFile(job, 'hidden.jsonl');
-    this.#readOnly = job.dryRun;
+  constructor(config: SyncConfig) {
+    this.#file = folderFile(config, 'hidden.jsonl');
+    this.#readOnly = config.dryRun;
   }
 
   has(path: string): boolean {
@@ -35,9 +35,7 @@ export class HiddenPaths {
   }
 
   async load(): Promise<void> {
-    const stats = await stat(this.#file).catch((error) =>
-      isErrno(error, 'ENOENT') ? undefined : Promise.reject(error),
-    );
+    const stats = await stat(this.#file).catch(ignoreErrno('ENOENT'));
     if (!stats || stats.size === this.#loadedBytes) return;
     const bytes = await readFile(this.#file);
     const lines = `${bytes}`.split('\n');

@@ -53,7 +53,7 @@ export class IgnoreRules {
   readonly #includedFolders = new Set<string>();
   /** The answers of `hides` under the present rules, for files and for folders. */
   readonly #known = [new Map<string, boolean>(), new Map<string, boolean>()] as const;
-  /** Of all the files held. */
+  /** The total length of the `.gitignore` files held. */
   chars = 0;
   /** It rises whenever the rules may have changed. */
   version = 0;
@@ -91,7 +91,7 @@ export class IgnoreRules {
     if (verdictOf(this.#excluded, path, isFolder)) return true;
     if (this.#isIncluded(path, isFolder)) return false;
     if (this.#includedFolders.has(parentOf(path)) && this.hides(parentOf(path), true)) return true;
-    return this.hiderOf(path, isFolder) !== undefined;
+    return this.ignoringFolder(path, isFolder) !== undefined;
   }
 
   /** Whether the path takes part only because it is, or leads to, an included file. */
@@ -104,7 +104,7 @@ export class IgnoreRules {
     if (path === '' || this.#files.size === 0) return false;
     const known = this.#known[isFolder ? 1 : 0];
     const isHidden =
-      known.get(path) ?? (this.hides(parentOf(path), true) || this.hiderOf(path, isFolder) !== undefined);
+      known.get(path) ?? (this.hides(parentOf(path), true) || this.ignoringFolder(path, isFolder) !== undefined);
     known.set(path, isHidden);
     return isHidden;
   }
@@ -115,7 +115,7 @@ export class IgnoreRules {
   }
 
   /** The folder whose `.gitignore` leaves the path out. */
-  hiderOf(path: string, isFolder: boolean): string | undefined {
+  ignoringFolder(path: string, isFolder: boolean): string | undefined {
     if (this.#files.size === 0) return undefined;
     for (const folder of parentsOf(path)) {
       const file = this.#files.get(folder);

@@ -22,7 +22,7 @@ export type Put = {
   keepAs?: string;
   from?: { path: string; old: FileEntry };
   time?: PlannedTime;
-  /** The contents were judged, and no others may be written. */
+  /** The hash of the contents that the guard approved. No others may be written. */
   checkedHash?: string;
 };
 

@@ -7,7 +7,7 @@ import { isPath, isText } from './paths.ts';
 import { type Filter, MARKER_DIR } from './protocol.ts';
 import { SYNC_MODES, SyncError, type SyncMode, type SyncOptions } from './types.ts';
 
-/** They travel in one argument, as JSON. */
+/** The exclude patterns are passed to the peer as JSON, in one argument. */
 const EXCLUDE_BYTES_MAX = 64 * KIB;
 
 const RELEASES_MAX = 10_000;
@@ -44,14 +44,14 @@ const Options = z.strictObject({
 });
 
 /** Options that have been checked and filled in. */
-export interface Job {
+export interface SyncConfig {
   local: string;
   remote: string;
   mode: SyncMode;
   watch: boolean;
   dryRun: boolean;
   filter: Filter;
-  /** It is emptied when the folders first agree. */
+  /** Held-back paths that the user has released. The set is emptied when the folders first agree. */
   released: Set<string>;
   stateDir: string;
   signal: AbortSignal;
@@ -64,7 +64,7 @@ export function realPath(path: string): string {
   return existsSync(path) ? realpathSync.native(path) : join(realPath(dirname(path)), basename(path));
 }
 
-export function jobOf(options: SyncOptions): Job {
+export function resolveOptions(options: SyncOptions): SyncConfig {
   if (process.platform === 'win32') throw invalid('Sync needs Linux or macOS. On Windows, run it in WSL.');
   const { data, error } = Options.safeParse(options);
   if (!data)

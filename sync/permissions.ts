@@ -18,7 +18,7 @@ export function isExecutable(mode: number): boolean {
   return (mode & 0o100) !== 0;
 }
 
-/** Whoever may read it may run it. */
+/** Sets or clears the executable bits. Whoever may read the file may then run it. */
 export function withExecutable(mode: number, executable: boolean): number {
   if (executable === isExecutable(mode)) return mode;
   return executable ? mode | 0o100 | ((mode & SHARED_READ) >> 2) : mode & 0o666;

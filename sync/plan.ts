@@ -3,7 +3,7 @@
 
 import { MIB } from '../shared/units.ts';
 import { agreedOn, isAsAgreed, same, sameBytes } from './compare.ts';
-import type { Guard } from './guard.ts';
+import type { IgnoreGuard } from './ignore-guard.ts';
 import { IGNORE_FILE } from './ignore-rules.ts';
 import type { Op, Put } from './ops.ts';
 import { addParents, childOf, isWithin, nameOf, parentOf } from './paths.ts';
@@ -33,7 +33,7 @@ export interface PlanSettings {
   sides: Sides;
   agreed: Map<string, Agreed>;
   mode: SyncMode;
-  guard: Guard;
+  guard: IgnoreGuard;
   /** Whether a file that is written to `side` can have this time without looking older than a build there. */
   mayKeepTime(side: SyncSide, modifiedMs: number): boolean;
 }
@@ -42,7 +42,7 @@ export function isLarge(op: Op): op is Put & { entry: FileEntry } {
   return op.do === 'put' && op.entry.kind === 'file' && op.entry.size > LARGE_FILE_BYTES;
 }
 
-/** Whether the op would be wrong if something that is left out lay in its folder. */
+/** Whether the op could expose ignored files in its folder, if there are any. */
 export function mayUncover(op: Op): boolean {
   if (op.do === 'remove') return nameOf(op.path) === IGNORE_FILE;
   return op.do === 'put' && op.keepAs !== undefined && op.old?.kind === 'folder';
@@ -55,7 +55,7 @@ class Planner {
   readonly #sides: Sides;
   readonly #agreed: Map<string, Agreed>;
   readonly #mode: SyncMode;
-  readonly #guard: Guard;
+  readonly #guard: IgnoreGuard;
   readonly #mayKeepTime: PlanSettings['mayKeepTime'];
   /** Paths that are left alone, with all below them. */
   readonly #ignored = new Set<string>();
@@ -65,7 +65,7 @@ class Planner {
   readonly #pinned = setBySide();
   readonly #occupied = setBySide();
   /** The sandbox's folders whose `.gitignore` hides something, found when first needed. */
-  #hiders: Set<string | undefined> | undefined;
+  #ignoringFolders: Set<string | undefined> | undefined;
   /** Folders that this plan makes. */
   readonly #made = new Set<string>();
   readonly #conflictNames = new Set<string>();
@@ -82,7 +82,7 @@ class Planner {
   survey(path: string): boolean {
     const entries = SIDES.map((side) => this.#sides[side].entries.get(path));
     const isFolder = entries.some((entry) => entry?.kind === 'folder');
-    // A side's rules hold for what it does not have yet.
+    // A side's ignore rules also apply to paths that it does not have yet.
     const ignores = (side: SyncSide, index: number): boolean =>
       entries[index] ? entries[index].kind === 'ignored' : this.#sides[side].rules.ignores(path, isFolder);
     const isBelowIgnored = isWithin(path, this.#ignored);
@@ -117,8 +117,8 @@ class Planner {
       this.plan.agreed.push([path, local && remote ? agreedOn({ local, remote }, base) : null]);
     else {
       const changed = SIDES.filter((side) => this.#isEdited(side, path) || this.#edited[side].has(path));
-      if (changed.length === 1) this.#carry(path, changed[0] as SyncSide);
-      else if (!local || !remote) this.#carry(path, local ? 'local' : 'remote');
+      if (changed.length === 1) this.#propagate(path, changed[0] as SyncSide);
+      else if (!local || !remote) this.#propagate(path, local ? 'local' : 'remote');
       else this.#conflict(path);
     }
   }
@@ -157,7 +157,7 @@ class Planner {
     const protectedBecause = side === 'local' && held.local.kind === 'file' && this.#guard.whyProtected(path);
     if (protectedBecause) this.#holdBack('remote', path, protectedBecause);
     else if (editor && (!side || (side !== editor && !next)))
-      this.#carry(path, editor, wanted[otherThan(editor)] ?? held[otherThan(editor)].mode);
+      this.#propagate(path, editor, wanted[otherThan(editor)] ?? held[otherThan(editor)].mode);
     else if (side) {
       const [mode, other] = [wanted[side] as number, otherThan(side)];
       // If the other side has yet to follow, the record makes this look like a change for the next plan to carry.
@@ -183,7 +183,7 @@ class Planner {
       );
     });
     const [from, second] = SIDES.filter((side) => movedBy(side) && writes(this.#mode, otherThan(side)));
-    if (flipped) this.#carry(path, flipped);
+    if (flipped) this.#propagate(path, flipped);
     else if (from && !second) {
       const [side, modifiedMs] = [otherThan(from), modifiedMsOf(files[from].stamp)];
       const isKept = this.#mayKeepTime(side, modifiedMs);
@@ -201,12 +201,12 @@ class Planner {
     } else this.plan.agreed.push([path, agreed]);
   }
 
-  #carry(path: string, from: SyncSide, mode?: number): void {
+  #propagate(path: string, from: SyncSide, mode?: number): void {
     const side = otherThan(from);
     const [entry, old] = [this.#at(from, path), this.#at(side, path)];
     if (!writes(this.#mode, side)) {
       // The destination of a one-way sync keeps what it made or changed, and gets back what it deleted.
-      if (!entry) this.#carry(path, side);
+      if (!entry) this.#propagate(path, side);
       else if (old) this.#skip(from, path, `it was changed there, which a ${this.#mode} leaves alone`);
     } else if (!entry) {
       if (old && !this.#pinned[side].has(path)) this.#remove(side, path, old);
@@ -229,7 +229,7 @@ class Planner {
   }
 
   #put(op: Put): void {
-    const verdict = this.#guard.judge(op);
+    const verdict = this.#guard.checkPut(op);
     if (verdict.reason) this.#holdBack('remote', op.path, verdict.reason);
     else if (verdict.isLeftOut) this.#closed.add(op.path);
     else {
@@ -247,22 +247,23 @@ class Planner {
       this.#holdBack('remote', path, protectedBecause);
       addParents(this.#pinned.local, path);
     } else if (side === 'local' && this.#guard.keepsRules(path)) {
-      if (this.#made.has(folder) && this.#mode === 'two-way') this.#carry(path, side);
+      if (this.#made.has(folder) && this.#mode === 'two-way') this.#propagate(path, side);
       else this.#holdBack('remote', path, 'the sandbox deleted it, which would stop it hiding local files');
     } else if (isRules && this.#pinned[side].has(folder) && !this.#sides[otherThan(side)].isFolder(folder)) {
-      // It shares the fate of its folder, which stays here or comes back there.
-      if (this.#made.has(folder)) this.#carry(path, side);
-    } else if (isRules && this.#remoteHiders().has(folder)) {
+      // The `.gitignore` follows its folder, which either stays on this side or is restored on the other.
+      if (this.#made.has(folder)) this.#propagate(path, side);
+    } else if (isRules && this.#remoteIgnoringFolders().has(folder)) {
       this.#skip(side, path, 'it was deleted on the other side, but still hides files on this one');
     } else this.plan.ops.push({ do: 'remove', side, path, old });
   }
 
-  #remoteHiders(): Set<string | undefined> {
+  #remoteIgnoringFolders(): Set<string | undefined> {
     const { entries, rules } = this.#sides.remote;
     // A scan does not say whether what it left out is a folder.
-    const hidersOf = (path: string) => (entries.has(path) ? [true, false].map((is) => rules.hiderOf(path, is)) : []);
-    this.#hiders ??= new Set([...this.#ignored].flatMap(hidersOf));
-    return this.#hiders;
+    const ignoringFoldersOf = (path: string) =>
+      entries.has(path) ? [true, false].map((is) => rules.ignoringFolder(path, is)) : [];
+    this.#ignoringFolders ??= new Set([...this.#ignored].flatMap(ignoringFoldersOf));
+    return this.#ignoringFolders;
   }
 
   /** The name goes to the source of a one-way sync, or else to a folder, or else to the local version. */
@@ -305,7 +306,7 @@ export function makePlan(settings: PlanSettings, paths: string[]): Plan {
   return { ...planner.plan, ops: [...ops.filter((op) => op.do !== 'remove'), ...removals] };
 }
 
-/** Joins each new file to the removal of one like it, so that nothing is sent for it. */
+/** Turns a new file and the removal of an identical one into a rename, so that no contents are sent. */
 export function withRenames(ops: Op[], mayRename: (put: Put) => boolean): Op[] {
   const keyOf = (side: SyncSide, { hash, size }: FileEntry): string => `${side} ${size} ${hash}`;
   const removed = new Map<string, (Op & { old: FileEntry })[]>();

@@ -3,7 +3,7 @@
 import { GIB, KIB, MIB } from '../shared/units.ts';
 
 export const ENTRIES_MAX = 500_000;
-/** Of all paths, link targets and reasons on one side. */
+/** The total length of all paths, link targets and reasons on one side. */
 export const TREE_CHARS_MAX = 64 * MIB;
 export const PATH_CHARS_MAX = 4 * KIB;
 export const FILE_BYTES_MAX = 10 * GIB;

@@ -1,29 +1,31 @@
 import { sleep } from '../shared/async.ts';
+import { allEnded } from '../shared/serial.ts';
 import { SECOND_MS } from '../shared/units.ts';
 import { apply, type Context } from './apply.ts';
 import { filesToHash, isAsAgreed, same, unsettledPaths } from './compare.ts';
-import { Guard } from './guard.ts';
 import type { HiddenPaths } from './hidden-paths.ts';
+import { IgnoreGuard } from './ignore-guard.ts';
 import { IGNORE_FILE } from './ignore-rules.ts';
 import type { Op } from './ops.ts';
+import type { SyncConfig } from './options.ts';
 import { nameOf } from './paths.ts';
 import { isLarge, makePlan, mayUncover, type Plan, withRenames } from './plan.ts';
-import type { Failure, Filter, Greeting } from './protocol.ts';
-import { otherThan, SIDES, vanished } from './side.ts';
+import type { Failure, Greeting } from './protocol.ts';
+import { otherThan, rootVanished, SIDES } from './side.ts';
 import type { Agreed, Intent, State } from './state.ts';
-import { Timekeeper } from './times.ts';
+import { MtimePlanner } from './times.ts';
 import { TrackedFiles } from './tracked.ts';
-import { SyncError, type SyncMode, type SyncProblem, type SyncSide } from './types.ts';
+import { SyncError, type SyncProblem, type SyncSide } from './types.ts';
 
 /** A failed write is tried twice, since a removal may have made room for it. A path that changed gets more tries. */
 const [TRIES_FAILED, TRIES_CHANGED] = [2, 4];
-/** A pass makes work for the next, as a conflict does, but never this often unless the folders keep changing. */
+/** One pass can create work for the next, as a conflict does. Only folders that keep changing need this many. */
 const PASSES_MAX = 12;
 /** Including tracked files can bring more rules to light, and those can hide more tracked files. */
 const INCLUSION_ROUNDS_MAX = 4;
 /** A large file that failed is not sent again with every other change. */
 const LARGE_RETRY_AFTER_MS = 30 * SECOND_MS;
-/** Deletions wait until they stop coming, in case they are the beginning of the end of the whole folder. */
+/** Deletions are held until no more arrive, in case the whole folder is being removed. */
 const DELETIONS_QUIET_MS = 400;
 const DELETIONS_WAIT_MAX_MS = 30 * SECOND_MS;
 
@@ -34,16 +36,9 @@ export function rolledBack(why: string): SyncError {
 }
 
 /** Waits for both even if one fails: a local scan that outlived its connection would take pages from the next. */
-async function onBothSides(work: (side: SyncSide) => Promise<void>): Promise<void> {
-  for (const result of await Promise.allSettled(SIDES.map(work))) if (result.status === 'rejected') throw result.reason;
-}
+const onBothSides = (work: (side: SyncSide) => Promise<void>): Promise<void> => allEnded(SIDES.map(work));
 
-export interface Settings extends Pick<Context, 'sides' | 'state' | 'reporter' | 'signal'> {
-  mode: SyncMode;
-  watch: boolean;
-  dryRun: boolean;
-  filter: Filter;
-  released: Set<string>;
+export interface Settings extends SyncConfig, Pick<Context, 'sides' | 'state' | 'reporter'> {
   hidden: HiddenPaths;
   greeting: Greeting;
   /** The roots that a dry run would have made. */
@@ -51,15 +46,15 @@ export interface Settings extends Pick<Context, 'sides' | 'state' | 'reporter' |
   onLocalChange(): void;
 }
 
-type Setback = SyncProblem & { tries: number; triesMax: number; holdsFor?: { stamp: string; until: number } };
+type FailedPath = SyncProblem & { tries: number; triesMax: number; holdsFor?: { stamp: string; until: number } };
 
 /** Brings the two folders into agreement, for as long as one connection lasts. */
 export class Reconciler {
   readonly #settings: Settings;
   readonly #context: Context;
-  readonly #setbacks = new Map<string, Setback>();
+  readonly #failedPaths = new Map<string, FailedPath>();
   readonly #tracked: TrackedFiles;
-  readonly #guard: Guard;
+  readonly #guard: IgnoreGuard;
   /** A watcher passes over ignored files, so after the first full scan a build may have gone unseen. */
   #hasSettled = false;
   #mark: number;
@@ -69,24 +64,24 @@ export class Reconciler {
     const { state, greeting } = settings;
     this.#settings = settings;
     this.#tracked = new TrackedFiles(settings.sides, settings.mode);
-    this.#guard = new Guard({ ...settings, agreed: state.agreed, tracked: this.#tracked });
+    this.#guard = new IgnoreGuard({ ...settings, agreed: state.agreed, tracked: this.#tracked });
     this.#mark = Math.max(state.mark, greeting.mark);
     this.#unflushed = greeting.unflushed;
     this.#context = {
       ...settings,
-      // The clock keeps it above any mark of a past that was rolled back, and could be returned to.
+      // Using the clock keeps a new mark above those of any rolled-back state, to which the sandbox could return.
       nextMark: () => (this.#mark = Math.max(this.#mark + 1, Date.now())),
-      onFailure: (op, side, failure) => this.#setBack(op.path, side, failure, op),
+      onFailure: (op, side, failure) => this.#recordFailure(op.path, side, failure, op),
     };
   }
 
   /** Works until nothing more can be done about what it has seen. Gives `false` if it broke off before that. */
   async settle(): Promise<boolean> {
     const { sides, reporter, dryRun, released } = this.#settings;
-    for (const [path, { holdsFor, side }] of this.#setbacks) {
+    for (const [path, { holdsFor, side }] of this.#failedPaths) {
       const entries = SIDES.map((each) => sides[each].entries.get(path));
       const isSameFile = entries.some((entry) => entry?.kind === 'file' && entry.stamp === holdsFor?.stamp);
-      if (!holdsFor || !isSameFile || performance.now() > holdsFor.until) this.#setbacks.delete(path);
+      if (!holdsFor || !isSameFile || performance.now() > holdsFor.until) this.#failedPaths.delete(path);
       if (sides[side].entries.get(path)?.kind === 'unusable') sides[side].stale.add(path);
     }
     await this.#scan(['local']);
@@ -95,17 +90,17 @@ export class Reconciler {
       await this.#recordAgreement(plan.agreed);
       await this.#rememberHidden(plan);
       const open = plan.ops.filter(({ path }) => !this.#hasGivenUp(path));
-      const ops = withRenames(open, ({ path }) => !this.#setbacks.has(path));
+      const ops = withRenames(open, ({ path }) => !this.#failedPaths.has(path));
       const before = reporter.changes;
       if (dryRun) for (const op of [...ops, ...plan.postponed]) reporter.done(op);
-      else if (pass < PASSES_MAX) await apply(await this.#timekeeper().schedule(ops), this.#context);
+      else if (pass < PASSES_MAX) await apply(await this.#mtimePlanner().schedule(ops), this.#context);
       const hasMore = !dryRun && (reporter.changes > before || SIDES.some((side) => sides[side].stale.size > 0));
       if (hasMore && pass < PASSES_MAX) continue;
       const isCutShort = pass === PASSES_MAX && ops.length > 0;
       if (isCutShort && this.#settings.watch) return false;
       const left = plan.ops.flatMap(({ side, path }): SyncProblem[] => {
-        const setback = this.#setbacks.get(path);
-        if (setback) return [{ side: setback.side, path, reason: setback.reason }];
+        const failed = this.#failedPaths.get(path);
+        if (failed) return [{ side: failed.side, path, reason: failed.reason }];
         return isCutShort ? [{ side, path, reason: 'it kept changing' }] : [];
       });
       this.#hasSettled = true;
@@ -115,9 +110,9 @@ export class Reconciler {
     }
   }
 
-  #timekeeper(): Timekeeper {
+  #mtimePlanner(): MtimePlanner {
     const { sides, state } = this.#settings;
-    return new Timekeeper(sides, state.agreed, !this.#hasSettled);
+    return new MtimePlanner(sides, state.agreed, !this.#hasSettled);
   }
 
   async #rememberHidden({ ops, hiddenBySandbox }: Plan): Promise<void> {
@@ -131,25 +126,35 @@ export class Reconciler {
   }
 
   #hasGivenUp(path: string): boolean {
-    const setback = this.#setbacks.get(path);
-    return setback !== undefined && setback.tries >= setback.triesMax;
+    const failed = this.#failedPaths.get(path);
+    return failed !== undefined && failed.tries >= failed.triesMax;
   }
 
-  #setBack(path: string, side: SyncSide, { reason, changed }: Failure, op?: Op): void {
-    const tries = (this.#setbacks.get(path)?.tries ?? 0) + 1;
+  #recordFailure(path: string, side: SyncSide, { reason, changed }: Failure, op?: Op): void {
+    const tries = (this.#failedPaths.get(path)?.tries ?? 0) + 1;
     const until = performance.now() + LARGE_RETRY_AFTER_MS;
     const holdsFor = op && isLarge(op) && !changed ? { stamp: op.entry.stamp, until } : undefined;
-    this.#setbacks.set(path, { side, path, reason, tries, triesMax: changed ? TRIES_CHANGED : TRIES_FAILED, holdsFor });
+    this.#failedPaths.set(path, {
+      side,
+      path,
+      reason,
+      tries,
+      triesMax: changed ? TRIES_CHANGED : TRIES_FAILED,
+      holdsFor,
+    });
     if (!this.#hasGivenUp(path)) this.#settings.sides[side].stale.add(path);
   }
 
-  /** A call to the sandbox counts as activity there, so it is scanned only for a reason. */
+  /**
+   * A call to the sandbox counts as activity and delays its idle pause, so it is scanned only when something has
+   * changed.
+   */
   async #scan(forced: readonly SyncSide[] = []): Promise<void> {
     const { sides, state, signal, absent, onLocalChange } = this.#settings;
     await onBothSides(async (name) => {
       const side = sides[name];
-      const hasNews = name === 'remote' && sides.remote.replica.hasNews;
-      if (absent.includes(name) || !(forced.includes(name) || hasNews || side.stale.size > 0)) return;
+      const hasChanges = name === 'remote' && sides.remote.replica.hasChanges;
+      if (absent.includes(name) || !(forced.includes(name) || hasChanges || side.stale.size > 0)) return;
       if ((await side.refresh(state.agreed, signal)) && name === 'local') onLocalChange();
     });
   }
@@ -187,15 +192,15 @@ export class Reconciler {
     const paths = unsettledPaths(sides, state.agreed);
     await onBothSides((side) => {
       const files = filesToHash(side, sides, state, paths);
-      return sides[side].hash(files, (path, failure) => this.#setBack(path, side, failure), signal);
+      return sides[side].hash(files, (path, failure) => this.#recordFailure(path, side, failure), signal);
     });
     if (state.intents.length > 0) {
       await this.#resolveIntents();
       return this.#plan();
     }
     await hidden.load();
-    await this.#guard.prepare(paths, (path, failure) => this.#setBack(path, 'remote', failure));
-    const { mayKeep: mayKeepTime } = this.#timekeeper();
+    await this.#guard.prepare(paths, (path, failure) => this.#recordFailure(path, 'remote', failure));
+    const { mayKeep: mayKeepTime } = this.#mtimePlanner();
     const plan = makePlan({ sides, agreed: state.agreed, mode, guard: this.#guard, mayKeepTime }, paths);
     for (const side of SIDES) this.#stopIfLost(side, plan);
     return plan;
@@ -226,10 +231,10 @@ export class Reconciler {
       return op.do !== 'chmod' || !isAsAgreed(side, sides[side].entries.get(op.path), state.agreed.get(op.path));
     };
     if (![...ops, ...postponed].some(passesOn)) return;
-    if (state.roots[side] !== sides[side].root) throw vanished(side, 'was replaced by another');
+    if (state.roots[side] !== sides[side].root) throw rootVanished(side, 'was replaced by another');
     if (side === 'remote' && this.#unflushed) throw rolledBack('restarted before its files were safely on its disk');
     for (const entry of sides[side].entries.values()) if (entry.kind !== 'ignored') return;
-    if (state.agreed.size > 1) throw vanished(side, 'was emptied');
+    if (state.agreed.size > 1) throw rootVanished(side, 'was emptied');
   }
 
   async #recordAgreement(agreed: [string, Agreed | null][]): Promise<void> {
@@ -244,7 +249,7 @@ export class Reconciler {
 
   async #record(agreed: [string, Agreed | null][], needsMark: boolean, roots?: State['roots']): Promise<void> {
     const { sides, state, dryRun } = this.#settings;
-    // Until a guest's crash has been ruled out, its marker has to go on telling of it.
+    // The marker must keep its `unflushed` flag until a scan has shown that the guest's crash lost nothing.
     const mark = needsMark && !dryRun && (roots || !this.#unflushed) ? this.#context.nextMark() : undefined;
     if (mark) await sides.remote.replica.mark(mark);
     await state.record({ mark, roots, agreed, intents: [] });

@@ -35,10 +35,10 @@ const REASON_CHARS_MAX = 256;
 /** Far enough below the largest safe integer that marks can go on rising. */
 const MARK_MAX = 2 ** 50;
 
-/** The sandbox cannot be reached just now. It is the only failure that a sync outlasts. */
+/** The sandbox cannot be reached just now. This is the only failure after which a sync reconnects. */
 export class Unreachable extends Error {}
 
-export function misbehaved(why: string): SyncError {
+export function protocolError(why: string): SyncError {
   return new SyncError('peer_failed', `The sync stopped, because the sandbox's answer was not valid: ${why}.`);
 }
 
@@ -91,22 +91,22 @@ export class RemoteFolder implements Replica {
   /** Why the connection ended. */
   failure: Error | undefined;
   /** The peer has seen a change since the last scan began. */
-  hasNews = false;
+  hasChanges = false;
 
-  /** `onNews` is also called when the connection ends. */
-  constructor(stream: Duplex, onNews: () => void) {
+  /** `onChange` is also called when the connection ends. */
+  constructor(stream: Duplex, onChange: () => void) {
     this.#stream = stream;
     const frames = new FrameReader();
     const lost = (): void => {
       this.#fail(new Unreachable('The connection to the sandbox was lost.'));
-      onNews();
+      onChange();
     };
     stream.on('error', lost).on('end', lost).on('close', lost);
     stream.on('data', (chunk: Buffer) => {
       try {
-        for (const [header, body] of frames.push(chunk)) this.#onReply(header, body, onNews);
+        for (const [header, body] of frames.push(chunk)) this.#onReply(header, body, onChange);
       } catch (error) {
-        this.#fail(misbehaved(messageOf(error)));
+        this.#fail(protocolError(messageOf(error)));
       }
     });
     stream.resume();
@@ -126,7 +126,7 @@ export class RemoteFolder implements Replica {
   }
 
   async scan(paths?: string[]): Promise<ScanPage> {
-    if (paths) this.hasNews = false;
+    if (paths) this.hasChanges = false;
     return (await this.#call({ call: 'scan', paths }, Page))[0];
   }
 
@@ -137,7 +137,7 @@ export class RemoteFolder implements Replica {
 
   async read(slices: Slice[]): Promise<{ outcomes: Outcome[]; body: Buffer }> {
     const [outcomes, body] = await this.#call({ call: 'read', slices }, outcomesOf(slices));
-    if (body.length !== bytesOf(slices)) throw misbehaved('it sent more or less than was asked for');
+    if (body.length !== bytesOf(slices)) throw protocolError('it sent more or less than was asked for');
     return { outcomes, body };
   }
 
@@ -163,7 +163,7 @@ export class RemoteFolder implements Replica {
       all.failure ??= failure;
       chars += paths.join('').length;
       if (all.paths.length > ENTRIES_MAX || chars > TREE_CHARS_MAX || (more && paths.length === 0)) {
-        throw misbehaved('its list of tracked files does not end');
+        throw protocolError('its list of tracked files does not end');
       }
       if (!more) return all;
     }
@@ -175,11 +175,11 @@ export class RemoteFolder implements Replica {
     this.#fail(new Unreachable('The sync was stopped.'));
   }
 
-  #onReply(header: unknown, body: Buffer, onNews: () => void): void {
+  #onReply(header: unknown, body: Buffer, onChange: () => void): void {
     const { changed, error, result } = header as Record<string, unknown>;
     if (changed) {
-      this.hasNews = true;
-      onNews();
+      this.hasChanges = true;
+      onChange();
     } else if (error !== undefined) {
       this.#fail(new SyncError('peer_failed', `The sync failed in the sandbox: ${Reason.safeParse(error).data}`));
     } else {
@@ -190,7 +190,7 @@ export class RemoteFolder implements Replica {
   }
 
   async #call<T>(request: Request, schema: z.ZodType<T>, body?: Buffer, waitMs = REPLY_WAIT_MS): Promise<[T, Buffer]> {
-    if (this.#stream.writableLength > UNSENT_BYTES_MAX) this.#fail(misbehaved('it answers what it has not read'));
+    if (this.#stream.writableLength > UNSENT_BYTES_MAX) this.#fail(protocolError('it answers what it has not read'));
     if (this.failure) throw this.failure;
     const timer = setTimeout(() => this.#fail(new Unreachable('The sandbox stopped answering.')), waitMs);
     const [result, bytes] = await new Promise<[unknown, Buffer]>((resolve, reject) => {
@@ -198,7 +198,7 @@ export class RemoteFolder implements Replica {
       writeFrame(this.#stream, request, body);
     }).finally(() => clearTimeout(timer));
     const parsed = schema.safeParse(result);
-    if (!parsed.success) throw misbehaved(parsed.error.issues[0]?.message ?? 'it has the wrong shape');
+    if (!parsed.success) throw protocolError(parsed.error.issues[0]?.message ?? 'it has the wrong shape');
     return [parsed.data, bytes];
   }
 

@@ -1,7 +1,7 @@
 import type { Op } from './ops.ts';
 import type { SyncChange, SyncConflict, SyncEvent, SyncProblem, SyncReport, SyncSide } from './types.ts';
 
-/** The report of a long sync keeps the newest. Every one is an event. */
+/** The report of a long sync keeps only the newest conflicts. Each is still emitted as an event. */
 const CONFLICTS_KEPT = 10_000;
 
 function changeOf(op: Op): SyncChange {
@@ -47,7 +47,7 @@ export class Reporter {
     this.emit({ type: 'conflict', ...conflict });
   }
 
-  /** A problem that goes on is told once. */
+  /** Reports the current problems. One that persists is emitted only once. */
   settled(problems: SyncProblem[]): void {
     const told = new Set(this.report.problems.map(keyOf));
     this.report.problems = problems;

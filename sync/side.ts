@@ -1,5 +1,6 @@
 import { MIB } from '../shared/units.ts';
 import { batches } from './batches.ts';
+import type { Folder } from './folder/folder.ts';
 import { charsOf } from './folder/scanner.ts';
 import { IgnoreRules } from './ignore-rules.ts';
 import { parentOf, parentsOf, takeWithin } from './paths.ts';
@@ -19,7 +20,7 @@ import {
   TOPS_MAX,
   TREE_CHARS_MAX,
 } from './protocol.ts';
-import { misbehaved } from './remote.ts';
+import { protocolError, type RemoteFolder } from './remote.ts';
 import type { Agreed } from './state.ts';
 import { SyncError, type SyncSide } from './types.ts';
 
@@ -28,7 +29,7 @@ const HASH_CALL_BYTES = 64 * MIB;
 export const SIDES = ['local', 'remote'] as const;
 export const otherThan = (side: SyncSide): SyncSide => (side === 'local' ? 'remote' : 'local');
 
-export function vanished(side: SyncSide, how: string): SyncError {
+export function rootVanished(side: SyncSide, how: string): SyncError {
   const advice = 'Put it back, or use --reset to merge the folders afresh.';
   return new SyncError('root_vanished', `The sync stopped, because the ${side} folder ${how}. ${advice}`);
 }
@@ -90,8 +91,8 @@ export class Side<R extends Replica = Replica> {
     let changed = false;
     for (let rows = 0; ; page = await this.replica.scan()) {
       signal.throwIfAborted();
-      if (page.root === null) throw vanished(this.name, 'is gone');
-      if (page.more && page.rows.length === 0) throw misbehaved('a scan does not end');
+      if (page.root === null) throw rootVanished(this.name, 'is gone');
+      if (page.more && page.rows.length === 0) throw protocolError('a scan does not end');
       for (const row of page.rows) {
         changed = this.#add(row, before.get(row[0]), agreed.get(row[0])) || changed;
         before.delete(row[0]);
@@ -152,7 +153,7 @@ export class Side<R extends Replica = Replica> {
       if (this.stale.size <= TOPS_MAX) this.stale.add(parentOf(path));
       return false;
     }
-    if (this.entries.has(path)) throw misbehaved('a path is listed twice');
+    if (this.entries.has(path)) throw protocolError('a path is listed twice');
     if (rules) this.rules.add(path, rules);
     if (path === '') return false;
     const unchanged = isUnchanged(before, found);
@@ -176,3 +177,9 @@ export class Side<R extends Replica = Replica> {
 }
 
 export type Sides = Record<SyncSide, Side>;
+
+/** The two sides, each with the folder that it stands for. */
+export interface Replicas {
+  local: Side<Folder>;
+  remote: Side<RemoteFolder>;
+}

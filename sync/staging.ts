@@ -1,4 +1,5 @@
-// Brings a batch of puts to temporary names on their side. Small files travel many to a call, and large ones in parts.
+// Copies the contents of a batch of puts to temporary names on the target side. Small files travel many to a call, and
+// large ones in parts.
 import type { Hash } from 'node:crypto';
 import { batches } from './batches.ts';
 import { newHash } from './folder/folder.ts';
@@ -16,7 +17,7 @@ import {
 } from './protocol.ts';
 
 const PIECES_A_CALL = 512;
-/** Of reads, and again of writes. It hides a slow link's delay, and bounds the memory of a transfer. */
+/** The limit for reads, and the same again for writes. It hides a slow link's latency, and bounds a transfer's memory. */
 const CALLS_IN_FLIGHT = 4;
 
 export interface Staged {
@@ -27,7 +28,7 @@ export interface Staged {
   hash?: string;
   stamp?: string;
   failure?: Failure;
-  /** The failure was in reading it. */
+  /** Whether the failure was in reading the source. */
   unread?: boolean;
 }
 
@@ -60,11 +61,14 @@ function pieceOf({ item: { op, at }, offset, length }: Part): Piece {
 }
 
 /** Calls `start` for each item, a few ahead of the result that is being waited for. */
-async function* ahead<T, R>(items: Iterable<T> | AsyncIterable<T>, start: (item: T) => Promise<R>): AsyncGenerator<R> {
+async function* pipelined<T, R>(
+  items: Iterable<T> | AsyncIterable<T>,
+  start: (item: T) => Promise<R>,
+): AsyncGenerator<R> {
   const running: Promise<R>[] = [];
   for await (const item of items) {
     const result = start(item);
-    // It is thrown in its turn, unless an earlier one is.
+    // A rejection is thrown when its result is awaited, unless an earlier one is thrown first.
     result.catch(() => {});
     running.push(result);
     if (running.length >= CALLS_IN_FLIGHT) yield await (running.shift() as Promise<R>);
@@ -127,5 +131,5 @@ export async function stageAll(
 
   const sizeOf = ({ length }: Part) => ({ chars: 0, bytes: length });
   const calls = batches(partsOf(items), sizeOf, { bytesMax: BODY_BYTES_MAX, itemsMax: PIECES_A_CALL });
-  for await (const _ of ahead(ahead(calls, read), write));
+  for await (const _ of pipelined(pipelined(calls, read), write));
 }

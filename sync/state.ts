@@ -4,7 +4,7 @@ import { createHash, randomBytes } from 'node:crypto';
 import { link, mkdir, open, readFile, rename, rm, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { z } from 'zod';
-import { isErrno } from '../shared/errors.ts';
+import { ignoreErrno, isErrno } from '../shared/errors.ts';
 import { batches } from './batches.ts';
 import { flushPath } from './folder/flush.ts';
 import { SyncError, type SyncSide } from './types.ts';
@@ -106,7 +106,7 @@ export class State {
   id = randomBytes(8).toString('hex');
   readonly agreed = new Map<string, Agreed>();
   intents: Intent[] = [];
-  /** The newest that the sandbox is known to have taken. */
+  /** The newest mark that the sandbox is known to have stored. */
   mark = 0;
   roots: Partial<Record<SyncSide, string>> = {};
   readonly #path: string;
@@ -137,7 +137,7 @@ export class State {
     }
   }
 
-  /** Whether there is anything that a missing folder could be mistaken for the deletion of. */
+  /** With nothing agreed, a missing folder cannot be mistaken for a deletion. */
   get isEmpty(): boolean {
     return this.agreed.size === 0 && this.intents.length === 0;
   }
@@ -146,7 +146,7 @@ export class State {
     this.#apply(update);
     if (this.#readOnly) return;
     if (this.#written === undefined || this.#written > 2 * this.agreed.size + SLACK_ENTRIES) return this.#rewrite();
-    this.#written += weightOf(update);
+    this.#written += entryCount(update);
     await writeLines(this.#path, 'a', [update]);
   }
 
@@ -157,10 +157,8 @@ export class State {
   }
 
   async #load(reset: boolean): Promise<void> {
-    const text = await readFile(this.#path, 'utf8').catch((error) =>
-      isErrno(error, 'ENOENT') ? '' : Promise.reject(error),
-    );
-    if (text === '') return;
+    const text = await readFile(this.#path, 'utf8').catch(ignoreErrno('ENOENT'));
+    if (!text) return;
     const [header = '', ...lines] = text.split('\n');
     const isTorn = lines.pop() !== '';
     try {
@@ -170,7 +168,7 @@ export class State {
       if (reset) return;
       const updates = lines.map((line) => Update.parse(JSON.parse(line)));
       for (const update of updates) this.#apply(update);
-      if (!isTorn && version === VERSION) this.#written = updates.reduce((sum, update) => sum + weightOf(update), 0);
+      if (!isTorn && version === VERSION) this.#written = updates.reduce((sum, update) => sum + entryCount(update), 0);
     } catch (cause) {
       if (reset) return;
       const message = `${this.#path} is damaged, or is from a newer Torpor. Use --reset to merge the folders afresh.`;
@@ -203,7 +201,7 @@ export class State {
   }
 }
 
-function weightOf({ agreed = [], intents = [] }: Update): number {
+function entryCount({ agreed = [], intents = [] }: Update): number {
   return 1 + agreed.length + intents.length;
 }
 

@@ -39,7 +39,7 @@ async function binariesAmong({ entries, replica }: Side, paths: string[]): Promi
 const compare = (one: number, other: number): number => (one === other ? 0 : one < other ? -1 : 1);
 
 /** Chooses the times for one plan. */
-export class Timekeeper {
+export class MtimePlanner {
   readonly #sides: Sides;
   readonly #agreed: Map<string, Agreed>;
   readonly #knowsIgnored: boolean;

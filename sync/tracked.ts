@@ -1,6 +1,5 @@
 import { addParents } from './paths.ts';
-import type { Replicas } from './replicas.ts';
-import { SIDES } from './side.ts';
+import { type Replicas, SIDES } from './side.ts';
 import { type SyncMode, type SyncProblem, type SyncSide, writes } from './types.ts';
 
 /**

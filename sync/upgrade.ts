@@ -7,7 +7,7 @@ import { createInterface } from 'node:readline';
 import { sealRepository } from './folder/repositories.ts';
 import { folderFile } from './hidden-paths.ts';
 import { gitFolderOf } from './ignore-rules.ts';
-import type { Job } from './options.ts';
+import type { SyncConfig } from './options.ts';
 import type { Update } from './state.ts';
 
 async function gitFoldersIn(stateFile: string, local: string): Promise<Set<string>> {
@@ -30,15 +30,15 @@ async function gitFoldersIn(stateFile: string, local: string): Promise<Set<strin
   return folders;
 }
 
-export async function sealOldRepositories(job: Job): Promise<void> {
-  const done = folderFile(job, 'sealed');
+export async function sealOldRepositories(config: SyncConfig): Promise<void> {
+  const done = folderFile(config, 'sealed');
   if (existsSync(done)) return;
   const folders: string[] = [];
-  for (const name of await readdir(job.stateDir)) {
-    if (name.endsWith('.jsonl')) folders.push(...(await gitFoldersIn(join(job.stateDir, name), job.local)));
+  for (const name of await readdir(config.stateDir)) {
+    if (name.endsWith('.jsonl')) folders.push(...(await gitFoldersIn(join(config.stateDir, name), config.local)));
   }
   if (folders.length === 0) return;
-  for (const path of folders.map((folder) => join(job.local, folder))) {
+  for (const path of folders.map((folder) => join(config.local, folder))) {
     if (lstatSync(path, { throwIfNoEntry: false })?.isDirectory()) await sealRepository(path, 'nothing');
   }
   await mkdir(dirname(done), { recursive: true, mode: 0o700 });

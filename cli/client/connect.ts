@@ -22,7 +22,10 @@ function chosenStack(): LocalStack {
   );
 }
 
-/** The settings win. A local stack supplies what they leave out, and its key goes only to its own URL. */
+/**
+ * Environment variables take precedence. A local stack supplies what they leave out, and its key is sent only to its
+ * own URL.
+ */
 export function whereToConnect(): { url: string; apiKey: string } {
   const [url, apiKey] = [setting('TORPOR_URL'), setting('TORPOR_API_KEY')];
   if (!url) {

@@ -57,7 +57,7 @@ function nextStep(error: TorporError): string | undefined {
   return NEXT_STEP[error.code] ?? (isServers ? `The server's log has more under ${error.requestId}.` : undefined);
 }
 
-/** Node words these for programmers: "ENOENT: no such file or directory, open 'x'". */
+/** Rewords a system error, which Node words for programmers: "ENOENT: no such file or directory, open 'x'". */
 function sentenceOf(error: unknown): string {
   const { errno = 0, path, port } = (error ?? {}) as NodeJS.ErrnoException & { port?: number };
   const cause = getSystemErrorMap().get(errno)?.[1];

@@ -22,7 +22,7 @@ interface Note extends LocalStack {
 
 const notesFolder = (): string => process.env.TORPOR_DISCOVERY_DIR || '/run/torpor-clients';
 
-/** With a process id, it tells one process from a later one. */
+/** A process's start time, which tells it from a later process with the same id. */
 function startTimeOf(pid: number): string | undefined {
   try {
     const stat = readFileSync(`/proc/${pid}/stat`, 'utf8');
@@ -39,7 +39,7 @@ function isAlive({ pid, startTime }: Note): boolean {
   return now !== undefined && now === startTime;
 }
 
-/** Lets the CLI find this process's stack. Gives the function that takes the note away. */
+/** Writes the note by which the CLI finds this process's stack. Returns the function that removes it. */
 export function announce({ url, apiKey, dataDir }: LocalStack): () => void {
   const folder = notesFolder();
   if (mkdirSync(folder, { recursive: true })) chmodSync(folder, 0o755);

@@ -46,10 +46,10 @@ export function table<T>(items: readonly T[], columns: Columns<T>): string[] {
   return aligned([Object.keys(columns), ...items.map((item) => Object.values(columns).map((cell) => cell(item)))]);
 }
 
-/** A table, or with nothing to list a word on what to do, which a pipe is spared. */
+/** Prints a table. If it is empty, a terminal gets the hint `ifEmpty` and a pipe gets nothing. */
 export function showTable<T>(flags: JsonFlag, items: readonly T[], columns: Columns<T>, ifEmpty: string): void {
   show(flags, items, items.length > 0 ? table(items, columns) : []);
-  if (items.length === 0) remark(flags, ifEmpty);
+  if (items.length === 0) printHint(flags, ifEmpty);
 }
 
 /** An object's fields, one a line. */
@@ -59,8 +59,8 @@ export function showFields(flags: JsonFlag, value: object): void {
   show(flags, value, aligned(rows, Number.POSITIVE_INFINITY));
 }
 
-/** Something that only a person at a terminal needs to hear. */
-export function remark({ json }: JsonFlag, sentence: string): void {
+/** Prints a hint on stderr, but only for a person at a terminal. */
+export function printHint({ json }: JsonFlag, sentence: string): void {
   if (process.stderr.isTTY && !json) say(sentence);
 }
 

@@ -1,12 +1,14 @@
 import { constants } from 'node:os';
-import { ApiError, type Exit, type Process, type Sandbox } from '../../sdk/index.ts';
-import { Typing } from '../../sdk/sandbox/typing.ts';
+import type { Exit, Process, Sandbox } from '../../sdk/index.ts';
+import { keptOutput } from '../../sdk/sandbox/process.ts';
+import { TerminalInput } from '../../sdk/sandbox/terminal-input.ts';
 import { messageOf } from '../../shared/errors.ts';
+import { Serial } from '../../shared/serial.ts';
 import { SECOND_MS } from '../../shared/units.ts';
 import { EXIT_BY_SIGNAL, printable, write } from '../terminal.ts';
 
 const [RETURN, TILDE, DOT] = [0x0d, 0x7e, 0x2e];
-/** How long last words may take to reach the sandbox. */
+/** How long the last keys, or a hang-up, may take to reach the sandbox. */
 const HANG_UP_WAIT_MS = 10 * SECOND_MS;
 /** Leaves the alternate screen, shows the cursor, and ends mouse reports, bracketed paste and colours. */
 const RESET_MODES = '\x1b[?1047l\x1b[?25h\x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?1006l\x1b[?2004l\x1b[0m';
@@ -36,18 +38,10 @@ export function terminalSize(): { rows: number; cols: number } {
 /** Shows all the output that is still kept, and then what follows. */
 async function showOutput(terminal: Process, signal: AbortSignal): Promise<void> {
   const onWait = (): void => void process.stderr.write('\r\n[The sandbox is paused. A key wakes it.]\r\n');
-  for (let after = 0; ; ) {
-    try {
-      for await (const { data } of terminal.output({ after, signal, onWait })) await write(process.stdout, data);
-      return;
-    } catch (error) {
-      if (!(error instanceof ApiError && error.code === 'output_evicted')) throw error;
-      after = Number(error.details.oldest_available_seq) - 1;
-    }
-  }
+  for await (const { data } of keptOutput(terminal, 0, { signal, onWait })) await write(process.stdout, data);
 }
 
-/** Tells the leader, as a closed window does. `kill` would reach only the job in the foreground. */
+/** Sends SIGHUP to the shell, as a closed window does. `kill` would reach only the job in the foreground. */
 async function hangUp(sandbox: Sandbox, terminal: Process): Promise<void> {
   const signal = AbortSignal.timeout(HANG_UP_WAIT_MS);
   // Waking a sandbox for this would leave its meter running.
@@ -61,24 +55,22 @@ export async function attach(sandbox: Sandbox, terminal: Process): Promise<Exit 
   const { stdin, stdout } = process;
   const left = new AbortController();
   const escapes = new Escapes();
-  const typing = new Typing((state) => {
+  const typing = new TerminalInput((state) => {
     if (state.is !== 'stopped' || terminal.exit) return;
     const why = printable(messageOf(state.error));
     process.stderr.write(`\x07\r\n[Some keys did not arrive. ${why} Press Ctrl-C to drop the line and go on.]\r\n`);
   });
   typing.attach(terminal);
-  // Whatever keeps a size from arriving also shows in the output.
+  // A failed resize needs no report, since its cause also ends the output.
   const ignore = (): void => {};
   const onKeys = (typed: Buffer): void => {
     const { keys, detach } = escapes.read(typed);
     if (keys.length > 0) typing.type(keys);
     if (detach) left.abort();
   };
-  // In turn, so that the last size is the one that stays.
-  let resized = Promise.resolve();
-  const onResize = (): void => {
-    resized = resized.then(() => terminal.resize(terminalSize())).catch(ignore);
-  };
+  // Resizes are sent in order, so that the last size is the one that stays.
+  const resizes = new Serial();
+  const onResize = (): void => void resizes.run(() => terminal.resize(terminalSize())).catch(ignore);
   let isGone = false;
   const onGone = (name: NodeJS.Signals): void => {
     if (isGone) return;

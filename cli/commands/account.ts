@@ -1,11 +1,12 @@
 import type { Command } from 'commander';
+import { quote } from '../../host-agent/system/shell.ts';
 import type { Grant, KeyInfo, Shape } from '../../sdk/index.ts';
 import { ago, size } from '../../shared/figures.ts';
 import { MIB } from '../../shared/units.ts';
 import { connect, whereToConnect } from '../client/connect.ts';
-import { type Columns, type JsonFlag, remark, show, showFields, showTable, table } from '../client/output.ts';
+import { type Columns, type JsonFlag, printHint, show, showFields, showTable, table } from '../client/output.ts';
 import { decimal } from '../client/quantities.ts';
-import { define, forEach, group } from './define.ts';
+import { define, forEachRef, group } from './define.ts';
 
 const ACCOUNT_FLAG = ['--account <account>', 'of another account (operators only)'] as const;
 
@@ -36,7 +37,7 @@ async function accountOf({ account }: { account?: string }): Promise<{ account_i
 
 export function showKey(flags: JsonFlag, made: { api_key: string }): void {
   show(flags, made, made.api_key);
-  remark(flags, 'The key is shown only this once.');
+  printHint(flags, 'The key is shown only this once.');
 }
 
 function addKeyCommands(program: Command): void {
@@ -45,16 +46,10 @@ function addKeyCommands(program: Command): void {
 
   define(keys, 'ls', 'List keys.', ['keys'], true)
     .option(...ACCOUNT_FLAG)
-    .action(async (flags) =>
-      showTable(
-        flags,
-        await connect()
-          .keys.list(await accountOf(flags))
-          .all(),
-        KEY_COLUMNS,
-        'No keys.',
-      ),
-    );
+    .action(async (flags) => {
+      const found = connect().keys.list(await accountOf(flags));
+      showTable(flags, await found.all(), KEY_COLUMNS, 'No keys.');
+    });
 
   define(keys, 'create [name]', 'Create a key, and print it.', examples.slice(0, 1))
     .option(...ACCOUNT_FLAG)
@@ -66,7 +61,7 @@ function addKeyCommands(program: Command): void {
   define(keys, 'revoke <key...>', 'Revoke keys, at once.', examples.slice(1))
     .option(...ACCOUNT_FLAG)
     .action((refs, flags) =>
-      forEach(flags, refs, 'Revoking', async (torpor, ref) => torpor.keys.revoke(ref, await accountOf(flags))),
+      forEachRef(flags, refs, 'Revoking', async (torpor, ref) => torpor.keys.revoke(ref, await accountOf(flags))),
     );
 }
 
@@ -82,13 +77,8 @@ function addCreditCommands(program: Command): void {
   const examples = ['credits', "credits grant acme 100 --note 'January'"];
   const credits = group(program, 'credits', 'Show a balance, or grant credits.', examples);
 
-  define(
-    credits,
-    'show [account]',
-    "Show your balance, or an account's with its grants.",
-    ['credits acme'],
-    true,
-  ).action(balance);
+  const about = "Show your balance, or an account's with its grants.";
+  define(credits, 'show [account]', about, ['credits acme'], true).action(balance);
 
   define(credits, 'grant <account>', 'Add credits (operators only).', examples.slice(1))
     .argument('<credits>', 'a negative amount takes them back', decimal)
@@ -109,12 +99,8 @@ export function addAccountCommands(program: Command): void {
     (flags) => {
       const { url, apiKey } = whereToConnect();
       const settings = { TORPOR_URL: url, TORPOR_API_KEY: apiKey };
-      const quoted = (value: string): string => `'${value.replaceAll("'", "'\\''")}'`;
-      show(
-        flags,
-        settings,
-        Object.entries(settings).map(([name, value]) => `export ${name}=${quoted(value)}`),
-      );
+      const lines = Object.entries(settings).map(([name, value]) => `export ${name}=${quote(value)}`);
+      show(flags, settings, lines);
     },
   );
 

@@ -1,14 +1,16 @@
 import type { Command } from 'commander';
 import { addMcpCommand } from '../mcp/command.ts';
+import { addSyncCommand } from '../sync/command.ts';
 import { exitWithReader } from '../terminal.ts';
 import { addAccountCommands } from './account.ts';
 import { addBucketCommands } from './buckets.ts';
-import { addFamilyCommands } from './family.ts';
+import { addCopyCommand } from './copy.ts';
+import { addExecCommands } from './exec.ts';
+import { addForkCommands } from './forks.ts';
 import { addHistoryCommands } from './history.ts';
 import { addNetworkCommands } from './networks.ts';
 import { addOperatorCommands } from './operator.ts';
-import { addReachingCommands } from './reaching.ts';
-import { addRunningCommands } from './running.ts';
+import { addPortCommands } from './ports.ts';
 import { addSandboxCommands } from './sandboxes.ts';
 import { addTemplateCommands } from './templates.ts';
 import { addTriggerCommands } from './triggers.ts';
@@ -16,14 +18,14 @@ import { addWebhookCommands } from './webhooks.ts';
 
 const GROUPS: Record<string, ((program: Command) => void)[]> = {
   'Sandboxes:': [addSandboxCommands],
-  'Working in one:': [addRunningCommands, addReachingCommands, addMcpCommand],
-  'Forks and checkpoints:': [addFamilyCommands],
+  'Working in one:': [addExecCommands, addCopyCommand, addSyncCommand, addPortCommands, addMcpCommand],
+  'Forks and checkpoints:': [addForkCommands],
   'Around them:': [addTemplateCommands, addBucketCommands, addNetworkCommands, addTriggerCommands, addWebhookCommands],
   'Your account:': [addHistoryCommands, addAccountCommands],
   'For operators:': [addOperatorCommands],
 };
 
-/** These are passed on as they are, where the others name something. */
+/** Arguments that are free text, and so may be empty. All others are names. */
 const FREE_TEXT = ['command', 'event'];
 
 /** An empty name is a shell variable that was not set, and must not come to mean "all of them" or "the default". */

@@ -5,7 +5,7 @@ import { connect } from '../client/connect.ts';
 import { type Columns, type JsonFlag, show, showFields, showTable } from '../client/output.ts';
 import { EXIT_SKIPPED, withProgress, withTransfer } from '../client/progress.ts';
 import { say } from '../terminal.ts';
-import { define, forEach, group, sandboxNamed } from './define.ts';
+import { define, forEachRef, group, sandboxNamed } from './define.ts';
 import { bucketFolder } from './settings.ts';
 
 const KEYS = `
@@ -133,6 +133,6 @@ export function addBucketCommands(program: Command): void {
   );
 
   define(bucket, 'rm <bucket...>', 'Forget buckets. Their objects stay.', ['bucket rm data']).action((refs, flags) =>
-    forEach(flags, refs, 'Forgetting', (torpor, ref) => torpor.buckets.unregister(ref)),
+    forEachRef(flags, refs, 'Forgetting', (torpor, ref) => torpor.buckets.unregister(ref)),
   );
 }

@@ -1,6 +1,6 @@
 // What the commands that talk to the API have in common.
 import { type Command, InvalidArgumentError, Option } from 'commander';
-import { NotFoundError, type Sandbox, type Torpor, type Command as Words } from '../../sdk/index.ts';
+import { type Command as Argv, NotFoundError, type Sandbox, type Torpor } from '../../sdk/index.ts';
 import { connect } from '../client/connect.ts';
 import { explain } from '../client/explain.ts';
 import { type JsonFlag, print, show } from '../client/output.ts';
@@ -60,11 +60,14 @@ export function withSwitch(command: Command, enable: string, disable: string): C
 export const enabledBy = ({ enable, disable }: SwitchFlags): boolean | undefined => (disable ? false : enable);
 
 /** One word is a line for bash. Several are a program and its arguments, which no shell sees. */
-export function wordsOf(words: string[]): Words {
+export function commandOf(words: string[]): Argv {
   return words.length === 1 && !/^[\w./-]+$/.test(words[0] as string) ? (words[0] as string) : words;
 }
 
-/** For a command that ends in another's words. Takes its own options from their start, up to a word or `--`. */
+/**
+ * For a command whose last arguments are another command. Parses its own options from their start, up to a word or
+ * `--`.
+ */
 export function afterOptions(command: Command, words: string[]): string[] {
   if (!words[0]?.startsWith('-')) return words;
   const { operands, unknown } = command.parseOptions(words);
@@ -77,7 +80,7 @@ export function sandboxNamed(ref: string): Promise<Sandbox> {
   return connect().sandboxes.get(ref);
 }
 
-/** For a look at the past, a name that no living sandbox has means the last one that had it. */
+/** Finds a sandbox for commands about its history. If no living sandbox has the name, it gives the last one that had it. */
 export async function lastNamed(torpor: Torpor, ref: string): Promise<Sandbox> {
   try {
     return await torpor.sandboxes.get(ref);
@@ -89,7 +92,7 @@ export async function lastNamed(torpor: Torpor, ref: string): Promise<Sandbox> {
 }
 
 /** Does the same to each of `refs`, and carries on past a failure. Prints those that it did, or their JSON. */
-export async function forEach(
+export async function forEachRef(
   flags: JsonFlag,
   refs: string[],
   doing: string,

@@ -1,6 +1,6 @@
-import { setTimeout as delay } from 'node:timers/promises';
 import { type Command, Option } from 'commander';
 import type { AuditEvent, EventFilter, Sandbox, Usage, UsageOptions } from '../../sdk/index.ts';
+import { sleep } from '../../shared/async.ts';
 import { duration, size } from '../../shared/figures.ts';
 import { isFinal } from '../../shared/lifecycle.ts';
 import { SECOND_MS } from '../../shared/units.ts';
@@ -71,14 +71,14 @@ async function newest(
   return found.reverse();
 }
 
-/** An event may be filed after later ones, so each look goes well back into what has been shown. */
+/** An event can be stored after later ones, so each poll reads well back into the events that have been shown. */
 async function followEvents(sandbox: Sandbox, flags: EventFlags): Promise<void> {
   const all = await newest(sandbox, flags.type);
   const seen = new Set(all.map(({ id }) => id));
   const isFresh = ({ id }: AuditEvent): boolean => !seen.has(id);
   for (const event of all.slice(-(flags.last ?? all.length))) show(flags, event, lineOf(event));
   while (!isFinal(sandbox.status)) {
-    await delay(FOLLOW_EVERY_MS);
+    await sleep(FOLLOW_EVERY_MS);
     await sandbox.refresh();
     const recent = await newest(sandbox, flags.type, LOOK_BACK_EVENTS);
     for (const event of (recent.every(isFresh) ? await newest(sandbox, flags.type) : recent).filter(isFresh)) {

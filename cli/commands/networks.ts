@@ -2,7 +2,7 @@ import type { Command } from 'commander';
 import { ago } from '../../shared/figures.ts';
 import { connect } from '../client/connect.ts';
 import { show, showTable, table } from '../client/output.ts';
-import { define, forEach, group } from './define.ts';
+import { define, forEachRef, group } from './define.ts';
 
 export function addNetworkCommands(program: Command): void {
   const examples = ['network create backend', 'network join backend db my-agent'];
@@ -31,7 +31,7 @@ export function addNetworkCommands(program: Command): void {
   ] as const) {
     define(network, `${verb} <network> <sandbox...>`, about, [`network ${verb} backend db`]).action(
       (name, refs, flags) =>
-        forEach(flags, refs, 'Changing', async (torpor, ref) => {
+        forEachRef(flags, refs, 'Changing', async (torpor, ref) => {
           const sandbox = await torpor.sandboxes.get(ref);
           await sandbox.network[verb](name);
           return sandbox.refresh();
@@ -40,6 +40,6 @@ export function addNetworkCommands(program: Command): void {
   }
 
   define(network, 'rm <network...>', 'Delete networks that have no members.', ['network rm backend']).action(
-    (refs, flags) => forEach(flags, refs, 'Deleting', (torpor, ref) => torpor.networks.delete(ref)),
+    (refs, flags) => forEachRef(flags, refs, 'Deleting', (torpor, ref) => torpor.networks.delete(ref)),
   );
 }

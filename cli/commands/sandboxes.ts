@@ -4,11 +4,11 @@ import { ago } from '../../shared/figures.ts';
 import { isDoomed, STATUSES } from '../../shared/lifecycle.ts';
 import { GIB } from '../../shared/units.ts';
 import { connect } from '../client/connect.ts';
-import { type Columns, type JsonFlag, pairsText, remark, show, showFields, showTable } from '../client/output.ts';
+import { type Columns, type JsonFlag, pairsText, printHint, show, showFields, showTable } from '../client/output.ts';
 import { withProgress } from '../client/progress.ts';
 import { decimal, sizeBytes } from '../client/quantities.ts';
 import { say } from '../terminal.ts';
-import { define, forEach, lastNamed, many, pairs, sandboxNamed } from './define.ts';
+import { define, forEachRef, lastNamed, many, pairs, sandboxNamed } from './define.ts';
 import * as settings from './settings.ts';
 
 interface CreateFlags extends settings.NewSandboxFlags {
@@ -55,7 +55,10 @@ async function create(name: string | undefined, flags: CreateFlags): Promise<voi
     flags.reuse && name ? sandboxes.getOrCreate(name, options) : sandboxes.create({ ...options, name }),
   );
   show(flags, sandbox, sandbox.name);
-  remark(flags, `${sandbox.created ? 'It is running' : 'It was there already'}. Try \`torpor shell ${sandbox.name}\`.`);
+  printHint(
+    flags,
+    `${sandbox.created ? 'It is running' : 'It was there already'}. Try \`torpor shell ${sandbox.name}\`.`,
+  );
 }
 
 async function list(flags: ListFlags): Promise<void> {
@@ -82,18 +85,18 @@ async function set(
   show(flags, await sandbox.refresh(), sandbox.name);
 }
 
-/** An action on each sandbox that is named. A `reason` is news, such as writes to a bucket that were lost. */
+/** An action on each named sandbox. A new `reason` is printed, since it may report lost writes to a bucket. */
 function onEach<Flags extends JsonFlag>(doing: string, work: (sandbox: Sandbox, flags: Flags) => Promise<void>) {
   return async (refs: string[], flags: Flags): Promise<void> => {
-    const news: string[] = [];
-    await forEach(flags, refs, doing, async (torpor, ref) => {
+    const reasons: string[] = [];
+    await forEachRef(flags, refs, doing, async (torpor, ref) => {
       const sandbox = await torpor.sandboxes.get(ref);
       const before = sandbox.info.reason;
       await work(sandbox, flags);
-      if (sandbox.info.reason && sandbox.info.reason !== before) news.push(`${ref}: ${sandbox.info.reason}`);
+      if (sandbox.info.reason && sandbox.info.reason !== before) reasons.push(`${ref}: ${sandbox.info.reason}`);
       return sandbox;
     });
-    if (!flags.json) for (const sentence of news) say(sentence);
+    if (!flags.json) for (const sentence of reasons) say(sentence);
   };
 }
 

@@ -15,7 +15,7 @@ import { type Columns, type JsonFlag, show, showFields, showTable } from '../cli
 import { withProgress } from '../client/progress.ts';
 import { durationSeconds } from '../client/quantities.ts';
 import { say } from '../terminal.ts';
-import { define, forEach, group, pairs } from './define.ts';
+import { define, forEachRef, group, pairs } from './define.ts';
 import { diskMib } from './settings.ts';
 
 const FAILURE_TAIL_LINES = 20;
@@ -106,6 +106,6 @@ export function addTemplateCommands(program: Command): void {
   );
 
   define(template, 'rm <template...>', 'Delete templates, and stop their builds.', ['template rm app']).action(
-    (refs, flags) => forEach(flags, refs, 'Deleting', (torpor, ref) => torpor.templates.delete(ref)),
+    (refs, flags) => forEachRef(flags, refs, 'Deleting', (torpor, ref) => torpor.templates.delete(ref)),
   );
 }

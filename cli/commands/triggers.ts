@@ -1,7 +1,7 @@
 import { text } from 'node:stream/consumers';
 import { type Command, Option } from 'commander';
 import type { TriggerChanges, TriggerInfo, TriggerRun } from '../../sdk/index.ts';
-import { commandFields } from '../../sdk/sandbox/link.ts';
+import { commandFields } from '../../sdk/sandbox/api.ts';
 import { ago, duration } from '../../shared/figures.ts';
 import { SECOND_MS } from '../../shared/units.ts';
 import { connect } from '../client/connect.ts';
@@ -11,15 +11,15 @@ import { withProgress } from '../client/progress.ts';
 import { durationSeconds, timerSeconds, wholeNumber } from '../client/quantities.ts';
 import {
   afterOptions,
+  commandOf,
   define,
   type EnvFlags,
   enabledBy,
-  forEach,
+  forEachRef,
   group,
   type SwitchFlags,
   withEnvironment,
   withSwitch,
-  wordsOf,
 } from './define.ts';
 
 interface TriggerFlags extends JsonFlag, EnvFlags, SwitchFlags {
@@ -75,7 +75,7 @@ function changesOf(command: Command, rest: string[]): TriggerChanges {
     throw new Error('--cwd, --user and --env belong to the command, so give that too.');
   }
   return {
-    command: words.length > 0 ? { ...commandFields(wordsOf(words)), ...context } : undefined,
+    command: words.length > 0 ? { ...commandFields(commandOf(words)), ...context } : undefined,
     sandbox_id: flags.sandbox,
     fork: flags.fork ? { snapshot_id: flags.fork } : undefined,
     after: flags.after,
@@ -147,6 +147,6 @@ export function addTriggerCommands(program: Command): void {
     );
 
   define(trigger, 'rm <trigger...>', 'Delete triggers.', ['trigger rm nightly']).action((refs, flags) =>
-    forEach(flags, refs, 'Deleting', (torpor, ref) => torpor.triggers.delete(ref)),
+    forEachRef(flags, refs, 'Deleting', (torpor, ref) => torpor.triggers.delete(ref)),
   );
 }

@@ -3,9 +3,9 @@ import type { Delivery, SandboxEventType, WebhookInfo } from '../../sdk/index.ts
 import { ago } from '../../shared/figures.ts';
 import { STATUSES } from '../../shared/lifecycle.ts';
 import { connect } from '../client/connect.ts';
-import { type Columns, type JsonFlag, remark, show, showFields, showTable } from '../client/output.ts';
+import { type Columns, type JsonFlag, printHint, show, showFields, showTable } from '../client/output.ts';
 import { durationSeconds } from '../client/quantities.ts';
-import { define, enabledBy, forEach, group, many, withSwitch } from './define.ts';
+import { define, enabledBy, forEachRef, group, many, withSwitch } from './define.ts';
 
 interface WebhookFlags extends JsonFlag {
   event?: SandboxEventType[];
@@ -43,7 +43,7 @@ function withWebhookSettings(command: Command): Command {
 
 function showSecret(flags: JsonFlag, webhook: WebhookInfo): void {
   showFields(flags, flags.json ? webhook : { id: webhook.id, secret: webhook.secret });
-  remark(flags, 'The secret is shown only this once.');
+  printHint(flags, 'The secret is shown only this once.');
 }
 
 /** A webhook's URL is the nearest thing that it has to a name. */
@@ -103,6 +103,6 @@ export function addWebhookCommands(program: Command): void {
     );
 
   define(webhook, 'rm <webhook...>', 'Delete webhooks.', [`webhook rm ${url}`]).action((refs, flags) =>
-    forEach(flags, refs, 'Deleting', async (torpor, ref) => torpor.webhooks.delete(await idOf(ref))),
+    forEachRef(flags, refs, 'Deleting', async (torpor, ref) => torpor.webhooks.delete(await idOf(ref))),
   );
 }

@@ -1,13 +1,12 @@
 // A host's data folder belongs to one name in one deployment. Under another, the agent would take the guests that it
 // finds there for strays, and end them.
 import { randomBytes } from 'node:crypto';
-import { existsSync, mkdirSync, openSync, readFileSync, renameSync, writeFileSync } from 'node:fs';
+import { existsSync, readFileSync, renameSync, writeFileSync } from 'node:fs';
 import { hostname } from 'node:os';
 import { join } from 'node:path';
 import { z } from 'zod';
-import { messageOf } from '../../shared/errors.ts';
-import { tryLock } from '../../shared/system/lock.ts';
 import { HostId } from '../../shared/wire/sandboxes.ts';
+import { lockDataFolder } from '../up/data-folder.ts';
 
 const HostFile = z.object({ version: z.literal(1), id: HostId, table: z.string() });
 
@@ -34,14 +33,7 @@ export function claimHostFolder(dataDir: string, table: string, askedId: string 
   if (askedId && !HostId.safeParse(askedId).success) {
     throw new Error('TORPOR_HOST_ID (--id) must be 1 to 48 letters, digits and dashes, and not start with a dash.');
   }
-  try {
-    mkdirSync(dataDir, { recursive: true, mode: 0o700 });
-  } catch (cause) {
-    throw new Error(`Cannot use ${dataDir} as the data folder: ${messageOf(cause)}.`, { cause });
-  }
-  if (!tryLock(openSync(join(dataDir, 'lock'), 'a', 0o600))) {
-    throw new Error(`Another Torpor is using ${dataDir}: stop it, or choose another folder with --data-dir.`);
-  }
+  lockDataFolder(dataDir);
   const path = join(dataDir, 'host.json');
   if (!existsSync(path)) {
     writeFileSync(`${path}.new`, `${JSON.stringify({ version: 1, id: askedId || newHostId(), table })}\n`, {

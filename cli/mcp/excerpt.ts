@@ -1,4 +1,4 @@
-// Text cut to what a model's context can spare.
+// Shortens text so that it fits in a model's context.
 import { stripVTControlCharacters } from 'node:util';
 
 const whole = (text: string): string => text.replace(/^\p{Surrogate}|\p{Surrogate}$/gu, '');

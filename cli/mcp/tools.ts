@@ -218,7 +218,7 @@ export function addTools(server: McpServer, workspace: Workspace, maxChars: numb
       let progress = 0;
       const report = (): void => {
         if (progressToken === undefined) return;
-        // A client that has gone needs no news.
+        // This fails only if the client has gone.
         sendNotification({ method: 'notifications/progress', params: { progressToken, progress: ++progress } }).catch(
           () => {},
         );
@@ -227,7 +227,7 @@ export function addTools(server: McpServer, workspace: Workspace, maxChars: numb
       try {
         return { content: [{ type: 'text', text: await work(given as Parameters<typeof work>[0], signal) }] };
       } catch (error) {
-        // It may quote a path, or the guest.
+        // The message may quote a long path or the guest's output, so it is cut too.
         throw new Error(excerptOf(messageOf(error), maxChars));
       } finally {
         clearInterval(timer);

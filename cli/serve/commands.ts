@@ -6,7 +6,7 @@ import { HOST_SETTINGS, optionsOf, SERVE_SETTINGS } from './settings.ts';
 const CONFIG_HELP = 'a file of NAME=value settings, which the environment and flags override';
 
 /** Adds `torpor serve` and `torpor host`. */
-export function addOwnComputeCommands(program: Command): void {
+export function addServeCommands(program: Command): void {
   const part = new Argument('[part]', 'what to run; `init` makes the table, bucket, queues and keys, and ends');
   const serve = program
     .command('serve')

@@ -23,7 +23,7 @@ const VISIBILITY_SECONDS = 30;
 /** The most that SQS allows. */
 const DEAD_RETENTION_SECONDS = (14 * DAY_MS) / SECOND_MS;
 
-export async function reach<T>(what: string, { endpoint, region }: ServiceAddress, work: Promise<T>): Promise<T> {
+async function explainFailure<T>(what: string, { endpoint, region }: ServiceAddress, work: Promise<T>): Promise<T> {
   return work.catch((cause: unknown) => {
     throw new Error(`Could not set up the ${what} at ${endpoint ?? `AWS in ${region}`}: ${messageOf(cause)}`, {
       cause,
@@ -67,9 +67,9 @@ export async function provision(
 ): Promise<Record<string, string>> {
   const sources = [...parseSources(names.triggerSources).keys()];
   const steps = [
-    reach('table', dynamodb, ensureTable(dynamodb, names.table)),
-    reach('bucket', s3, new Bucket(s3, names.bucket).ensure()),
-    reach('queues', sqs, ensureQueues(sqs, names.queuePrefix, sources)),
+    explainFailure('table', dynamodb, ensureTable(dynamodb, names.table)),
+    explainFailure('bucket', s3, new Bucket(s3, names.bucket).ensure()),
+    explainFailure('queues', sqs, ensureQueues(sqs, names.queuePrefix, sources)),
   ] as const;
   await Promise.allSettled(steps);
   return (await Promise.all(steps))[2];

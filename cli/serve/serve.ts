@@ -17,7 +17,7 @@ export function edgeUserSettings(): NodeJS.ProcessEnv {
   if (process.getuid?.() !== 0) return {};
   return {
     TORPOR_EDGE_UID: `${EDGE_UID}`,
-    // A ring made before then would keep root's credentials.
+    // An io_uring that was created before dropping root would keep root's credentials.
     UV_USE_IO_URING: '0',
     // The AWS SDK asks for a home folder, and fails for a user that /etc/passwd does not have.
     HOME: process.env.HOME || '/nonexistent',

@@ -10,7 +10,7 @@ import { DEFAULT_PORT } from '../defaults.ts';
 
 export interface Setting {
   variable: string;
-  /** A secret has none, since anyone on the machine can read a command line. */
+  /** A secret has no flag, since anyone on the machine can read a command line. */
   flag?: string;
   description: string;
   required?: boolean;

@@ -7,7 +7,7 @@ import { join } from 'node:path';
 import { stopSignal } from '../../shared/child.ts';
 import { say } from '../terminal.ts';
 
-const LEASH_SETTING = 'TORPOR_SUDO_LEASH';
+const PARENT_SOCKET_SETTING = 'TORPOR_SUDO_PARENT_SOCKET';
 const KEPT_SETTINGS = /^(TORPOR_|AWS_|FIRECRACKER_BIN$|JAILER_BIN$|(https?|no)_proxy$|CI$)/i;
 
 export function requirePlatform(): void {
@@ -19,7 +19,7 @@ export function requirePlatform(): void {
 /** Returns only on a machine that can host VMs, as root. Anyone else has this whole command run again under sudo. */
 export async function becomeRoot(): Promise<void> {
   requirePlatform();
-  if (process.getuid?.() === 0) return heedLeash();
+  if (process.getuid?.() === 0) return exitWithParent();
 
   say('Torpor needs root to install system packages, build its image and isolate VMs, so it will now use sudo.');
   const allowed = (flags: string[]): boolean =>
@@ -30,29 +30,32 @@ export async function becomeRoot(): Promise<void> {
   await rerunUnderSudo();
 }
 
-/** A user cannot signal sudo. So the root process holds a connection to this one, and takes its end for SIGTERM. */
+/**
+ * A user cannot signal a process under sudo. So the root process connects to this one, and treats the end of that
+ * connection as SIGTERM.
+ */
 async function rerunUnderSudo(): Promise<never> {
   const folder = mkdtempSync(join(tmpdir(), 'torpor-'));
-  const leash = join(folder, 'leash');
+  const parentSocket = join(folder, 'parent.sock');
   const stopped = stopSignal();
-  await once(createServer((socket) => void stopped.then(() => socket.destroy())).listen(leash), 'listening');
+  await once(createServer((socket) => void stopped.then(() => socket.destroy())).listen(parentSocket), 'listening');
 
-  const kept = [LEASH_SETTING, ...Object.keys(process.env).filter((name) => KEPT_SETTINGS.test(name))];
+  const kept = [PARENT_SOCKET_SETTING, ...Object.keys(process.env).filter((name) => KEPT_SETTINGS.test(name))];
   const args = [`--preserve-env=${kept.join(',')}`, '--', process.execPath, ...process.argv.slice(1)];
   const [code] = await once(
-    spawn('sudo', args, { stdio: 'inherit', env: { ...process.env, [LEASH_SETTING]: leash } }),
+    spawn('sudo', args, { stdio: 'inherit', env: { ...process.env, [PARENT_SOCKET_SETTING]: parentSocket } }),
     'exit',
   );
   rmSync(folder, { recursive: true });
   process.exit(code ?? 1);
 }
 
-function heedLeash(): void {
-  const leash = process.env[LEASH_SETTING];
-  delete process.env[LEASH_SETTING];
+function exitWithParent(): void {
+  const parentSocket = process.env[PARENT_SOCKET_SETTING];
+  delete process.env[PARENT_SOCKET_SETTING];
   // A broken connection closes too.
-  if (leash)
-    connect(leash)
+  if (parentSocket)
+    connect(parentSocket)
       .on('error', () => {})
       .on('close', () => process.kill(process.pid, 'SIGTERM'))
       .resume()

@@ -1,5 +1,6 @@
 import { type Command, Option } from 'commander';
-import { SYNC_MODES, type SyncOptions, type SyncReport } from '../../sync/types.ts';
+import { SYNC_MODES, type SyncOptions } from '../../sync/types.ts';
+import { many, sandboxNamed, withExamples } from '../commands/define.ts';
 import { printable, say } from '../terminal.ts';
 import { lineFor, summaryOf } from './lines.ts';
 
@@ -7,16 +8,11 @@ import { lineFor, summaryOf } from './lines.ts';
 const EXIT = { problems: 2, conflicts: 3 };
 const STOP_SIGNALS = ['SIGINT', 'SIGTERM'] as const;
 
-type Open = (sandbox: string, command: Command) => Promise<{ sync(options: SyncOptions): Promise<SyncReport> }>;
 type Flags = Omit<SyncOptions, 'local' | 'remote'> & { json?: boolean; quiet?: boolean };
 
-const collect = (one: string, all: string[] = []): string[] => [...all, one];
-
-async function run(open: Open, command: Command): Promise<void> {
-  const [name, local, remote] = command.args as [string, string, string];
-  const { json, quiet, mode, once, dryRun, exclude, gitignore, includeGit, release, reset, stateDir } =
-    command.opts<Flags>();
-  const sandbox = await open(name, command);
+async function run(name: string, local: string, remote: string, { json, quiet, ...choices }: Flags): Promise<void> {
+  const { once, dryRun } = choices;
+  const sandbox = await sandboxNamed(name);
   const isSingle = once || dryRun;
   let isWatching = false;
   const onEvent: SyncOptions['onEvent'] = (event) => {
@@ -32,7 +28,6 @@ async function run(open: Open, command: Command): Promise<void> {
   const interrupt = (): void => stop.abort(new Error('The sync was interrupted. The next one carries on from here.'));
   for (const signal of STOP_SIGNALS) process.once(signal, interrupt);
   try {
-    const choices = { mode, once, dryRun, exclude, gitignore, includeGit, release, reset, stateDir };
     const report = await sandbox.sync({ local, remote, ...choices, signal: stop.signal, onEvent });
     if (json) console.log(printable(JSON.stringify({ type: 'report', ...report })));
     else say(summaryOf(report, dryRun === true));
@@ -43,8 +38,8 @@ async function run(open: Open, command: Command): Promise<void> {
   }
 }
 
-export function addSyncCommand(program: Command, open: Open): Command {
-  return program
+export function addSyncCommand(program: Command): void {
+  const command = program
     .command('sync')
     .description('Keep a local folder and one in a sandbox the same, until interrupted.')
     .argument('<sandbox>', 'its id or name')
@@ -56,13 +51,14 @@ export function addSyncCommand(program: Command, open: Open): Command {
     )
     .addOption(new Option('--mode <mode>', 'which way changes go').choices(SYNC_MODES).default('two-way'))
     .option('--dry-run', 'list what --once would do, and change nothing')
-    .option('--exclude <pattern>', 'leave out what matches, as in .gitignore; repeatable', collect)
+    .option('--exclude <pattern>', 'leave out what matches, as in .gitignore; repeatable', many())
     .option('--no-gitignore', 'carry what .gitignore files leave out')
     .option('--include-git', 'carry .git too')
-    .option('--release <path>', 'let through, once, a path that was held back; repeatable', collect)
+    .option('--release <path>', 'let through, once, a path that was held back; repeatable', many())
     .option('--reset', 'forget the last agreed state and merge the folders, deleting nothing')
     .option('--state-dir <dir>', 'where the agreed state is kept (default: ~/.local/state/torpor/sync)')
     .option('-q, --quiet', 'do not list changes')
     .option('--json', 'print each event, and then the report, as a line of JSON')
-    .action((_sandbox, _local, _remote, _flags, command: Command) => run(open, command));
+    .action(run);
+  withExamples(command, ['sync my-agent . /root/app', 'sync my-agent . /root/app --once']);
 }

@@ -1,10 +1,11 @@
+import { quote } from '../../host-agent/system/shell.ts';
 import { counted } from '../../shared/figures.ts';
 import type { SyncEvent, SyncReport } from '../../sync/types.ts';
 import { printable } from '../terminal.ts';
 
 /** The user may paste it into a shell, and the sandbox may have chosen it. */
 function asWord(path: string): string {
-  return /^[\w./][\w./-]*$/.test(path) ? path : `'./${path.replaceAll("'", "'\\''")}'`;
+  return /^[\w./][\w./-]*$/.test(path) ? path : quote(`./${path}`);
 }
 
 /** Names come from the sandbox, and must not be able to drive the terminal. */

@@ -45,6 +45,20 @@ export function runDirOf(dataDir: string): string {
   return join('/run/torpor', createHash('sha256').update(realpathSync(dataDir)).digest('hex').slice(0, 12));
 }
 
+/** Creates a data folder if need be, and locks it until this process ends. */
+export function lockDataFolder(path: string): void {
+  try {
+    mkdirSync(path, { recursive: true, mode: 0o700 });
+  } catch (cause) {
+    throw new Error(`Cannot use ${path} as the data folder: ${messageOf(cause)}.`, { cause });
+  }
+  if (!tryLock(openSync(join(path, 'lock'), 'a', 0o600))) {
+    throw new Error(
+      `Another Torpor is using ${realpathSync(path)}: stop it, or choose another folder with --data-dir.`,
+    );
+  }
+}
+
 /** The folder that holds all of a local stack's state. Only one process can have it open, until that process ends. */
 export class DataFolder {
   readonly path: string;
@@ -52,16 +66,9 @@ export class DataFolder {
   #stack: StackFile;
 
   constructor(path: string) {
-    try {
-      mkdirSync(path, { recursive: true, mode: 0o700 });
-      this.path = realpathSync(path);
-    } catch (cause) {
-      throw new Error(`Cannot use ${path} as the data folder: ${messageOf(cause)}.`, { cause });
-    }
+    lockDataFolder(path);
+    this.path = realpathSync(path);
     this.runDir = runDirOf(this.path);
-    if (!tryLock(openSync(join(this.path, 'lock'), 'a', 0o600))) {
-      throw new Error(`Another Torpor is using ${this.path}: stop it, or choose another folder with --data-dir.`);
-    }
     this.#stack = existsSync(this.#file) ? readStackFile(this.#file) : this.#create();
   }
 

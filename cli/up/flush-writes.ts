@@ -1,20 +1,15 @@
 // dynalite answers once LevelDB has appended a write to its log, which a power cut would take back. By then a host may
 // have dropped its own copy of a paused sandbox, so the answer has to wait for the disk.
-import { open, readdir } from 'node:fs/promises';
+import { readdir } from 'node:fs/promises';
 import type { Server, ServerResponse } from 'node:http';
 import { join } from 'node:path';
-import { isErrno } from '../../shared/errors.ts';
 import { log } from '../../shared/log.ts';
+import { syncPath, unlessAbsent } from '../../shared/system/local-file.ts';
 
 const WRITES = /\.(Put|Update|Delete|Create|BatchWrite)\w+$/;
 
-async function flush(path: string): Promise<void> {
-  // LevelDB removes a log only once what it held is flushed elsewhere.
-  const file = await open(path).catch((error: unknown) => {
-    if (!isErrno(error, 'ENOENT')) throw error;
-  });
-  await file?.sync().finally(() => file.close());
-}
+/** A log may be gone by now, but LevelDB removes one only after its contents have been flushed elsewhere. */
+const flush = (path: string): Promise<unknown> => unlessAbsent(syncPath(path));
 
 export function flushBeforeAnswering(server: Server, dataDir: string): void {
   let knownLogs = '';

@@ -44,15 +44,10 @@ export function networkOptions(): Option[] {
 }
 
 export function egressSettings(options: NetworkOptions): NodeJS.ProcessEnv {
-  const settings = {
-    TORPOR_EGRESS_NAMESPACE: options.egressNamespace,
-    TORPOR_EGRESS_ALLOW: options.egressAllow,
-    TORPOR_EGRESS_DENY: options.egressDeny,
-    TORPOR_EGRESS_PROXY: options.egressProxy,
-    TORPOR_EGRESS_RESOLVER: options.egressResolver,
-  };
-  // One that is not given must not hide what the environment says.
-  return Object.fromEntries(Object.entries(settings).filter(([, value]) => value !== undefined));
+  const flags = networkOptions().filter(({ envVar }) => envVar?.startsWith('TORPOR_EGRESS_'));
+  const settings = flags.map((flag) => [flag.envVar, options[flag.attributeName() as keyof NetworkOptions]]);
+  // A flag that is not given must not hide what the environment says.
+  return Object.fromEntries(settings.filter(([, value]) => value !== undefined));
 }
 
 function presetsIn(path: string): string {

@@ -5,6 +5,7 @@ import { dirname } from 'node:path';
 import { sleep } from '../../shared/async.ts';
 import { messageOf } from '../../shared/errors.ts';
 import { log } from '../../shared/log.ts';
+import { syncPath } from '../../shared/system/local-file.ts';
 import { MIB, SECOND_MS } from '../../shared/units.ts';
 
 /** What `node:sqlite` and `libsql` have in common. */
@@ -39,11 +40,8 @@ async function readHeader(path: string): Promise<{ canShrink: boolean; usedBytes
   const file = await open(path, 'a+');
   await file.read(header, 0, HEADER_BYTES, 0).finally(() => file.close());
   const pageBytes = header.readUInt16BE(16) === 1 ? 65_536 : header.readUInt16BE(16);
-  const [pages, freePages, largestRootPage] = [28, 36, 52].map((at) => header.readUInt32BE(at)) as [
-    number,
-    number,
-    number,
-  ];
+  const [pages, freePages] = [header.readUInt32BE(28), header.readUInt32BE(36)];
+  const largestRootPage = header.readUInt32BE(52);
   return { canShrink: largestRootPage !== 0, usedBytes: (pages - freePages) * pageBytes };
 }
 
@@ -54,11 +52,6 @@ function execute(Sqlite: DatabaseClass, path: string, sql: string): void {
   } finally {
     database.close();
   }
-}
-
-async function flush(path: string): Promise<void> {
-  const file = await open(path);
-  await file.sync().finally(() => file.close());
 }
 
 /**
@@ -80,19 +73,19 @@ export async function makeShrinkable(
   try {
     // This moves the write-ahead log into the file and deletes it. The copy must never be opened with that log.
     execute(Sqlite, path, 'PRAGMA journal_mode = DELETE');
-    await flush(dirname(path));
+    await syncPath(dirname(path));
     const neededBytes = (await readHeader(path)).usedBytes + SPARE_BYTES;
     const { bavail, bsize } = await statfs(path);
     if (bavail * bsize < neededBytes) return `that needs ${Math.ceil(neededBytes / MIB)} MiB of free disk`;
     const format = `PRAGMA page_size = ${pageBytes}; PRAGMA auto_vacuum = INCREMENTAL`;
     execute(Sqlite, path, `${format}; VACUUM INTO '${copy.replaceAll("'", "''")}'`);
-    await flush(copy);
+    await syncPath(copy);
   } catch (error) {
     await removeCopy();
     return `that failed (${messageOf(error)})`;
   }
   await rename(copy, path);
-  await flush(dirname(path));
+  await syncPath(dirname(path));
   return undefined;
 }
 

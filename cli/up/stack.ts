@@ -28,9 +28,9 @@ export interface StackOptions extends NetworkOptions {
   vmm?: VmmChoice;
   eventBus?: string;
   triggerSources?: string;
-  /** The edge's. Each host has the next. */
+  /** The edge's metrics port. The hosts use the ports after it. */
   metricsPort?: number;
-  /** Outside services. The others are embedded. */
+  /** The endpoints of external services. A service without one is embedded. */
   endpoints: Partial<Record<ServiceKind, string>>;
 }
 

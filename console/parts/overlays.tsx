@@ -1,4 +1,4 @@
-// What lies over a page: one dialog at a time, and the outcomes of actions.
+// The dialog and the toasts that are shown over a page.
 import type { ComponentChildren } from 'preact';
 import { useEffect, useId, useLayoutEffect, useRef, useState } from 'preact/hooks';
 import { SECOND_MS } from '../../shared/units.ts';
@@ -8,10 +8,10 @@ import { Button, ONE_PRESS } from './controls.tsx';
 import { Notice } from './states.tsx';
 import { Text } from './text.tsx';
 
-const GOOD_NEWS_MS = 5 * SECOND_MS;
+const SUCCESS_TOAST_MS = 5 * SECOND_MS;
 const TOASTS_MAX = 4;
 
-interface Question {
+interface DialogSpec {
   title: string;
   verb: string;
   dangerous?: boolean;
@@ -26,12 +26,12 @@ interface Toast {
 }
 
 /** Set while `Overlays` is on the page. */
-let page: { ask: (question: Question) => void; tell: (toast: Toast) => void } | undefined;
+let page: { openDialog: (dialogSpec: DialogSpec) => void; tell: (toast: Toast) => void } | undefined;
 
-export const ask = (question: Question): void => page?.ask(question);
+export const openDialog = (dialogSpec: DialogSpec): void => page?.openDialog(dialogSpec);
 
-/** Carries out an action that needs no question, and says how it went. */
-export async function perform(action: () => Promise<string>): Promise<void> {
+/** Runs an action that needs no confirmation, and shows its outcome in a toast. */
+export async function runAction(action: () => Promise<string>): Promise<void> {
   try {
     page?.tell({ text: await action(), tone: 'ready' });
   } catch (error) {
@@ -40,7 +40,7 @@ export async function perform(action: () => Promise<string>): Promise<void> {
   refresh();
 }
 
-function Dialog({ title, verb, dangerous, content, action, onClose }: Question & { onClose: () => void }) {
+function Dialog({ title, verb, dangerous, content, action, onClose }: DialogSpec & { onClose: () => void }) {
   const dialog = useRef<HTMLDialogElement>(null);
   const heading = useId();
   const [busy, setBusy] = useState(false);
@@ -57,7 +57,7 @@ function Dialog({ title, verb, dangerous, content, action, onClose }: Question &
     // A refusal goes beside the input that caused it, unless the dialog was closed meanwhile.
     const conclude = (): void => {
       dialog.current?.close();
-      void perform(() => outcome);
+      void runAction(() => outcome);
     };
     outcome.then(conclude, (error) => {
       if (!dialog.current?.open) return conclude();
@@ -85,25 +85,25 @@ function Dialog({ title, verb, dangerous, content, action, onClose }: Question &
 }
 
 export function Overlays() {
-  const [question, setQuestion] = useState<Question>();
+  const [dialogSpec, setDialogSpec] = useState<DialogSpec>();
   const [toasts, setToasts] = useState<Toast[]>([]);
   const dismiss = (toast: Toast): void => setToasts((all) => all.filter((other) => other !== toast));
   useEffect(() => {
     page = {
-      ask: setQuestion,
+      openDialog: setDialogSpec,
       tell(toast) {
         setToasts((all) => [...all, toast].slice(-TOASTS_MAX));
-        if (toast.tone === 'ready') setTimeout(() => dismiss(toast), GOOD_NEWS_MS);
+        if (toast.tone === 'ready') setTimeout(() => dismiss(toast), SUCCESS_TOAST_MS);
       },
     };
     return () => {
       page = undefined;
     };
   }, []);
-  const forget = (): void => setQuestion((now) => (now === question ? undefined : now));
+  const forget = (): void => setDialogSpec((now) => (now === dialogSpec ? undefined : now));
   return (
     <>
-      {question && <Dialog key={question} {...question} onClose={forget} />}
+      {dialogSpec && <Dialog key={dialogSpec} {...dialogSpec} onClose={forget} />}
       <div class="toasts" role="status">
         {toasts.map((toast) => (
           <Notice key={toast} {...toast}>

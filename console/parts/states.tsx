@@ -1,4 +1,4 @@
-// What stands in for content: nothing yet, nothing at all, or a failure.
+// The loading, empty and error states of a page.
 import type { ComponentChildren } from 'preact';
 import { type Live, refresh } from '../live.ts';
 import { explain } from '../session.ts';

@@ -8,7 +8,7 @@ import { useLive } from '../live.ts';
 import { once } from '../once.ts';
 import { Button } from '../parts/controls.tsx';
 import { Icon } from '../parts/icon.tsx';
-import { ask, perform } from '../parts/overlays.tsx';
+import { openDialog, runAction } from '../parts/overlays.tsx';
 import { Loaded } from '../parts/states.tsx';
 import { Ago, Badge, StatusBadge, Text } from '../parts/text.tsx';
 import { sandboxLink } from '../route.ts';
@@ -17,16 +17,16 @@ import { LOADED_MAX, loadSandboxes } from '../sandboxes/load.ts';
 const EVERY_MS = 5 * SECOND_MS;
 const CHECKPOINT_TONES: Record<string, string> = { ready: 'saved', failed: 'failed' };
 
-interface Around {
+interface TreeProps {
   torpor: Torpor;
-  /** The one whose page this is. */
+  /** The sandbox whose page this is. */
   sandbox: Sandbox;
 }
 
-function CheckpointActions({ torpor, sandbox, checkpoint }: Around & { checkpoint: Member }) {
+function CheckpointActions({ torpor, sandbox, checkpoint }: TreeProps & { checkpoint: Member }) {
   const { id, name, status, created_at } = checkpoint;
   const rollBack = (): void =>
-    ask({
+    openDialog({
       title: `Roll ${sandbox.name} back to ${name}?`,
       verb: 'Roll back',
       content: (
@@ -46,11 +46,11 @@ function CheckpointActions({ torpor, sandbox, checkpoint }: Around & { checkpoin
     torpor.sandboxes.create({ snapshot_id: id, idempotencyKey }).then((made) => `Created ${made.name}.`);
   const start = async (): Promise<void> => {
     setIsStarting(true);
-    await perform(() => once(['start from', id], create));
+    await runAction(() => once(['start from', id], create));
     setIsStarting(false);
   };
   const remove = (): void =>
-    ask({
+    openDialog({
       title: `Delete ${name}?`,
       verb: 'Delete',
       dangerous: true,
@@ -73,11 +73,11 @@ function CheckpointActions({ torpor, sandbox, checkpoint }: Around & { checkpoin
   );
 }
 
-function Branch({ member, isRoot, ...around }: Around & { member: Member; isRoot?: boolean }) {
+function Branch({ member, isRoot, ...props }: TreeProps & { member: Member; isRoot?: boolean }) {
   const { kind, id, name, status, created_at, children } = member;
   return (
     <li>
-      <div class="row relative" aria-current={id === around.sandbox.id || undefined}>
+      <div class="row relative" aria-current={id === props.sandbox.id || undefined}>
         {kind === 'sandbox' ? (
           <>
             <Icon name={isRoot ? 'sandbox' : 'fork'} />
@@ -96,12 +96,12 @@ function Branch({ member, isRoot, ...around }: Around & { member: Member; isRoot
         <span class="muted">
           <Ago time={created_at} />
         </span>
-        {kind === 'checkpoint' && <CheckpointActions {...around} checkpoint={member} />}
+        {kind === 'checkpoint' && <CheckpointActions {...props} checkpoint={member} />}
       </div>
       {children.length > 0 && (
         <ul>
           {children.map((child) => (
-            <Branch key={child.id} member={child} {...around} />
+            <Branch key={child.id} member={child} {...props} />
           ))}
         </ul>
       )}
@@ -109,7 +109,7 @@ function Branch({ member, isRoot, ...around }: Around & { member: Member; isRoot
   );
 }
 
-export function FamilyTree({ torpor, sandbox }: Around) {
+export function FamilyTree({ torpor, sandbox }: TreeProps) {
   const load = (signal: AbortSignal) =>
     Promise.all([loadSandboxes(torpor, signal), torpor.checkpoints.list({ signal }).page({ limit: LOADED_MAX })]);
   return (

@@ -17,7 +17,7 @@ const TABS = { Overview: '', Terminal: 'terminal', 'Audit trail': 'events' };
 export function SandboxPage({ torpor, id, tab }: { torpor: Torpor; id: string; tab?: string }) {
   const live = useLive(id, (signal) => torpor.sandboxes.get(id, { signal }));
   useTitle(live.value?.name);
-  // The parts that ask less often must not lag behind the heading.
+  // A new status reloads everything, so that the parts that poll less often do not lag behind the heading.
   const shown = useRef<string>(undefined);
   useEffect(() => {
     if (shown.current) refresh();

@@ -2,7 +2,7 @@ import { useState } from 'preact/hooks';
 import type { Sandbox } from '../../sdk/index.ts';
 import { isDoomed } from '../../shared/lifecycle.ts';
 import { Button, Field } from '../parts/controls.tsx';
-import { ask } from '../parts/overlays.tsx';
+import { openDialog } from '../parts/overlays.tsx';
 
 const FIRST_PORT = '3000';
 const ACCESS = {
@@ -18,7 +18,7 @@ function accessOf({ info }: Sandbox): Access {
 
 function askToChange(sandbox: Sandbox): void {
   const present = accessOf(sandbox);
-  ask({
+  openDialog({
     title: `Previews of ${sandbox.name}`,
     verb: 'Save',
     content: (

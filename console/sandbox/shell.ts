@@ -1,8 +1,10 @@
 // Joins xterm.js to a terminal in a sandbox. It is loaded when the first terminal opens.
 import { FitAddon } from '@xterm/addon-fit';
 import { Terminal } from '@xterm/xterm';
-import { ApiError, NotFoundError, type Process, type Sandbox } from '../../sdk/index.ts';
-import { Typing, type TypingState } from '../../sdk/sandbox/typing.ts';
+import { NotFoundError, type Process, type Sandbox } from '../../sdk/index.ts';
+import { keptOutput } from '../../sdk/sandbox/process.ts';
+import { type InputState, TerminalInput } from '../../sdk/sandbox/terminal-input.ts';
+import { Serial } from '../../shared/serial.ts';
 import { KIB } from '../../shared/units.ts';
 import { GUEST_WIDTHS } from './widths.ts';
 
@@ -15,7 +17,7 @@ const MOUSE_REPORT_STARTS = ['\x1b[<', '\x1b[M'];
 const THEME = { background: '#12131c', foreground: '#e4e5ee', cursor: '#a5a1ff', selectionBackground: '#4a4890' };
 
 /** By process id. Keys that are on their way when the user leaves a terminal's page still arrive, and before later ones. */
-const typings = new Map<string, Typing>();
+const typings = new Map<string, TerminalInput>();
 
 window.addEventListener('beforeunload', (event) => {
   if ([...typings.values()].some(({ state }) => state.is === 'delayed')) event.preventDefault();
@@ -27,7 +29,7 @@ export interface ShellOptions {
   /** Of a shell to go back to, if it is still there. */
   processId: string | null;
   onAttached: (processId: string) => void;
-  onTyping: (state: TypingState) => void;
+  onTyping: (state: InputState) => void;
   /** The key that takes the focus out, since Tab belongs to the shell. */
   leave: { key: string; action: () => void };
   signal: AbortSignal;
@@ -35,7 +37,7 @@ export interface ShellOptions {
 
 export class Shell {
   readonly screen: Terminal;
-  readonly typing: Typing;
+  readonly typing: TerminalInput;
   readonly #options: ShellOptions;
   readonly #fit = new FitAddon();
   #process: Process | undefined;
@@ -48,7 +50,7 @@ export class Shell {
    */
   #given: Uint8Array[] = [];
   #isSizeQueued = false;
-  #sized: Promise<void> = Promise.resolve();
+  readonly #resizes = new Serial();
 
   constructor(options: ShellOptions) {
     const { element, leave, signal } = options;
@@ -65,7 +67,7 @@ export class Shell {
     });
     this.screen.unicode.register(GUEST_WIDTHS);
     this.screen.unicode.activeVersion = GUEST_WIDTHS.version;
-    this.typing = new Typing(options.onTyping);
+    this.typing = new TerminalInput(options.onTyping);
     this.screen.onData((text) => this.#type(text, new TextEncoder().encode(text)));
     this.screen.onBinary((text) =>
       this.#type(
@@ -119,26 +121,17 @@ export class Shell {
 
   async #show(process: Process, from: number, replayTo: number): Promise<void> {
     let undrawnBytes = 0;
-    for (let after = from; ; ) {
-      try {
-        for await (const { data, offset } of process.output({ after, signal: this.#options.signal })) {
-          undrawnBytes += data.length;
-          const drawn = new Promise<void>((resolve) =>
-            this.screen.write(data, () => {
-              undrawnBytes -= data.length;
-              if (offset <= replayTo) this.#given = [];
-              if (offset >= replayTo) this.#isReplaying = false;
-              resolve();
-            }),
-          );
-          if (undrawnBytes > UNDRAWN_MAX_BYTES) await drawn;
-        }
-        return;
-      } catch (error) {
-        // A busy shell drops its oldest output while nobody reads it.
-        if (!(error instanceof ApiError && error.code === 'output_evicted')) throw error;
-        after = Number(error.details.oldest_available_seq) - 1;
-      }
+    for await (const { data, offset } of keptOutput(process, from, { signal: this.#options.signal })) {
+      undrawnBytes += data.length;
+      const drawn = new Promise<void>((resolve) =>
+        this.screen.write(data, () => {
+          undrawnBytes -= data.length;
+          if (offset <= replayTo) this.#given = [];
+          if (offset >= replayTo) this.#isReplaying = false;
+          resolve();
+        }),
+      );
+      if (undrawnBytes > UNDRAWN_MAX_BYTES) await drawn;
     }
   }
 
@@ -173,7 +166,10 @@ export class Shell {
     }
   }
 
-  /** In turn, so that the last size stays. It looks first, since a tab that was hidden has not heard of a pause. */
+  /**
+   * Sends sizes in order, so that the last one stays. It checks the status first, since a hidden tab may have missed a
+   * pause.
+   */
   #sendSize(): void {
     if (!this.#process || !this.#isAwake || this.#isSizeQueued) return;
     this.#isSizeQueued = true;
@@ -183,7 +179,7 @@ export class Shell {
       if ((await sandbox.refresh({ signal })).status !== 'running') return;
       await this.#process?.resize({ rows: this.screen.rows, cols: this.screen.cols, signal });
     };
-    // A shell that has gone shows in its output.
-    this.#sized = this.#sized.then(send).catch(() => {});
+    // A failed resize needs no report, since the output shows that the shell has gone.
+    this.#resizes.run(send).catch(() => {});
   }
 }

@@ -1,6 +1,6 @@
 import { useEffect, useLayoutEffect, useRef, useState } from 'preact/hooks';
 import type { Sandbox } from '../../sdk/index.ts';
-import type { TypingState } from '../../sdk/sandbox/typing.ts';
+import type { InputState } from '../../sdk/sandbox/terminal-input.ts';
 import { isDoomed } from '../../shared/lifecycle.ts';
 import { refresh } from '../live.ts';
 import { Button } from '../parts/controls.tsx';
@@ -20,7 +20,7 @@ function Screen({ sandbox, onAgain }: { sandbox: Sandbox; onAgain: () => void })
   const readerBox = useRef<HTMLInputElement>(null);
   const [shell, setShell] = useState<Shell>();
   const [trouble, setTrouble] = useState<string>();
-  const [typing, setTyping] = useState<TypingState>({ is: 'flowing' });
+  const [typing, setTyping] = useState<InputState>({ is: 'flowing' });
   const { status, auto_resume } = sandbox.info;
 
   useEffect(() => {

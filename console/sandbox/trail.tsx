@@ -71,7 +71,7 @@ export function Trail({ torpor, sandbox }: { torpor: Torpor; sandbox: Sandbox })
   const live = useLive(`${kind} ${offset}`, (signal) =>
     sandbox.events({ type: TYPES[kind], order: 'desc', signal }).page({ limit: ROWS, offset }),
   );
-  // It stays while the next page loads, so that its buttons keep the focus.
+  // The total is kept while the next page loads, so that the pager's buttons keep the focus.
   const [total, setTotal] = useState(0);
   if (live.value && live.value.pagination.total !== total) setTotal(live.value.pagination.total);
   return (

@@ -7,13 +7,13 @@ import { moment } from '../format.ts';
 import { refresh } from '../live.ts';
 import { once } from '../once.ts';
 import { Button, Field } from '../parts/controls.tsx';
-import { ask, perform } from '../parts/overlays.tsx';
+import { openDialog, runAction } from '../parts/overlays.tsx';
 
 /** Long enough for the order to be stored, so that the status in between shows. */
 const ORDER_STORED_MS = 300;
 
 function askToFork(sandbox: Sandbox): void {
-  ask({
+  openDialog({
     title: `Fork ${sandbox.name}`,
     verb: 'Fork',
     content: (
@@ -38,7 +38,7 @@ function askToFork(sandbox: Sandbox): void {
 }
 
 function askToCheckpoint(sandbox: Sandbox): void {
-  ask({
+  openDialog({
     title: `Checkpoint ${sandbox.name}`,
     verb: 'Take checkpoint',
     content: (
@@ -55,7 +55,7 @@ function askToCheckpoint(sandbox: Sandbox): void {
 }
 
 function askToReboot(sandbox: Sandbox): void {
-  ask({
+  openDialog({
     title: `Reboot ${sandbox.name}?`,
     verb: 'Reboot',
     dangerous: true,
@@ -65,7 +65,7 @@ function askToReboot(sandbox: Sandbox): void {
 }
 
 function askToDestroy(sandbox: Sandbox): void {
-  ask({
+  openDialog({
     title: `Destroy ${sandbox.name}?`,
     verb: 'Destroy',
     dangerous: true,
@@ -77,7 +77,7 @@ function askToDestroy(sandbox: Sandbox): void {
 /** Resuming after an error can drop work, so it is never one click. */
 function askToRecover(sandbox: Sandbox): void {
   const safe = sandbox.info.last_durable_at;
-  ask({
+  openDialog({
     title: `Recover ${sandbox.name}?`,
     verb: 'Resume',
     dangerous: true,
@@ -105,7 +105,7 @@ export function Actions({ sandbox, brief }: { sandbox: Sandbox; brief?: boolean 
     if (status === 'error') return askToRecover(sandbox);
     setBusy(true);
     setTimeout(refresh, ORDER_STORED_MS);
-    await perform(() =>
+    await runAction(() =>
       sleeps ? sandbox.resume().then(() => `Resumed ${name}.`) : sandbox.pause().then(() => `Paused ${name}.`),
     );
     setBusy(false);

@@ -6,7 +6,7 @@ import { bytes } from '../format.ts';
 import { useLive } from '../live.ts';
 import { once } from '../once.ts';
 import { Field } from '../parts/controls.tsx';
-import { ask } from '../parts/overlays.tsx';
+import { openDialog } from '../parts/overlays.tsx';
 import { Loaded } from '../parts/states.tsx';
 import { sandboxLink } from '../route.ts';
 
@@ -62,7 +62,7 @@ function CatalogFields({ torpor }: { torpor: Torpor }) {
 }
 
 export function askToCreate(torpor: Torpor): void {
-  ask({
+  openDialog({
     title: 'New sandbox',
     verb: 'Create',
     content: (

@@ -5,7 +5,7 @@ import { DAY_MS, HOUR_MS, SECOND_MS } from '../../shared/units.ts';
 import { bytes, credits, visible } from '../format.ts';
 import { useLive } from '../live.ts';
 import { Button, Choice } from '../parts/controls.tsx';
-import { perform } from '../parts/overlays.tsx';
+import { runAction } from '../parts/overlays.tsx';
 import { Empty, Loaded } from '../parts/states.tsx';
 import { Stat, Text } from '../parts/text.tsx';
 import { sandboxLink, useTitle } from '../route.ts';
@@ -89,7 +89,7 @@ export function UsagePage({ torpor }: { torpor: Torpor }) {
   const labelKeys = [...new Set(sandboxes.flatMap(({ info }) => Object.keys(info.labels ?? {})))].sort();
   const { bucketMs, count, format } = RANGES[range];
   const download = () =>
-    perform(async () => {
+    runAction(async () => {
       save('usage.csv', new Blob([await torpor.usage.csv(queryFor(range, by))], { type: 'text/csv' }));
       return 'Saved usage.csv.';
     });

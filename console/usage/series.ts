@@ -18,7 +18,7 @@ export interface Column {
   parts: number[];
 }
 
-/** The dearest first. */
+/** The most expensive first. */
 export function groupsOf(rows: UsageRow[]): Group[] {
   const groups = new Map<string | null, Group>();
   for (const { group: key = null, credits, running_ms, vcpu_seconds } of rows) {

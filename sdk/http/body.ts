@@ -40,14 +40,14 @@ export async function textIn(response: Response, signal?: AbortSignal): Promise<
   return utf8Decoder().decode(await allBytes(bytesIn(response, signal)));
 }
 
-const notTorpors = ({ url }: Response): TorporError =>
+const foreignAnswer = ({ url }: Response): TorporError =>
   new TorporError('unknown', `The answer from ${url} is not Torpor's. Check the URL.`);
 
 function frameOf<Frame>(line: string, response: Response): Frame {
   try {
     return JSON.parse(line);
   } catch {
-    throw notTorpors(response);
+    throw foreignAnswer(response);
   }
 }
 
@@ -69,7 +69,7 @@ function dataOf(text: string): unknown {
   try {
     return JSON.parse(text).data;
   } catch {
-    // A proxy's page, for instance.
+    // The body is not JSON. It may be a proxy's error page.
     return undefined;
   }
 }
@@ -86,5 +86,5 @@ export async function errorIn(response: Response, signal?: AbortSignal): Promise
 export async function dataIn<T>(response: Response, signal?: AbortSignal): Promise<T> {
   const data = dataOf(await textIn(response, signal));
   if (data !== undefined) return data as T;
-  throw notTorpors(response);
+  throw foreignAnswer(response);
 }

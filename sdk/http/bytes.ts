@@ -13,18 +13,18 @@ export const utf8Decoder = (): InstanceType<typeof TextDecoder> => new TextDecod
 
 export function toBase64(bytes: Uint8Array): string {
   if (NodeBuffer) return NodeBuffer.from(bytes.buffer, bytes.byteOffset, bytes.length).toString('base64');
-  return btoa([...cut(bytes, ARGUMENTS_MAX)].map((piece) => String.fromCharCode(...piece)).join(''));
+  return btoa([...splitBytes(bytes, ARGUMENTS_MAX)].map((piece) => String.fromCharCode(...piece)).join(''));
 }
 
 export function fromBase64(text: string): Uint8Array {
   return NodeBuffer?.from(text, 'base64') ?? Uint8Array.from(atob(text), (character) => character.charCodeAt(0));
 }
 
-export function* cut(bytes: Uint8Array, maxBytes: number): Generator<Uint8Array> {
+export function* splitBytes(bytes: Uint8Array, maxBytes: number): Generator<Uint8Array> {
   for (let at = 0; at < bytes.length; at += maxBytes) yield bytes.subarray(at, at + maxBytes);
 }
 
-export function joined(pieces: readonly Uint8Array[]): Uint8Array {
+export function concatBytes(pieces: readonly Uint8Array[]): Uint8Array {
   const whole = new Uint8Array(pieces.reduce((sum, { length }) => sum + length, 0));
   let at = 0;
   for (const piece of pieces) {
@@ -37,7 +37,7 @@ export function joined(pieces: readonly Uint8Array[]): Uint8Array {
 export async function allBytes(pieces: AsyncIterable<Uint8Array>): Promise<Uint8Array> {
   const all: Uint8Array[] = [];
   for await (const piece of pieces) all.push(piece);
-  return joined(all);
+  return concatBytes(all);
 }
 
 /** An abort cancels a web stream at once, and closes an iterator at its next piece. It never looks like the end. */

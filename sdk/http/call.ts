@@ -15,7 +15,7 @@ export interface Call extends MakeOptions {
   /** The answer may be long or large, which suits the edge better than a gateway. */
   long?: boolean;
   retries?: number;
-  /** Names the handle that makes the call. */
+  /** Identifies the `Sandbox` object that makes the call. */
   clientId?: string;
   /** Ends the wait for another try in place of `signal`, and leaves a try that is under way alone. */
   stopRetrying?: AbortSignal;
@@ -44,17 +44,17 @@ export function targetOf(route: Route, { params = [], query = {} }: Call): { met
 }
 
 /** A call that sends the options' fields as its body. */
-export function sending<Options extends MakeOptions>({ signal, idempotencyKey, ...json }: Options): Call {
+export function withBody<Options extends MakeOptions>({ signal, idempotencyKey, ...json }: Options): Call {
   return { signal, idempotencyKey, json };
 }
 
-/** The same for a call that makes something, and must not make it twice. */
-export function making<Options extends MakeOptions>(options: Options): Call {
-  return { ...sending(options), repeat: 'keyed' };
+/** The same for a call that creates something. An idempotency key keeps a retry from creating it twice. */
+export function idempotentBody<Options extends MakeOptions>(options: Options): Call {
+  return { ...withBody(options), repeat: 'keyed' };
 }
 
 /** A call that sends the options' fields as its query. */
-export function asking<Options extends MakeOptions>({ signal, ...query }: Options): Call {
+export function withQuery<Options extends MakeOptions>({ signal, ...query }: Options): Call {
   return { signal, query };
 }
 

@@ -39,12 +39,13 @@ export class Listing<T> implements AsyncIterable<T> {
       const { data, pagination } = await this.#fetchPage({ limit: PAGE_LIMIT, offset });
       const gone = total - pagination.total;
       total = pagination.total;
-      // What is deleted meanwhile, as by the loop that reads this, pulls items back onto pages that have been read.
+      // Items that are deleted meanwhile, perhaps by the loop that reads this list, move later items onto pages that
+      // have been read.
       if (gone > 0 && offset > 0) {
         offset = Math.max(0, offset - gone);
         continue;
       }
-      // What is made meanwhile pushes the end of one page onto the next.
+      // Items that are created meanwhile push the end of one page onto the next, so duplicates are dropped.
       yield* data.filter((item) => !seen.has(identityOf(item)));
       for (const item of data) seen.add(identityOf(item));
       offset += data.length;

@@ -1,6 +1,9 @@
 import { Retries } from './retry.ts';
 
-/** Tries in a row that bring no frame. With their waits they outlast the restart of a server or a host agent. */
+/**
+ * The limit for reconnects in a row that bring no frame. With their backoff they outlast the restart of a server or a
+ * host agent.
+ */
 const RECONNECTS_MAX = 10;
 
 /** Runs `connect` again whenever its connection breaks. It keeps its own place, and calls `alive` on each frame. */

@@ -18,8 +18,8 @@ export function systemCode(error: unknown): string | undefined {
   return (cause ? systemCode(cause) : undefined) ?? (typeof code === 'string' ? code : undefined);
 }
 
-/** Whether a failure may pass, and if so whether the call is known to have done nothing. */
-export function passing(error: unknown): 'nothing done' | 'unknown' | undefined {
+/** `undefined` for a permanent failure. For a transient one, whether the call is known to have done nothing. */
+export function transientKind(error: unknown): 'nothing done' | 'unknown' | undefined {
   if (error instanceof ConnectionError)
     return NEVER_SENT.includes(systemCode(error) ?? '') ? 'nothing done' : 'unknown';
   if (!(error instanceof ApiError)) return undefined;
@@ -27,7 +27,7 @@ export function passing(error: unknown): 'nothing done' | 'unknown' | undefined 
   return [502, 503, 504].includes(error.status) ? 'unknown' : undefined;
 }
 
-/** The tries of one call. */
+/** Counts the retries of one call, and waits between them. */
 export class Retries {
   readonly #max: number;
   readonly #startedAt = performance.now();
@@ -49,7 +49,7 @@ export class Retries {
 
   /** For a call that is safe to repeat: waits for the next try, or throws `error` if there is to be none. */
   async waitAfter(error: unknown, signal: AbortSignal | undefined): Promise<void> {
-    const delayMs = passing(error) && this.#delayAfter(error);
+    const delayMs = transientKind(error) && this.#delayAfter(error);
     if (!delayMs) throw error;
     await sleep(delayMs, signal);
   }

@@ -6,11 +6,14 @@ import { Effort } from '../../shared/templates/glob.ts';
 import { Refusal } from '../../shared/templates/refusal.ts';
 import { TorporError } from '../errors.ts';
 import { packFolder } from './pack.ts';
-import { Tally } from './tally.ts';
+import { TransferCounter } from './transfer-counter.ts';
 
-/** Answers a depth-first walk. The rules themselves are always sent, for the server to apply too. */
+/**
+ * Decides which paths of a depth-first walk to pack. The `.dockerignore` itself is always sent, since the server
+ * applies it too.
+ */
 function chooser(text: string): (path: string) => Choice {
-  // The allowance guards a server against its users. Here they spend their own time.
+  // The limit on matching effort protects a server from its users, and is not needed on their own machine.
   const byDepth = [parseDockerignore(text, new Effort(Number.POSITIVE_INFINITY))];
   return (path) => {
     const depth = path.split('/').length - 1;
@@ -24,7 +27,7 @@ function chooser(text: string): (path: string) => Choice {
 export async function* packContext(folder: string): AsyncGenerator<Uint8Array> {
   const rules = join(folder, IGNORE_FILE);
   try {
-    yield* packFolder(folder, new Tally(), chooser(existsSync(rules) ? await readFile(rules, 'utf8') : ''));
+    yield* packFolder(folder, new TransferCounter(), chooser(existsSync(rules) ? await readFile(rules, 'utf8') : ''));
   } catch (error) {
     throw error instanceof Refusal ? new TorporError('invalid_request', `${rules}: ${error.message}.`) : error;
   }

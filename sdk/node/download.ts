@@ -1,11 +1,11 @@
 import { lstat, mkdir } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import { CommandError, TorporError } from '../errors.ts';
+import type { SandboxApi } from '../sandbox/api.ts';
 import { Execution, runToEnd } from '../sandbox/execution.ts';
 import { FileCalls } from '../sandbox/file-calls.ts';
-import type { Link } from '../sandbox/link.ts';
 import type { Transfer, TransferOptions } from '../types.ts';
-import { Tally } from './tally.ts';
+import { TransferCounter } from './transfer-counter.ts';
 import { saveFile, unpack } from './unpack.ts';
 
 const PACK = `cd -- "$1" || exit 2; exec tar -cf - --format=posix --hard-dereference --warning=no-file-ignored .`;
@@ -13,27 +13,32 @@ const PACK = `cd -- "$1" || exit 2; exec tar -cf - --format=posix --hard-derefer
 const TAR_CHANGED = 1;
 const COMPLAINT_MAX_CHARS = 1000;
 
-async function* archiveOf(link: Link, folder: string, tally: Tally, signal?: AbortSignal): AsyncGenerator<Uint8Array> {
-  const tar = new Execution(link, ['sh', '-c', PACK, 'pack', folder], { user: 'root', onPause: 'throw', signal });
+async function* archiveOf(
+  api: SandboxApi,
+  folder: string,
+  counter: TransferCounter,
+  signal?: AbortSignal,
+): AsyncGenerator<Uint8Array> {
+  const tar = new Execution(api, ['sh', '-c', PACK, 'pack', folder], { user: 'root', onPause: 'throw', signal });
   let stderr = '';
   for await (const { stream, data, text } of tar) {
     if (stream === 'stdout') yield data;
     else stderr = (stderr + text).slice(-COMPLAINT_MAX_CHARS);
   }
   const exit = await tar.wait();
-  if (exit.exit_code === TAR_CHANGED) tally.skip('.', `it changed meanwhile (${stderr.trim()})`);
+  if (exit.exit_code === TAR_CHANGED) counter.skip('.', `it changed meanwhile (${stderr.trim()})`);
   else if (exit.exit_code !== 0) throw new CommandError({ ...exit, stdout: '', stderr });
 }
 
-export async function download(link: Link, from: string, to: string, options: TransferOptions): Promise<Transfer> {
+export async function download(api: SandboxApi, from: string, to: string, options: TransferOptions): Promise<Transfer> {
   const { signal, onProgress } = options;
-  const files = new FileCalls(link);
-  const tally = new Tally(onProgress);
+  const files = new FileCalls(api);
+  const counter = new TransferCounter(onProgress);
   const { type, mode } = await files.stat(from, { signal });
   const linksToFolder = async (): Promise<boolean> =>
-    (await runToEnd(link, ['test', '-d', from], { user: 'root', signal })).exit_code === 0;
+    (await runToEnd(api, ['test', '-d', from], { user: 'root', signal })).exit_code === 0;
   if (type === 'directory' || (type === 'symlink' && (await linksToFolder()))) {
-    await unpack(archiveOf(link, from, tally, signal), to, tally);
+    await unpack(archiveOf(api, from, counter, signal), to, counter);
   } else {
     // The file is put in place by a rename, which would replace a link or a device itself.
     if ((await lstat(to).catch(() => undefined))?.isFile() === false) {
@@ -41,7 +46,7 @@ export async function download(link: Link, from: string, to: string, options: Tr
     }
     await mkdir(dirname(to), { recursive: true });
     const bits = type === 'file' ? Number.parseInt(mode, 8) : 0o644;
-    await saveFile(to, files.readStream(from, { signal }), { mode: bits }, tally);
+    await saveFile(to, files.readStream(from, { signal }), { mode: bits }, counter);
   }
-  return tally.result;
+  return counter.result;
 }

@@ -8,7 +8,7 @@ import { type Header, pack } from 'tar-stream';
 import type { Choice } from '../../shared/templates/dockerignore.ts';
 import { SECOND_MS } from '../../shared/units.ts';
 import { TorporError } from '../errors.ts';
-import type { Tally } from './tally.ts';
+import type { TransferCounter } from './transfer-counter.ts';
 
 /** The plain header has only whole seconds. */
 const exactTime = (timeMs: number): object => ({ mtime: (timeMs / SECOND_MS).toFixed(6) });
@@ -16,7 +16,7 @@ const exactTime = (timeMs: number): object => ({ mtime: (timeMs / SECOND_MS).toF
 /** A folder's contents as a tar.gz archive. Links are packed as links, and never followed. */
 export async function* packFolder(
   folder: string,
-  tally: Tally,
+  counter: TransferCounter,
   choose: (path: string) => Choice = () => 'take',
   owner: { uid?: number; gid?: number } = {},
   timeOf?: (timeMs: number) => number,
@@ -33,7 +33,7 @@ export async function* packFolder(
     const { size } = header;
     async function* bytes(): AsyncGenerator<Uint8Array> {
       const file = size > 0 ? createReadStream(join(folder, name), { end: size - 1 }) : undefined;
-      yield* tally.file(file ?? []);
+      yield* counter.file(file ?? []);
       if (file && file.bytesRead < size) throw new TorporError('conflict', `${name} shrank while it was being read.`);
     }
     await pipeline(bytes, archive.entry({ ...header, name }) as unknown as NodeJS.WritableStream);
@@ -45,7 +45,7 @@ export async function* packFolder(
       const choice = choose(name);
       if (choice === 'drop') continue;
       if (!isUtf8(raw)) {
-        tally.skip(name, 'its name is not UTF-8');
+        counter.skip(name, 'its name is not UTF-8');
         continue;
       }
       const stats = await lstat(join(folder, name));
@@ -54,11 +54,11 @@ export async function* packFolder(
         await addEmpty({ ...header, name, type: 'directory' });
         await addAll(`${name}/`);
       } else if (choice === 'look inside') {
-        // Only a folder has an inside.
+        // The rules exclude this entry, unless it is a folder with exceptions inside.
       } else if (stats.isSymbolicLink()) {
         await addEmpty({ ...header, name, type: 'symlink', linkname: await readlink(join(folder, name)) });
       } else if (stats.isFile()) await addFile(name, { ...header, pax: timeOf && exactTime(timeOf(stats.mtimeMs)) });
-      else tally.skip(name, 'it is not a file, folder or link');
+      else counter.skip(name, 'it is not a file, folder or link');
     }
   }
 

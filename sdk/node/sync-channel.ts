@@ -1,12 +1,12 @@
 // Reaches a sandbox through the public API: the peer is a managed process, and the connection a tunnel to its port.
 // A silent tunnel is not activity, so a sync with nothing to do lets the sandbox pause.
 import { readFile } from 'node:fs/promises';
-import { createInterface } from 'node:readline';
-import { type Duplex, Readable } from 'node:stream';
+import type { Duplex } from 'node:stream';
 import { z } from 'zod';
 import { messageOf } from '../../shared/errors.ts';
 import { isDoomed } from '../../shared/lifecycle.ts';
 import { programPath } from '../../shared/programs.ts';
+import { TOOLS_DIR } from '../../shared/protocols/guest/layout.ts';
 import { scaled } from '../../shared/timeouts.ts';
 import { KIB, MINUTE_MS } from '../../shared/units.ts';
 import type { ExecResponse } from '../../shared/wire/exec.ts';
@@ -14,11 +14,13 @@ import type { ProcessDetails, ProcessFrame } from '../../shared/wire/processes.t
 import type { SandboxView } from '../../shared/wire/sandboxes.ts';
 import type { Channel } from '../../sync/engine.ts';
 import { MARKER_DIR, type PeerSettings, type User } from '../../sync/protocol.ts';
-import { misbehaved, Unreachable } from '../../sync/remote.ts';
+import { protocolError, Unreachable } from '../../sync/remote.ts';
 import { SyncError } from '../../sync/types.ts';
-import { bytesIn } from '../http/body.ts';
+import { framesIn } from '../http/body.ts';
+import { unlessAborted } from '../http/wait.ts';
+import type { SandboxApi } from '../sandbox/api.ts';
+import { openTunnel } from './tunnel.ts';
 
-const TOOLS_DIR = '/run/torpor/tools';
 const BUSYBOX = `${TOOLS_DIR}/bin/busybox`;
 /** The peer's time goes to system calls, so compilers would cost more than they save. */
 const NODE_FLAGS = ['--jitless', '--no-expose-wasm', '--single-threaded', '--v8-pool-size=1'];
@@ -27,15 +29,6 @@ const LAUNCH = `exec env -i UV_USE_IO_URING=0 ${BUSYBOX} chroot ${TOOLS_DIR} /bi
 const START_WAIT_MS = scaled(2 * MINUTE_MS);
 const START_OUTPUT_CHARS_MAX = 4 * KIB;
 
-/** What sync needs of a client. `suffix` follows `/v1/sandboxes/{id}`, and a refusal is thrown with its `status`. */
-export interface SyncSandbox {
-  readonly id: string;
-  call<T>(method: string, suffix: string, body?: unknown): Promise<T>;
-  send(method: string, suffix: string, body?: unknown, signal?: AbortSignal): Promise<Response>;
-  /** It has to end by itself if the other side vanishes, since an idle sync sends nothing. */
-  tunnel(port: number): Promise<Duplex>;
-}
-
 const Address = z.object({ port: z.int().min(1).max(65535), token: z.string().max(128) });
 type Address = z.infer<typeof Address>;
 
@@ -43,36 +36,29 @@ function parseAddress(line: string): Address {
   try {
     return Address.parse(JSON.parse(line));
   } catch {
-    throw misbehaved('the peer did not say where it listens');
+    throw protocolError('the peer did not say where it listens');
   }
 }
 
-function mayPass(error: unknown): boolean {
+function isTransient(error: unknown): boolean {
   const { status } = error as { status?: number };
   return (
     !(error instanceof SyncError) && (!status || (status >= 500 && status !== 501) || [408, 409, 429].includes(status))
   );
 }
 
-/** A call that may be held for a minute, while the sandbox wakes, must not hold up a stop. */
-function unlessAborted<T>(work: Promise<T>, signal: AbortSignal): Promise<T> {
-  return new Promise((resolve, reject) => {
-    const abort = (): void => reject(signal.reason);
-    if (signal.aborted) abort();
-    signal.addEventListener('abort', abort);
-    work.then(resolve, reject).finally(() => signal.removeEventListener('abort', abort));
-  });
-}
-
+/** Each call gets a single try, since a sync reconnects by itself. */
 export class SandboxChannel implements Channel {
   readonly sandboxId: string;
-  readonly #sandbox: SyncSandbox;
+  readonly #api: SandboxApi;
+  readonly #path: string;
   /** A peer outlives a pause, so it is used again. */
   #peer: Address | undefined;
 
-  constructor(sandbox: SyncSandbox) {
-    this.sandboxId = sandbox.id;
-    this.#sandbox = sandbox;
+  constructor(api: SandboxApi) {
+    this.sandboxId = api.info.id;
+    this.#api = api;
+    this.#path = `/v1/sandboxes/${api.info.id}`;
   }
 
   async connect(
@@ -87,15 +73,17 @@ export class SandboxChannel implements Channel {
         signal,
       );
       const { port, token } = this.#peer;
-      const stream = await this.#sandbox.tunnel(port);
+      const call = this.#api.scoped({ params: [port] });
+      const stream = await openTunnel(await this.#api.transport.upgrade('POST /v1/sandboxes/{id}/tunnel/{port}', call));
       if (signal.aborted) stream.destroy();
       return { stream, token };
     };
     try {
+      // A call can be held for a minute while the sandbox wakes, and must not delay a stop.
       return await unlessAborted(open(), signal);
     } catch (error) {
       signal.throwIfAborted();
-      if (!mayPass(error)) throw error;
+      if (!isTransient(error)) throw error;
       if ((error as { code?: string }).code === 'guest_unreachable') this.forgetPeer();
       // It throws if the sandbox has gone for good.
       await this.isRunning(signal);
@@ -108,8 +96,8 @@ export class SandboxChannel implements Channel {
   }
 
   async isRunning(signal: AbortSignal): Promise<boolean> {
-    const { status } = await unlessAborted(this.#sandbox.call<SandboxView>('GET', ''), signal).catch((error) => {
-      throw mayPass(error) && !signal.aborted ? new Unreachable(messageOf(error), { cause: error }) : error;
+    const { status } = await unlessAborted(this.#call<SandboxView>('GET', ''), signal).catch((error) => {
+      throw isTransient(error) && !signal.aborted ? new Unreachable(messageOf(error), { cause: error }) : error;
     });
     if (!isDoomed(status)) return status === 'running';
     throw new SyncError('sandbox_gone', `The sync stopped, because the sandbox is ${status}.`);
@@ -132,25 +120,31 @@ export class SandboxChannel implements Channel {
     return uid ? { uid: Number(uid), gid: Number(gid) } : undefined;
   }
 
+  #call<T>(method: string, suffix: string, body?: unknown): Promise<T> {
+    return this.#api.transport.call(method, this.#path + suffix, body);
+  }
+
   async #run(args: string[], cwd?: string): Promise<ExecResponse['result']> {
     const command = { cmd: BUSYBOX, args, cwd, timeout_ms: START_WAIT_MS };
-    return (await this.#sandbox.call<ExecResponse>('POST', '/exec', command)).result;
+    return (await this.#call<ExecResponse>('POST', '/exec', command)).result;
   }
 
   async #start(program: Buffer, settings: PeerSettings, signal: AbortSignal): Promise<Address> {
     const command = { cmd: BUSYBOX, args: ['sh', '-c', LAUNCH, JSON.stringify(settings)], user: '0:0', cwd: '/' };
-    const { process_id } = await this.#sandbox.call<ProcessDetails>('POST', '/processes', command);
+    const { process_id } = await this.#call<ProcessDetails>('POST', '/processes', command);
     const path = `/processes/${process_id}`;
     const done = new AbortController();
     const timer = setTimeout(() => done.abort(new Error('The sync peer did not start in time.')), START_WAIT_MS);
     try {
-      await this.#sandbox.call('POST', `${path}/input`, { data_base64: program.toString('base64') });
-      await this.#sandbox.call('POST', `${path}/stdin/close`);
-      const output = await this.#sandbox.send('GET', `${path}/connect`, undefined, done.signal);
+      await this.#call('POST', `${path}/input`, { data_base64: program.toString('base64') });
+      await this.#call('POST', `${path}/stdin/close`);
+      const output = await this.#api.transport.send('GET', `${this.#path}${path}/connect`, undefined, {
+        signal: done.signal,
+      });
       return await unlessAborted(addressIn(output), signal);
     } catch (error) {
-      // It could wait for its program for ever. If this fails too, the sandbox is out of reach.
-      this.#sandbox.call('DELETE', path).catch(() => {});
+      // Otherwise the process would wait for its program for ever. If this call fails too, the sandbox is unreachable.
+      this.#call('DELETE', path).catch(() => {});
       throw error;
     } finally {
       clearTimeout(timer);
@@ -162,10 +156,7 @@ export class SandboxChannel implements Channel {
 async function addressIn(output: Response): Promise<Address> {
   if (!output.ok || !output.body) throw new Error(`The sync peer's output was refused with ${output.status}.`);
   const texts = { stdout: '', stderr: '', pty: '' };
-  const input = Readable.from(bytesIn(output)).on('error', () => {});
-  // An abort comes after the loop, when nothing else listens.
-  for await (const line of createInterface({ input }).on('error', () => {})) {
-    const frame: ProcessFrame = JSON.parse(line);
+  for await (const frame of framesIn<ProcessFrame>(output)) {
     if (frame.type === 'error') throw new Error(frame.error);
     if (frame.type === 'exit') {
       throw new SyncError(
@@ -174,10 +165,8 @@ async function addressIn(output: Response): Promise<Address> {
       );
     }
     if (frame.type !== 'data') continue;
-    texts[frame.stream] = `${texts[frame.stream]}${Buffer.from(frame.data_base64, 'base64')}`.slice(
-      0,
-      START_OUTPUT_CHARS_MAX,
-    );
+    const text = texts[frame.stream] + Buffer.from(frame.data_base64, 'base64').toString();
+    texts[frame.stream] = text.slice(0, START_OUTPUT_CHARS_MAX);
     if (texts.stdout.includes('\n')) return parseAddress(texts.stdout);
   }
   throw new Error("The sync peer's output broke off.");

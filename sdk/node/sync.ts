@@ -1,20 +1,19 @@
-import type { Socket } from 'node:net';
+import { syncOver } from '../../sync/engine.ts';
 import type { SyncOptions, SyncReport } from '../../sync/types.ts';
-import type { Link } from '../sandbox/link.ts';
-import { openTunnel } from './tunnel.ts';
+import type { SandboxApi } from '../sandbox/api.ts';
+import { SandboxChannel } from './sync-channel.ts';
 
-/** Sync gets single tries, since it reconnects by itself. Its code is large, so a plain copy does not load it. */
-export async function sync(link: Link, options: SyncOptions): Promise<SyncReport> {
-  const { transport, info } = link;
-  const path = `/v1/sandboxes/${info.id}`;
-  const sandbox = {
-    id: info.id,
-    call: <T>(method: string, suffix: string, body?: unknown): Promise<T> =>
-      transport.call(method, path + suffix, body),
-    send: (method: string, suffix: string, body?: unknown, signal?: AbortSignal): Promise<Response> =>
-      transport.send(method, path + suffix, body, { signal }),
-    tunnel: async (port: number): Promise<Socket> =>
-      openTunnel(await transport.upgrade('POST /v1/sandboxes/{id}/tunnel/{port}', link.about({ params: [port] }))),
-  };
-  return (await import('./sync-sandbox.ts')).sync(sandbox, options);
+/**
+ * Keeps a local folder and one in a sandbox the same. It resolves when they agree, with `once` or `dryRun`, and
+ * otherwise when `signal` aborts. It throws a `SyncError` rather than pass on what looks like a loss.
+ *
+ * @example
+ * const { conflicts, problems } = await sandbox.sync({ local: './app', remote: '/root/app', once: true });
+ */
+export async function sync(api: SandboxApi, options: SyncOptions): Promise<SyncReport> {
+  const channel = new SandboxChannel(api);
+  // Anything else that is wrong with the path is refused with the other options.
+  const isRelative = typeof options?.remote === 'string' && /^[^/~]/.test(options.remote);
+  if (!isRelative) return syncOver(channel, options);
+  return syncOver(channel, { ...options, remote: `${await channel.defaultFolder()}/${options.remote}` });
 }

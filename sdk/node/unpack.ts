@@ -6,12 +6,12 @@ import { lstat, lutimes, mkdir, readdir, rename, rm, symlink } from 'node:fs/pro
 import { dirname, join } from 'node:path';
 import { pipeline } from 'node:stream/promises';
 import { extract, type Header } from 'tar-stream';
-import { isErrno } from '../../shared/errors.ts';
+import { ignoreErrno } from '../../shared/errors.ts';
 import { GIB, SECOND_MS } from '../../shared/units.ts';
 import { TorporError } from '../errors.ts';
 import { randomKey } from '../http/call.ts';
-import type { Tally } from './tally.ts';
 import { timesOnArrival } from './times.ts';
+import type { TransferCounter } from './transfer-counter.ts';
 
 const ENTRIES_MAX = 1_000_000;
 /** More than the largest disk holds. */
@@ -21,7 +21,10 @@ const UNSAFE_NAME = process.platform === 'win32' ? /[\0\\:]|[. ]$|^(con|prn|aux|
 
 const namesIn = (path: string): string[] => path.split('/').filter((name) => name !== '' && name !== '.');
 
-/** Past a link, `..` could lead anywhere. So it may only lead the way, through folders that are known to be real. */
+/**
+ * After a link, `..` could lead anywhere. So it is allowed only at the start of a target, where the folders are known
+ * to be real.
+ */
 function staysInside(target: string, depth: number): boolean {
   const names = namesIn(target);
   const climbs = names.lastIndexOf('..') + 1;
@@ -45,11 +48,11 @@ export function saveFile(
   path: string,
   bytes: AsyncIterable<Uint8Array>,
   { mode }: { mode: number },
-  tally: Tally,
+  counter: TransferCounter,
 ): Promise<void> {
   async function* bounded(): AsyncGenerator<Uint8Array> {
-    for await (const piece of tally.file(bytes)) {
-      if (tally.result.bytes > DOWNLOAD_MAX_BYTES) {
+    for await (const piece of counter.file(bytes)) {
+      if (counter.result.bytes > DOWNLOAD_MAX_BYTES) {
         throw new TorporError('too_large', `A download may have at most ${DOWNLOAD_MAX_BYTES / GIB} GiB.`);
       }
       yield piece;
@@ -68,15 +71,15 @@ function modifiedMsOf({ mtime, pax }: Header): number {
 
 class Target {
   readonly #root: string;
-  readonly #tally: Tally;
+  readonly #counter: TransferCounter;
   /** Nothing here replaces a folder, so these stay real. */
   readonly #folders = new Set<string>();
   /** Each file that has been saved, with its time in the archive. */
   readonly #times = new Map<string, number>();
 
-  constructor(root: string, tally: Tally) {
+  constructor(root: string, counter: TransferCounter) {
     this.#root = root;
-    this.#tally = tally;
+    this.#counter = counter;
   }
 
   /** Gives the reason if the entry is left out. */
@@ -93,7 +96,7 @@ class Target {
 
     const path = join(this.#root, ...names);
     if (names.length === 0 || (await lstat(path).catch(() => {}))?.isDirectory()) return 'a folder is in its place';
-    if (type === 'file') await saveFile(path, body, { mode }, this.#tally);
+    if (type === 'file') await saveFile(path, body, { mode }, this.#counter);
     else await putInPlace(path, (draft) => symlink(linkname ?? '', draft));
     if (type === 'file') this.#times.set(path, modifiedMsOf(header));
     return undefined;
@@ -113,9 +116,7 @@ class Target {
     for (const name of names) {
       path = join(path, name);
       if (this.#folders.has(path)) continue;
-      await mkdir(path, (mode & 0o777) | 0o700).catch((error: unknown) => {
-        if (!isErrno(error, 'EEXIST')) throw error;
-      });
+      await mkdir(path, (mode & 0o777) | 0o700).catch(ignoreErrno('EEXIST'));
       if (!(await lstat(path)).isDirectory()) return false;
       this.#folders.add(path);
     }
@@ -124,10 +125,14 @@ class Target {
 }
 
 /** Unpacks a tar archive into a folder, which is made if need be. What is in it already stays, unless it is replaced. */
-export async function unpack(archive: AsyncIterable<Uint8Array>, folder: string, tally: Tally): Promise<void> {
+export async function unpack(
+  archive: AsyncIterable<Uint8Array>,
+  folder: string,
+  counter: TransferCounter,
+): Promise<void> {
   await mkdir(folder, { recursive: true });
   const isMerge = (await readdir(folder)).length > 0;
-  const target = new Target(folder, tally);
+  const target = new Target(folder, counter);
   const reader = extract();
   // A failure destroys `reader`, and so reaches the loop below.
   const fed = pipeline(archive, reader as unknown as NodeJS.WritableStream);
@@ -137,7 +142,7 @@ export async function unpack(archive: AsyncIterable<Uint8Array>, folder: string,
     if (++entries > ENTRIES_MAX)
       throw new TorporError('too_large', `A folder may have at most ${ENTRIES_MAX} entries.`);
     const refusal = await target.add(entry.header, entry as AsyncIterable<Uint8Array>);
-    if (refusal) tally.skip(entry.header.name.replace(/^\.\//, ''), refusal);
+    if (refusal) counter.skip(entry.header.name.replace(/^\.\//, ''), refusal);
     entry.resume();
   }
   await fed;

@@ -3,13 +3,13 @@ import { stat } from 'node:fs/promises';
 import { MIB, SECOND_MS } from '../../shared/units.ts';
 import { TorporError } from '../errors.ts';
 import { randomKey } from '../http/call.ts';
+import type { SandboxApi } from '../sandbox/api.ts';
 import { runToEnd } from '../sandbox/execution.ts';
 import { FileCalls, type WriteOptions } from '../sandbox/file-calls.ts';
-import type { Link } from '../sandbox/link.ts';
 import type { Transfer, TransferOptions, UploadOptions } from '../types.ts';
 import { packFolder } from './pack.ts';
-import { Tally } from './tally.ts';
 import { timesIn, timesOnArrival } from './times.ts';
+import { TransferCounter } from './transfer-counter.ts';
 
 const CLEAN_UP_MS = 10 * SECOND_MS;
 
@@ -20,8 +20,8 @@ cd -- "$2" && tar -xzf "$1" --same-owner --numeric-owner --no-overwrite-dir --ke
 rm -- "$1" && sync -f .`;
 
 /** The numbers of `user`, or of the user that commands run as. */
-async function ownerOf(link: Link, { user, signal }: UploadOptions): Promise<{ uid?: number; gid?: number }> {
-  const { stdout } = await runToEnd(link, ['/bin/sh', '-c', 'id -u && id -g'], { user, cwd: '/', check: true, signal });
+async function ownerOf(api: SandboxApi, { user, signal }: UploadOptions): Promise<{ uid?: number; gid?: number }> {
+  const { stdout } = await runToEnd(api, ['/bin/sh', '-c', 'id -u && id -g'], { user, cwd: '/', check: true, signal });
   const [uid, gid] = stdout.split('\n').map(Number);
   return { uid, gid };
 }
@@ -30,13 +30,13 @@ async function ownerOf(link: Link, { user, signal }: UploadOptions): Promise<{ u
 const SURVEY = 'date +%s%3N; find "$1/" -mindepth 1 -maxdepth 1 -print -quit 2>/dev/null; true';
 
 async function timesFor(
-  link: Link,
+  api: SandboxApi,
   from: string,
   to: string,
   { signal }: UploadOptions,
 ): Promise<(timeMs: number) => number> {
   const timesMs = await timesIn(from);
-  const { stdout } = await runToEnd(link, ['sh', '-c', SURVEY, 'survey', to], {
+  const { stdout } = await runToEnd(api, ['sh', '-c', SURVEY, 'survey', to], {
     user: 'root',
     cwd: '/',
     check: true,
@@ -46,44 +46,45 @@ async function timesFor(
   return timesOnArrival(timesMs, Number(clock) + 1, Boolean(entry));
 }
 
-/** A stream gets one try from the transport, but one that comes from the disk can be made again. */
+/** The transport cannot retry a stream. This one comes from the disk, so it is opened again for each try. */
 async function send(
-  link: Link,
+  api: SandboxApi,
   path: string,
-  source: (tally: Tally) => AsyncIterable<Uint8Array>,
+  source: (counter: TransferCounter) => AsyncIterable<Uint8Array>,
   { onProgress, ...options }: TransferOptions & WriteOptions,
 ): Promise<Transfer> {
-  const retries = link.transport.newRetries();
+  const retries = api.transport.newRetries();
   for (;;) {
-    const tally = new Tally(onProgress);
+    const counter = new TransferCounter(onProgress);
     try {
-      await new FileCalls(link).write(path, source(tally), options);
-      return tally.result;
+      await new FileCalls(api).write(path, source(counter), options);
+      return counter.result;
     } catch (error) {
       await retries.waitAfter(error, options.signal);
     }
   }
 }
 
-export async function upload(link: Link, from: string, to: string, options: UploadOptions): Promise<Transfer> {
+export async function upload(api: SandboxApi, from: string, to: string, options: UploadOptions): Promise<Transfer> {
   const stats = await stat(from);
   if (!stats.isDirectory()) {
-    async function* bytes(tally: Tally): AsyncGenerator<Uint8Array> {
-      yield* tally.file(createReadStream(from, { highWaterMark: MIB }));
+    async function* bytes(counter: TransferCounter): AsyncGenerator<Uint8Array> {
+      yield* counter.file(createReadStream(from, { highWaterMark: MIB }));
     }
-    if (stats.isFile()) return send(link, to, bytes, { ...options, mode: stats.mode & 0o777 });
+    if (stats.isFile()) return send(api, to, bytes, { ...options, mode: stats.mode & 0o777 });
     throw new TorporError('invalid_request', `${from} is not a file or folder. Send what it gives as a stream.`);
   }
   // One streamed file is far quicker than a request for each, and nothing is touched until all of it is there.
   const archive = `/tmp/.torpor-upload-${randomKey()}.tar.gz`;
-  const [owner, timeOf] = await Promise.all([ownerOf(link, options), timesFor(link, from, to, options)]);
-  const packed = (tally: Tally): AsyncIterable<Uint8Array> => packFolder(from, tally, undefined, owner, timeOf);
-  const sent = await send(link, archive, packed, { ...options, mode: 0o600, user: 'root' });
-  const files = new FileCalls(link);
+  const [owner, timeOf] = await Promise.all([ownerOf(api, options), timesFor(api, from, to, options)]);
+  const packed = (counter: TransferCounter): AsyncIterable<Uint8Array> =>
+    packFolder(from, counter, undefined, owner, timeOf);
+  const sent = await send(api, archive, packed, { ...options, mode: 0o600, user: 'root' });
+  const files = new FileCalls(api);
   const unpacking = { user: 'root', cwd: '/', check: true, signal: options.signal };
   try {
     await files.mkdir(to, options);
-    await runToEnd(link, ['sh', '-c', UNPACK, 'unpack', archive, to], unpacking);
+    await runToEnd(api, ['sh', '-c', UNPACK, 'unpack', archive, to], unpacking);
   } catch (error) {
     // The first failure is the one to report.
     await files.remove(archive, { signal: AbortSignal.timeout(CLEAN_UP_MS) }).catch(() => {});

@@ -1,12 +1,12 @@
 import type { CreateGrant, CreateKey, KeysOf, SetQuotas } from '../../shared/wire/accounts.ts';
 import { notFound, TorporError } from '../errors.ts';
-import { asking, making, sending } from '../http/call.ts';
+import { idempotentBody, withBody, withQuery } from '../http/call.ts';
 import { type Listing, listing } from '../http/listing.ts';
-import type { Transport } from '../transport.ts';
 import type { AccountInfo, Balance, CallOptions, Fields, Grant, KeyInfo, MakeOptions, Secret } from '../types.ts';
+import { Resource } from './resource.ts';
 
 /** The id of the only item that has `ref` as its id or name. Such names need not be unique. */
-export function idAmong(items: readonly { id: string; name?: string }[], ref: string, noun: string): string {
+function idAmong(items: readonly { id: string; name?: string }[], ref: string, noun: string): string {
   const [first, second] = items.some(({ id }) => id === ref) ? [{ id: ref }] : items.filter(({ name }) => name === ref);
   if (!first) throw notFound(`There is no ${noun} "${ref}".`);
   if (second) throw new TorporError('conflict', `More than one ${noun} is named "${ref}". Give its id.`);
@@ -14,39 +14,33 @@ export function idAmong(items: readonly { id: string; name?: string }[], ref: st
 }
 
 /** Needs an operator key. An account is given by its id or name. */
-export class Accounts {
-  readonly #transport: Transport;
-
-  constructor(transport: Transport) {
-    this.#transport = transport;
-  }
-
+export class Accounts extends Resource {
   /** The answer has the account's first key, which is shown only this once. */
   create(name: string, options: MakeOptions = {}): Promise<AccountInfo & Secret> {
-    return this.#transport.json('POST /v1/accounts', making({ ...options, name }));
+    return this.transport.json('POST /v1/accounts', idempotentBody({ ...options, name }));
   }
 
   list({ signal }: CallOptions = {}): Listing<AccountInfo> {
-    return listing(this.#transport, 'GET /v1/accounts', { signal });
+    return listing(this.transport, 'GET /v1/accounts', { signal });
   }
 
   async get(ref: string, { signal }: CallOptions = {}): Promise<AccountInfo & Balance> {
-    return this.#transport.json('GET /v1/accounts/{id}', { params: [await this.#id(ref, signal)], signal });
+    return this.transport.json('GET /v1/accounts/{id}', { params: [await this.#id(ref, signal)], signal });
   }
 
   async setQuotas(ref: string, options: Fields<typeof SetQuotas>): Promise<AccountInfo> {
     const params = [await this.#id(ref, options.signal)];
-    return this.#transport.json('PATCH /v1/accounts/{id}/quotas', { ...sending(options), params });
+    return this.transport.json('PATCH /v1/accounts/{id}/quotas', { ...withBody(options), params });
   }
 
   /** Adds credits, or with a negative amount takes them back. */
   async grant(ref: string, options: Fields<typeof CreateGrant, MakeOptions>): Promise<Grant> {
     const params = [await this.#id(ref, options.signal)];
-    return this.#transport.json('POST /v1/accounts/{id}/grants', { ...making(options), params });
+    return this.transport.json('POST /v1/accounts/{id}/grants', { ...idempotentBody(options), params });
   }
 
   grants(ref: string, { signal }: CallOptions = {}): Listing<Grant> {
-    return listing(this.#transport, 'GET /v1/accounts/{id}/grants', async () => ({
+    return listing(this.transport, 'GET /v1/accounts/{id}/grants', async () => ({
       params: [await this.#id(ref, signal)],
       signal,
     }));
@@ -57,26 +51,20 @@ export class Accounts {
   }
 }
 
-export class Keys {
-  readonly #transport: Transport;
-
-  constructor(transport: Transport) {
-    this.#transport = transport;
-  }
-
+export class Keys extends Resource {
   /** `api_key` is shown only this once. */
   create(options: Fields<typeof CreateKey, MakeOptions> = {}): Promise<KeyInfo & Secret> {
-    return this.#transport.json('POST /v1/keys', making(options));
+    return this.transport.json('POST /v1/keys', idempotentBody(options));
   }
 
   list(filter: Fields<typeof KeysOf> = {}): Listing<KeyInfo> {
-    return listing(this.#transport, 'GET /v1/keys', asking(filter));
+    return listing(this.transport, 'GET /v1/keys', withQuery(filter));
   }
 
   /** By id, or by name among the account's keys that still work. */
   async revoke(ref: string, filter: Fields<typeof KeysOf> = {}): Promise<KeyInfo> {
     const working = async (): Promise<KeyInfo[]> => (await this.list(filter).all()).filter((key) => !key.revoked_at);
     const id = /^key-[0-9a-z]{26}$/.test(ref) ? ref : idAmong(await working(), ref, 'key');
-    return this.#transport.json('DELETE /v1/keys/{id}', { params: [id], signal: filter.signal });
+    return this.transport.json('DELETE /v1/keys/{id}', { params: [id], signal: filter.signal });
   }
 }

@@ -1,9 +1,10 @@
 import { notFound, TorporError } from '../errors.ts';
-import { asking } from '../http/call.ts';
+import { withQuery } from '../http/call.ts';
 import { type Listing, listing } from '../http/listing.ts';
 import { until } from '../http/wait.ts';
 import type { Transport } from '../transport.ts';
 import type { CallOptions, CheckpointInfo } from '../types.ts';
+import { Resource } from './resource.ts';
 
 const CHECKPOINT_ID = /^snap-[0-9a-z]{26}$/;
 
@@ -13,16 +14,10 @@ export interface CheckpointFilter extends CallOptions {
 }
 
 /** The API calls them snapshots. They outlive their sandbox. */
-export class Checkpoints {
-  readonly #transport: Transport;
-
-  constructor(transport: Transport) {
-    this.#transport = transport;
-  }
-
+export class Checkpoints extends Resource {
   /** Newest first. */
   list(filter: CheckpointFilter = {}): Listing<CheckpointInfo> {
-    return listing(this.#transport, 'GET /v1/snapshots', asking(filter));
+    return listing(this.transport, 'GET /v1/snapshots', withQuery(filter));
   }
 
   /**
@@ -30,7 +25,7 @@ export class Checkpoints {
    * has to say whose.
    */
   async get(ref: string, { sandbox_id, signal }: Omit<CheckpointFilter, 'name'> = {}): Promise<CheckpointInfo> {
-    if (CHECKPOINT_ID.test(ref)) return this.#transport.json('GET /v1/snapshots/{id}', { params: [ref], signal });
+    if (CHECKPOINT_ID.test(ref)) return this.transport.json('GET /v1/snapshots/{id}', { params: [ref], signal });
     const all = await this.list({ name: ref, sandbox_id, signal }).all();
     const named = all.filter(({ status }) => status === 'ready' || status === 'creating');
     if (new Set(named.map((checkpoint) => checkpoint.sandbox_id)).size > 1) {
@@ -42,8 +37,8 @@ export class Checkpoints {
 
   /** What was started from it is not affected. */
   async delete(ref: string, options: Omit<CheckpointFilter, 'name'> = {}): Promise<void> {
-    const params = [await checkpointId(this.#transport, ref, options)];
-    await this.#transport.remove('DELETE /v1/snapshots/{id}', { params, signal: options.signal });
+    const params = [await checkpointId(this.transport, ref, options)];
+    await this.transport.remove('DELETE /v1/snapshots/{id}', { params, signal: options.signal });
   }
 }
 
@@ -57,11 +52,11 @@ export async function saved(
   begun: CheckpointInfo,
   signal?: AbortSignal,
 ): Promise<CheckpointInfo> {
-  const look = async (): Promise<CheckpointInfo | undefined> => {
+  const poll = async (): Promise<CheckpointInfo | undefined> => {
     const now = await new Checkpoints(transport).get(begun.id, { signal });
     return now.status === 'creating' ? undefined : now;
   };
-  const outcome = begun.status === 'creating' ? await until(`the checkpoint ${begun.id}`, look, { signal }) : begun;
+  const outcome = begun.status === 'creating' ? await until(`the checkpoint ${begun.id}`, poll, { signal }) : begun;
   if (outcome.status === 'ready') return outcome;
   throw new TorporError('internal', `The checkpoint was not saved. ${outcome.reason ?? 'It was deleted.'}`);
 }

@@ -1,38 +1,33 @@
 import { MINUTE_MS } from '../../shared/units.ts';
 import { ApiError, notFound, StateError, unlessMissing } from '../errors.ts';
-import { asking, making } from '../http/call.ts';
+import { idempotentBody, withQuery } from '../http/call.ts';
 import { Listing, listing } from '../http/listing.ts';
 import { until } from '../http/wait.ts';
-import { Link } from '../sandbox/link.ts';
+import { SandboxApi } from '../sandbox/api.ts';
 import { privateByDefault } from '../sandbox/network.ts';
 import { handleOnceStarted, Sandbox } from '../sandbox/sandbox.ts';
 import type { Transport } from '../transport.ts';
 import type { CallOptions, CreateOptions, HandleOptions, SandboxFilter, SandboxInfo } from '../types.ts';
 import { checkpointId } from './checkpoints.ts';
+import { Resource } from './resource.ts';
 import { Templates } from './templates.ts';
 
 export const DEFAULT_SHAPE = 's-1vcpu-1gb';
-/** No name is this long. */
+/** An id cannot be mistaken for a name, since no name is this long. */
 const SANDBOX_ID = /^sb-[0-9a-z]{26}$/;
 /** Longer than a name stays reserved for a create that died. */
 const NAME_WAIT_MS = 3 * MINUTE_MS;
 
 type GetOptions = CallOptions & HandleOptions;
 
-export class Sandboxes {
-  readonly #transport: Transport;
-
-  constructor(transport: Transport) {
-    this.#transport = transport;
-  }
-
+export class Sandboxes extends Resource {
   /** Starts a sandbox. `rootfs` may be a template, and `snapshot_id` a checkpoint's name. */
   async create({ onDispose, ...options }: CreateOptions = {}): Promise<Sandbox> {
     const { snapshot_id: from, signal } = options;
-    const snapshot_id = from && (await checkpointId(this.#transport, from, { signal }));
+    const snapshot_id = from && (await checkpointId(this.transport, from, { signal }));
     const shape = options.shape ?? (from ? undefined : await this.#shapeFor(options));
-    const call = making({ ...privateByDefault(options), snapshot_id, shape });
-    return handleOnceStarted(this.#transport, await this.#transport.json('POST /v1/sandboxes', call), {
+    const call = idempotentBody({ ...privateByDefault(options), snapshot_id, shape });
+    return handleOnceStarted(this.transport, await this.transport.json('POST /v1/sandboxes', call), {
       ...options,
       onDispose,
     });
@@ -48,15 +43,12 @@ export class Sandboxes {
   /** Like `get`, with `undefined` if there is none. */
   async find(ref: string, { onDispose, signal }: GetOptions = {}): Promise<Sandbox | undefined> {
     const route = SANDBOX_ID.test(ref) ? 'GET /v1/sandboxes/{id}' : 'GET /v1/sandboxes/by-name/{name}';
-    const info = await this.#transport.json<SandboxInfo>(route, { params: [ref], signal }).catch(unlessMissing);
+    const info = await this.transport.json<SandboxInfo>(route, { params: [ref], signal }).catch(unlessMissing);
     return info && this.#handle(info, onDispose);
   }
 
   async getByIp(ip: string, { onDispose, signal }: GetOptions = {}): Promise<Sandbox> {
-    return this.#handle(
-      await this.#transport.json('GET /v1/sandboxes/by-ip/{ip}', { params: [ip], signal }),
-      onDispose,
-    );
+    return this.#handle(await this.transport.json('GET /v1/sandboxes/by-ip/{ip}', { params: [ip], signal }), onDispose);
   }
 
   /**
@@ -64,27 +56,27 @@ export class Sandboxes {
    * the same one, and `created` is true for one of them.
    */
   getOrCreate(name: string, options: Omit<CreateOptions, 'name' | 'idempotencyKey'> = {}): Promise<Sandbox> {
-    const look = async (): Promise<Sandbox | undefined> => {
-      const found = await this.#pickUp(name, options);
+    const poll = async (): Promise<Sandbox | undefined> => {
+      const found = await this.#findAndResume(name, options);
       if (found) return found;
       try {
         return await this.create({ ...options, name });
       } catch (error) {
-        // The winner holds the name a moment before it can be found.
+        // A concurrent create claims the name a moment before its sandbox can be found.
         if (error instanceof ApiError && error.code === 'conflict' && error.details.name) return undefined;
-        // It may also have taken the last of the room or the quota.
+        // A concurrent create may also have taken the last of the capacity or the quota.
         const isRefused = error instanceof ApiError && (error.status === 429 || error.status === 503);
-        const rival = isRefused && (await this.#pickUp(name, options));
+        const rival = isRefused && (await this.#findAndResume(name, options));
         if (rival) return rival;
         throw error;
       }
     };
-    return until(`the name "${name}"`, look, { signal: options.signal, timeoutMs: NAME_WAIT_MS });
+    return until(`the name "${name}"`, poll, { signal: options.signal, timeoutMs: NAME_WAIT_MS });
   }
 
   /** Newest first, with those that have been destroyed. */
   list(filter: SandboxFilter = {}): Listing<Sandbox> {
-    const infos = listing<SandboxInfo>(this.#transport, 'GET /v1/sandboxes', asking(filter));
+    const infos = listing<SandboxInfo>(this.transport, 'GET /v1/sandboxes', withQuery(filter));
     return new Listing(async (options) => {
       const page = await infos.page(options);
       return { ...page, data: page.data.map((info) => this.#handle(info)) };
@@ -92,10 +84,10 @@ export class Sandboxes {
   }
 
   #handle(info: SandboxInfo, onDispose?: HandleOptions['onDispose']): Sandbox {
-    return new Sandbox(new Link(this.#transport, info), onDispose);
+    return new Sandbox(new SandboxApi(this.transport, info), onDispose);
   }
 
-  async #pickUp(name: string, { onDispose, signal }: GetOptions): Promise<Sandbox | undefined> {
+  async #findAndResume(name: string, { onDispose, signal }: GetOptions): Promise<Sandbox | undefined> {
     const sandbox = await this.find(name, { onDispose, signal });
     if (!sandbox || (sandbox.status === 'running' && !sandbox.info.pause_when_idle)) return sandbox;
     // Resuming would drop whatever it did since it was last saved, which is the caller's to decide.
@@ -104,7 +96,7 @@ export class Sandboxes {
       await sandbox.resume({ signal });
       return sandbox;
     } catch (error) {
-      // One that ended meanwhile has given up its name.
+      // A sandbox that was destroyed meanwhile has released its name, so a new one can be created.
       if ((await this.find(name, { signal }))?.id === sandbox.id) throw error;
       return undefined;
     }
@@ -113,7 +105,7 @@ export class Sandboxes {
   /** In its own shape a template resumes, where in another it has to boot. Only an image's name has a colon. */
   async #shapeFor({ rootfs, signal }: CreateOptions): Promise<string> {
     if (!rootfs || rootfs.includes(':')) return DEFAULT_SHAPE;
-    return (await new Templates(this.#transport).get(rootfs, { signal }).catch(unlessMissing))?.shape ?? DEFAULT_SHAPE;
+    return (await new Templates(this.transport).get(rootfs, { signal }).catch(unlessMissing))?.shape ?? DEFAULT_SHAPE;
   }
 }
 

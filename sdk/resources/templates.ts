@@ -2,13 +2,13 @@ import { MIB } from '../../shared/units.ts';
 import type { ContextUploadView, CreateTemplate, TemplateLogFrame } from '../../shared/wire/templates.ts';
 import { BuildError, ConnectionError, TorporError, unlessMissing } from '../errors.ts';
 import { framesIn } from '../http/body.ts';
-import { cut, joined, piecesOf } from '../http/bytes.ts';
-import { making } from '../http/call.ts';
+import { concatBytes, piecesOf, splitBytes } from '../http/bytes.ts';
+import { idempotentBody } from '../http/call.ts';
 import { type Listing, listing } from '../http/listing.ts';
 import { reconnecting } from '../http/reconnect.ts';
 import { loadNode } from '../load-node.ts';
-import type { Transport } from '../transport.ts';
 import type { CallOptions, Content, Fields, MakeOptions, TemplateInfo } from '../types.ts';
+import { Resource } from './resource.ts';
 
 /** Small enough for a gateway, and to send again. */
 const PART_BYTES = 4 * MIB;
@@ -29,22 +29,16 @@ async function* inParts(archive: Content, signal: AbortSignal | undefined): Asyn
     held.push(piece);
     bytes += piece.length;
     if (bytes < PART_BYTES) continue;
-    const all = joined(held);
+    const all = concatBytes(held);
     bytes %= PART_BYTES;
     held = [all.subarray(all.length - bytes)];
-    yield* cut(all.subarray(0, all.length - bytes), PART_BYTES);
+    yield* splitBytes(all.subarray(0, all.length - bytes), PART_BYTES);
   }
-  if (bytes > 0) yield joined(held);
+  if (bytes > 0) yield concatBytes(held);
 }
 
 /** Images of your own, built from a Dockerfile. Each is given by its name or id. */
-export class Templates {
-  readonly #transport: Transport;
-
-  constructor(transport: Transport) {
-    this.#transport = transport;
-  }
-
+export class Templates extends Resource {
   /** Builds a template and waits until it is ready. A build that fails is a `BuildError`. */
   async build({
     onLog,
@@ -70,14 +64,14 @@ export class Templates {
           throw new TorporError('too_large', `The context is over ${limit} when packed. Add to its .dockerignore.`);
         }
         const call = { upload, repeat: 'harmless', signal: options.signal } as const;
-        parts.push((await this.#transport.json<ContextUploadView>('POST /v1/template-contexts', call)).id);
+        parts.push((await this.transport.json<ContextUploadView>('POST /v1/template-contexts', call)).id);
       }
-      const call = making({ ...options, context: parts.length > 0 ? parts : undefined });
-      return await this.#transport.json('POST /v1/templates', call);
+      const call = idempotentBody({ ...options, context: parts.length > 0 ? parts : undefined });
+      return await this.transport.json('POST /v1/templates', call);
     } catch (error) {
       // Whatever cannot be deleted now expires.
       const drop = (id: string): Promise<void> =>
-        this.#transport.remove('DELETE /v1/template-contexts/{id}', { params: [id] });
+        this.transport.remove('DELETE /v1/template-contexts/{id}', { params: [id] });
       await Promise.allSettled(parts.map(drop));
       throw error;
     }
@@ -85,22 +79,22 @@ export class Templates {
 
   /** Newest first. */
   list({ signal }: CallOptions = {}): Listing<TemplateInfo> {
-    return listing(this.#transport, 'GET /v1/templates', { signal });
+    return listing(this.transport, 'GET /v1/templates', { signal });
   }
 
   /** With its Dockerfile. A name finds only one that is ready. */
   get(ref: string, { signal }: CallOptions = {}): Promise<TemplateInfo> {
-    return this.#transport.json('GET /v1/templates/{ref}', { params: [ref], query: { include: 'dockerfile' }, signal });
+    return this.transport.json('GET /v1/templates/{ref}', { params: [ref], query: { include: 'dockerfile' }, signal });
   }
 
   /** Stops its build, if there is one. Sandboxes that were made from it are not affected. */
   delete(ref: string, { signal }: CallOptions = {}): Promise<void> {
-    return this.#transport.remove('DELETE /v1/templates/{ref}', { params: [ref], signal });
+    return this.transport.remove('DELETE /v1/templates/{ref}', { params: [ref], signal });
   }
 
   /** The lines of a build's log `after` a `seq`, up to its end. */
   logs(ref: string, { after = 0, signal }: { after?: number } & CallOptions = {}): AsyncGenerator<BuildLogLine> {
-    const transport = this.#transport;
+    const transport = this.transport;
     return reconnecting(signal, async function* (alive) {
       const call = { params: [ref], query: { follow: true, after }, long: true, signal };
       const response = await transport.open('GET /v1/templates/{ref}/logs', call);

@@ -1,11 +1,11 @@
 import type { CreateTrigger, FireTrigger, ListRuns, PatchTrigger, TriggerCommand } from '../../shared/wire/triggers.ts';
-import { asking, making, sending } from '../http/call.ts';
+import { idempotentBody, withBody, withQuery } from '../http/call.ts';
 import { type Listing, listing } from '../http/listing.ts';
 import { until } from '../http/wait.ts';
-import { commandFields, type WaitOptions } from '../sandbox/link.ts';
-import type { Transport } from '../transport.ts';
+import { commandFields, type WaitOptions } from '../sandbox/api.ts';
 import type { CallOptions, Command, Fields, Filter, MakeOptions, TriggerInfo, TriggerRun } from '../types.ts';
 import { checkpointId } from './checkpoints.ts';
+import { Resource } from './resource.ts';
 import { sandboxId } from './sandboxes.ts';
 
 /** A command as `exec` takes it, or with its `cwd`, `env` and `user` as the API does. */
@@ -16,66 +16,60 @@ export type TriggerOptions = WithCommand<Fields<typeof CreateTrigger, MakeOption
 export type TriggerChanges = WithCommand<Fields<typeof PatchTrigger>>;
 
 /** A trigger runs a command in a sandbox for each event. Each is given by its name or id. */
-export class Triggers {
-  readonly #transport: Transport;
-
-  constructor(transport: Transport) {
-    this.#transport = transport;
-  }
-
+export class Triggers extends Resource {
   /** `sandbox_id` and `fork.snapshot_id` may be names. */
   async create(options: TriggerOptions): Promise<TriggerInfo> {
-    return this.#transport.json('POST /v1/triggers', making(await this.#spelledOut(options)));
+    return this.transport.json('POST /v1/triggers', idempotentBody(await this.#resolveNames(options)));
   }
 
   list({ signal }: CallOptions = {}): Listing<TriggerInfo> {
-    return listing(this.#transport, 'GET /v1/triggers', { signal });
+    return listing(this.transport, 'GET /v1/triggers', { signal });
   }
 
   get(ref: string, { signal }: CallOptions = {}): Promise<TriggerInfo> {
-    return this.#transport.json('GET /v1/triggers/{ref}', { params: [ref], signal });
+    return this.transport.json('GET /v1/triggers/{ref}', { params: [ref], signal });
   }
 
   async update(ref: string, changes: TriggerChanges): Promise<TriggerInfo> {
-    const call = { ...sending(await this.#spelledOut(changes)), params: [ref] };
-    return this.#transport.json('PATCH /v1/triggers/{ref}', call);
+    const call = { ...withBody(await this.#resolveNames(changes)), params: [ref] };
+    return this.transport.json('PATCH /v1/triggers/{ref}', call);
   }
 
   delete(ref: string, { signal }: CallOptions = {}): Promise<void> {
-    return this.#transport.remove('DELETE /v1/triggers/{ref}', { params: [ref], signal });
+    return this.transport.remove('DELETE /v1/triggers/{ref}', { params: [ref], signal });
   }
 
   /** Queues a run, and does not wait for it. Events with one `event_id` run once. */
   fire(ref: string, options: Fields<typeof FireTrigger, MakeOptions> = {}): Promise<TriggerRun> {
-    return this.#transport.json('POST /v1/triggers/{ref}/runs', { ...making(options), params: [ref] });
+    return this.transport.json('POST /v1/triggers/{ref}/runs', { ...idempotentBody(options), params: [ref] });
   }
 
   /** Newest first. */
   runs(ref: string, filter: Filter<typeof ListRuns> = {}): Listing<TriggerRun> {
-    return listing(this.#transport, 'GET /v1/triggers/{ref}/runs', { ...asking(filter), params: [ref] });
+    return listing(this.transport, 'GET /v1/triggers/{ref}/runs', { ...withQuery(filter), params: [ref] });
   }
 
   /** One run, with its event. */
   getRun(ref: string, runId: string, { signal }: CallOptions = {}): Promise<TriggerRun> {
-    return this.#transport.json('GET /v1/triggers/{ref}/runs/{run}', { params: [ref, runId], signal });
+    return this.transport.json('GET /v1/triggers/{ref}/runs/{run}', { params: [ref, runId], signal });
   }
 
   /** Waits until a run has succeeded, failed or been skipped. By default it waits for as long as that takes. */
   waitForRun({ trigger_id, id }: TriggerRun, options: WaitOptions = {}): Promise<TriggerRun> {
-    const look = async (): Promise<TriggerRun | undefined> => {
+    const poll = async (): Promise<TriggerRun | undefined> => {
       const run = await this.getRun(trigger_id, id, options);
       return run.status === 'queued' || run.status === 'running' ? undefined : run;
     };
-    return until(`the run ${id}`, look, { timeoutMs: Number.POSITIVE_INFINITY, ...options });
+    return until(`the run ${id}`, poll, { timeoutMs: Number.POSITIVE_INFINITY, ...options });
   }
 
-  async #spelledOut(options: TriggerChanges): Promise<TriggerChanges> {
+  async #resolveNames(options: TriggerChanges): Promise<TriggerChanges> {
     const { command, sandbox_id, fork, signal } = options;
     return {
       ...options,
       command: typeof command === 'string' || Array.isArray(command) ? commandFields(command) : command,
-      sandbox_id: sandbox_id && (await sandboxId(this.#transport, sandbox_id, signal)),
-      fork: fork && { ...fork, snapshot_id: await checkpointId(this.#transport, fork.snapshot_id, { signal }) },
+      sandbox_id: sandbox_id && (await sandboxId(this.transport, sandbox_id, signal)),
+      fork: fork && { ...fork, snapshot_id: await checkpointId(this.transport, fork.snapshot_id, { signal }) },
     };
   }
 }

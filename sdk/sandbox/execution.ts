@@ -2,8 +2,8 @@ import { KIB, MIB, SECOND_MS } from '../../shared/units.ts';
 import type { ExecFrame } from '../../shared/wire/exec.ts';
 import { ApiError, CommandError, ConnectionError, TorporError } from '../errors.ts';
 import { framesIn } from '../http/body.ts';
-import { fromBase64, joined, piecesOf, utf8Decoder } from '../http/bytes.ts';
-import { making } from '../http/call.ts';
+import { concatBytes, fromBase64, piecesOf, utf8Decoder } from '../http/bytes.ts';
+import { idempotentBody } from '../http/call.ts';
 import { onAbort, unlessAborted } from '../http/wait.ts';
 import type {
   Command,
@@ -16,8 +16,8 @@ import type {
   SignalName,
   StreamOptions,
 } from '../types.ts';
-import { commandFields, type Link } from './link.ts';
-import { follow, NO_EXIT_CODE, Texts } from './output.ts';
+import { commandFields, type SandboxApi } from './api.ts';
+import { follow, NO_EXIT_CODE, OutputDecoder } from './output.ts';
 import { Process } from './process.ts';
 
 /** Even if every character needs six bytes in JSON, this much fits in the request that starts the command. */
@@ -28,7 +28,7 @@ const START_WAIT_MS = 3 * SECOND_MS;
 /** A kill that takes longer is left to the server, which ends a command that nobody follows. */
 const KILL_WAIT_MS = 10 * SECOND_MS;
 
-/** Output that was taken up again ends with flags alone. */
+/** Adds the `error` sentence, which the exit frame of a reconnected stream lacks. */
 function explained(exit: Exit): Exit {
   if (exit.timed_out) return { ...exit, error: 'The command was killed when its time ran out.' };
   return exit.out_of_memory && exit.exit_code !== 0 ? { ...exit, error: 'The command ran out of memory.' } : exit;
@@ -39,8 +39,8 @@ function unlessExited(error: unknown): void {
   if (!(error instanceof ApiError && (error.code === 'conflict' || error.code === 'not_found'))) throw error;
 }
 
-/** The start of one stream. */
-class Kept {
+/** Keeps the first `maxBytes` of a stream. */
+class CappedBuffer {
   readonly #pieces: Uint8Array[] = [];
   #room: number;
 
@@ -59,7 +59,7 @@ class Kept {
 
   /** A character that the cut would split is left out whole. */
   get text(): string {
-    return utf8Decoder().decode(joined(this.#pieces), { stream: this.#room < 0 });
+    return utf8Decoder().decode(concatBytes(this.#pieces), { stream: this.#room < 0 });
   }
 }
 
@@ -67,23 +67,23 @@ class Kept {
 export class Execution implements AsyncIterable<Output> {
   /** How it ended, once its output has been read to the end. */
   exit: Exit | undefined;
-  readonly #link: Link;
+  readonly #api: SandboxApi;
   readonly #options: StreamOptions;
   readonly #stop = new AbortController();
   readonly #unlisten: () => void;
   readonly #started: Promise<{ response: Response; process: Process }>;
   readonly #output: AsyncGenerator<Output>;
-  #givingUp: Promise<void> | undefined;
+  #abandoning: Promise<void> | undefined;
 
-  constructor(link: Link, command: Command, options: StreamOptions) {
-    this.#link = link;
+  constructor(api: SandboxApi, command: Command, options: StreamOptions) {
+    this.#api = api;
     this.#options = options;
     this.#unlisten = onAbort(options.signal, () => this.#stop.abort(options.signal?.reason));
     this.#started = this.#start(command);
-    // Whoever reads the output hears of a failure.
+    // A failure to start is thrown to whoever reads the output.
     this.#started.catch(() => {});
     this.#output = this.#read();
-    onAbort(this.#stop.signal, () => void this.#giveUp());
+    onAbort(this.#stop.signal, () => void this.#abandon());
   }
 
   [Symbol.asyncIterator](): AsyncGenerator<Output> {
@@ -100,7 +100,7 @@ export class Execution implements AsyncIterable<Output> {
   /** Waits for the end, and gives the output that has not been read, as `exec` does. */
   async result(options: ResultOptions = {}): Promise<ExecResult> {
     const { check, maxOutputBytes = OUTPUT_DEFAULT_MAX_BYTES, onStdout, onStderr } = options;
-    const [stdout, stderr] = [new Kept(maxOutputBytes), new Kept(maxOutputBytes)];
+    const [stdout, stderr] = [new CappedBuffer(maxOutputBytes), new CappedBuffer(maxOutputBytes)];
     for await (const { stream, data, text } of this) {
       (stream === 'stderr' ? stderr : stdout).add(data);
       if (text) (stream === 'stderr' ? onStderr : onStdout)?.(text);
@@ -141,14 +141,14 @@ export class Execution implements AsyncIterable<Output> {
     const unlisten = onAbort(signal, () => {
       timer = setTimeout(() => starting.abort(signal.reason), START_WAIT_MS);
     });
-    const call = { ...making({ ...request, signal: starting.signal }), stopRetrying: signal };
-    const response = await this.#link.open('POST /v1/sandboxes/{id}/exec', call).finally(() => {
+    const call = { ...idempotentBody({ ...request, signal: starting.signal }), stopRetrying: signal };
+    const response = await this.#api.open('POST /v1/sandboxes/{id}/exec', call).finally(() => {
       unlisten();
       clearTimeout(timer);
     });
     // Before anybody reads, an abort has to close the connection too. Afterwards the reader does that.
     onAbort(signal, () => void response.body?.cancel().catch(() => {}));
-    const process = new Process(this.#link, response.headers.get('x-process-id') ?? '');
+    const process = new Process(this.#api, response.headers.get('x-process-id') ?? '');
     if (!isInline) this.#feed(process, stdin).catch((error: unknown) => this.#stop.abort(error));
     return { response, process };
   }
@@ -164,28 +164,28 @@ export class Execution implements AsyncIterable<Output> {
   }
 
   /** The server lets a command outlive its connection for a while, so closing that is not enough to kill it. */
-  #giveUp(): Promise<void> {
+  #abandon(): Promise<void> {
     const kill = async (signal: AbortSignal): Promise<void> => {
       const { process } = await this.#started;
       // A paused sandbox is not woken for this, and the command's own timeout ends it later.
-      if (this.exit || (await this.#link.refresh(signal)).status !== 'running') return;
-      // What a command that has ended by itself left running lives on.
+      if (this.exit || (await this.#api.refresh(signal)).status !== 'running') return;
+      // If the command has already exited, its background processes are left running.
       if (!(await process.describe({ signal })).leader_exited) await process.terminate({ grace_ms: 0, signal });
     };
     const limit = new AbortController();
     const timer = setTimeout(() => limit.abort(), KILL_WAIT_MS);
-    this.#givingUp ??= kill(limit.signal).catch(() => {});
-    return this.#givingUp.finally(() => clearTimeout(timer));
+    this.#abandoning ??= kill(limit.signal).catch(() => {});
+    return this.#abandoning.finally(() => clearTimeout(timer));
   }
 
   async *#read(): AsyncGenerator<Output> {
-    const texts = new Texts();
+    const texts = new OutputDecoder();
     try {
       for await (const { stream, data } of this.#pieces()) yield texts.add({ stream, data });
     } finally {
       this.#unlisten();
       this.#stop.abort();
-      await this.#giveUp();
+      await this.#abandon();
     }
   }
 
@@ -212,12 +212,12 @@ export class Execution implements AsyncIterable<Output> {
     }
     if (!process.id) throw new ConnectionError('The connection ended before the command did.');
 
-    // A pause, a host agent's restart or the network has parted the command from the connection.
-    this.exit = explained(yield* follow(this.#link, process.id, { ...this.#options, signal, after, broken: true }));
+    // The connection was broken by a pause, a host agent's restart or the network, and the command is still running.
+    this.exit = explained(yield* follow(this.#api, process.id, { ...this.#options, signal, after, broken: true }));
   }
 }
 
-export function runToEnd(link: Link, command: Command, options: ExecOptions): Promise<ExecResult> {
+export function runToEnd(api: SandboxApi, command: Command, options: ExecOptions): Promise<ExecResult> {
   const { check, maxOutputBytes, onStdout, onStderr, ...rest } = options;
-  return new Execution(link, command, rest).result({ check, maxOutputBytes, onStdout, onStderr });
+  return new Execution(api, command, rest).result({ check, maxOutputBytes, onStdout, onStderr });
 }

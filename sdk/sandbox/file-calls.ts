@@ -3,8 +3,8 @@ import { bytesIn } from '../http/body.ts';
 import { allBytes, piecesOf, streamOf, utf8, utf8Decoder } from '../http/bytes.ts';
 import { type Listing, listing } from '../http/listing.ts';
 import type { CallOptions, Content, FileEntry, MakeOptions, OwnerOptions } from '../types.ts';
+import { SandboxResource } from './api.ts';
 import { runToEnd } from './execution.ts';
-import type { Link } from './link.ts';
 
 export interface WriteOptions extends MakeOptions, OwnerOptions {
   /** Such as `0o755`. By default a file keeps its mode, and a new one gets `0o644`. */
@@ -12,27 +12,21 @@ export interface WriteOptions extends MakeOptions, OwnerOptions {
 }
 
 /** The calls about a sandbox's files. A relative path starts where commands do, and costs one command to resolve. */
-export class FileCalls {
-  readonly #link: Link;
-
-  constructor(link: Link) {
-    this.#link = link;
-  }
-
+export class FileCalls extends SandboxResource {
   /** The absolute path for one that starts at the folder in which commands run, or with `~` at the home of `user`. */
   async resolve(path: string, { user, signal }: OwnerOptions & CallOptions = {}): Promise<string> {
     if (path.startsWith('/')) return path;
     if (path === '') throw new TorporError('invalid_request', 'The path is empty.');
     const [, tilde, rest = ''] = /^(~(?:\/+|$))?(.*)$/s.exec(path) ?? [];
     const print = ['/bin/sh', '-c', tilde ? 'echo "$HOME"' : 'pwd -P'];
-    const { stdout } = await runToEnd(this.#link, print, { user: tilde ? user : undefined, check: true, signal });
+    const { stdout } = await runToEnd(this.api, print, { user: tilde ? user : undefined, check: true, signal });
     const steps = `${stdout.replace(/\n$/, '')}/${rest}`.split('/').filter((step) => step !== '' && step !== '.');
     return `/${steps.join('/')}`;
   }
 
   /** A file's bytes. A broken transfer starts again. */
   async read(path: string, { signal }: CallOptions = {}): Promise<Uint8Array> {
-    const retries = this.#link.transport.newRetries();
+    const retries = this.api.transport.newRetries();
     for (;;) {
       const response = await this.#open(path, signal);
       try {
@@ -70,7 +64,7 @@ export class FileCalls {
     const query = { path: await this.resolve(path, options), mode: mode?.toString(8).padStart(4, '0'), user };
     const call = { query, upload, signal, idempotencyKey, repeat: 'keyed' } as const;
     try {
-      return (await this.#link.json<{ bytes: number }>('PUT /v1/sandboxes/{id}/files', call)).bytes;
+      return (await this.api.json<{ bytes: number }>('PUT /v1/sandboxes/{id}/files', call)).bytes;
     } catch (error) {
       // `fetch` reports a source that failed as a broken connection.
       throw failure ?? error;
@@ -83,7 +77,7 @@ export class FileCalls {
   /** Describes a link itself, not its target. */
   async stat(path: string, { signal }: CallOptions = {}): Promise<FileEntry> {
     const query = { path: await this.resolve(path, { signal }) };
-    return this.#link.json('GET /v1/sandboxes/{id}/files/stat', { query, signal });
+    return this.api.json('GET /v1/sandboxes/{id}/files/stat', { query, signal });
   }
 
   async exists(path: string, options?: CallOptions): Promise<boolean> {
@@ -92,15 +86,15 @@ export class FileCalls {
 
   /** A folder's entries, by name. */
   list(path: string, { signal }: CallOptions = {}): Listing<FileEntry> {
-    return listing(this.#link.transport, 'GET /v1/sandboxes/{id}/files/list', async () =>
-      this.#link.about({ query: { path: await this.resolve(path, { signal }) }, signal }),
+    return listing(this.api.transport, 'GET /v1/sandboxes/{id}/files/list', async () =>
+      this.api.scoped({ query: { path: await this.resolve(path, { signal }) }, signal }),
     );
   }
 
   /** Makes a folder and its parents, unless it is there. */
   async mkdir(path: string, { user, signal }: OwnerOptions & CallOptions = {}): Promise<void> {
     const json = { path: await this.resolve(path, { user, signal }), user };
-    await this.#link.json('POST /v1/sandboxes/{id}/files/mkdir', { json, signal, repeat: 'harmless' });
+    await this.api.json('POST /v1/sandboxes/{id}/files/mkdir', { json, signal, repeat: 'harmless' });
   }
 
   async move(
@@ -115,7 +109,7 @@ export class FileCalls {
       overwrite,
       user,
     };
-    await this.#link.json('POST /v1/sandboxes/{id}/files/move', { json, signal });
+    await this.api.json('POST /v1/sandboxes/{id}/files/move', { json, signal });
   }
 
   async remove(path: string, { recursive, signal }: { recursive?: boolean } & CallOptions = {}): Promise<void> {
@@ -124,11 +118,11 @@ export class FileCalls {
       throw new TorporError('invalid_request', `To remove "${path}", give its absolute path.`);
     }
     const query = { path: await this.resolve(path, { signal }), recursive };
-    return this.#link.remove('DELETE /v1/sandboxes/{id}/files', { query, signal });
+    return this.api.remove('DELETE /v1/sandboxes/{id}/files', { query, signal });
   }
 
   async #open(path: string, signal: AbortSignal | undefined): Promise<Response> {
-    return this.#link.open('GET /v1/sandboxes/{id}/files', {
+    return this.api.open('GET /v1/sandboxes/{id}/files', {
       query: { path: await this.resolve(path, { signal }) },
       signal,
     });

@@ -3,7 +3,7 @@ import { TorporError } from '../errors.ts';
 import { type Call, type Route, randomKey } from '../http/call.ts';
 import { loadNode } from '../load-node.ts';
 import type { Bandwidth, CallOptions, Forwarding, ForwardOptions, MakeOptions, UpdateOptions } from '../types.ts';
-import type { Link } from './link.ts';
+import { SandboxResource } from './api.ts';
 
 type Egress = { egress: string[] };
 
@@ -15,19 +15,13 @@ export function privateByDefault<Options extends Pick<UpdateOptions, 'ingress_en
 }
 
 /** What a sandbox can reach, and how it can be reached. */
-export class SandboxNetwork {
-  readonly #link: Link;
-
-  constructor(link: Link) {
-    this.#link = link;
-  }
-
+export class SandboxNetwork extends SandboxResource {
   /**
    * A link to one of its ports, to which a path can be appended. The sandbox needs `ingress_enabled`. Unless its previews
    * are public the link holds a token, so give it only to those who may visit.
    */
   previewUrl(port: number): string {
-    const { preview_url: template, ingress_enabled, name } = this.#link.info;
+    const { preview_url: template, ingress_enabled, name } = this.api.info;
     if (template && ingress_enabled) return template.replace('<port>', `${port}`);
     const why = ingress_enabled ? 'this Torpor has no preview domain' : 'update it with ingress_enabled first';
     throw new TorporError('conflict', `The sandbox ${name} has no previews: ${why}.`);
@@ -35,7 +29,7 @@ export class SandboxNetwork {
 
   /** Ends every preview link and token that has been given out. Public previews become private. */
   async rotatePreviewToken({ signal }: CallOptions = {}): Promise<void> {
-    await this.#link.update('PATCH /v1/sandboxes/{id}', { json: { ingress_token: randomKey() }, signal });
+    await this.api.update('PATCH /v1/sandboxes/{id}', { json: { ingress_token: randomKey() }, signal });
   }
 
   /** A TCP connection to one of its ports. Listen for `error`, since a pause or a destroy resets it. Needs Node. */
@@ -55,47 +49,47 @@ export class SandboxNetwork {
 
   /** The same for a `WebSocket`. The URL holds this client's key, so make it with a sandbox's token. */
   async shellUrl({ signal }: CallOptions = {}): Promise<string> {
-    const call = this.#link.about({ signal });
-    const { url, apiKey } = await this.#link.transport.upgrade('GET /v1/sandboxes/{id}/shell-ws', call);
+    const call = this.api.scoped({ signal });
+    const { url, apiKey } = await this.api.transport.upgrade('GET /v1/sandboxes/{id}/shell-ws', call);
     return `${url.replace(/^http/i, 'ws')}?token=${encodeURIComponent(apiKey)}`;
   }
 
   /** The rules for what it may connect to. With none, it may connect to any public address. */
   async egress({ signal }: CallOptions = {}): Promise<string[]> {
-    return (await this.#link.json<Egress>('GET /v1/sandboxes/{id}/egress', { signal })).egress;
+    return (await this.api.json<Egress>('GET /v1/sandboxes/{id}/egress', { signal })).egress;
   }
 
   async setEgress(egress: readonly string[], { signal }: CallOptions = {}): Promise<string[]> {
-    return (await this.#link.json<Egress>('PUT /v1/sandboxes/{id}/egress', { json: { egress }, signal })).egress;
+    return (await this.api.json<Egress>('PUT /v1/sandboxes/{id}/egress', { json: { egress }, signal })).egress;
   }
 
   bandwidth({ signal }: CallOptions = {}): Promise<Bandwidth> {
-    return this.#link.json('GET /v1/sandboxes/{id}/bandwidth', { signal });
+    return this.api.json('GET /v1/sandboxes/{id}/bandwidth', { signal });
   }
 
   /** Adds to its bandwidth quota. */
   recharge(bytes: number, options: MakeOptions = {}): Promise<Bandwidth> {
     const call = { ...options, json: { add_bytes: bytes }, repeat: 'keyed' } as const;
-    return this.#link.json('POST /v1/sandboxes/{id}/bandwidth/recharge', call);
+    return this.api.json('POST /v1/sandboxes/{id}/bandwidth/recharge', call);
   }
 
   /** Joins a private network, by its name or id. */
   async join(network: string, { signal }: CallOptions = {}): Promise<void> {
-    await this.#link.json('POST /v1/sandboxes/{id}/networks', { json: { id: network }, repeat: 'harmless', signal });
+    await this.api.json('POST /v1/sandboxes/{id}/networks', { json: { id: network }, repeat: 'harmless', signal });
   }
 
   leave(network: string, { signal }: CallOptions = {}): Promise<void> {
-    return this.#link.remove('DELETE /v1/sandboxes/{id}/networks/{ref}', { params: [network], signal });
+    return this.api.remove('DELETE /v1/sandboxes/{id}/networks/{ref}', { params: [network], signal });
   }
 
   /** Adds public keys to root's `authorized_keys`. Gives how many it now has. */
   async addSshKeys(keys: readonly string[], { signal }: CallOptions = {}): Promise<number> {
     const call = { json: { keys }, repeat: 'harmless', signal } as const;
-    return (await this.#link.json<{ count: number }>('POST /v1/sandboxes/{id}/ssh-pubkeys', call)).count;
+    return (await this.api.json<{ count: number }>('POST /v1/sandboxes/{id}/ssh-pubkeys', call)).count;
   }
 
   async #tunnel(route: Route, call: Call): Promise<Socket> {
     const { openTunnel } = await loadNode('A tunnel');
-    return openTunnel(await this.#link.transport.upgrade(route, this.#link.about(call)), call.signal);
+    return openTunnel(await this.api.transport.upgrade(route, this.api.scoped(call)), call.signal);
   }
 }

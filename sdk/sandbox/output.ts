@@ -4,7 +4,7 @@ import { framesIn } from '../http/body.ts';
 import { fromBase64, utf8Decoder } from '../http/bytes.ts';
 import { reconnecting } from '../http/reconnect.ts';
 import type { Exit, FollowOptions, Output } from '../types.ts';
-import type { Link } from './link.ts';
+import type { SandboxApi } from './api.ts';
 
 export const NO_EXIT_CODE = -1;
 
@@ -13,7 +13,7 @@ export interface Piece extends Omit<Output, 'text'> {
 }
 
 /** Decodes each stream on its own. */
-export class Texts {
+export class OutputDecoder {
   readonly #decoders = { stdout: utf8Decoder(), stderr: utf8Decoder(), pty: utf8Decoder() };
 
   add<T extends Omit<Output, 'text'>>(piece: T): T & Output {
@@ -23,17 +23,17 @@ export class Texts {
 
 /** A process's output after an offset, each byte once, across broken connections and pauses. Returns its exit. */
 export function follow(
-  link: Link,
+  api: SandboxApi,
   processId: string,
   options: FollowOptions & { after: number; broken?: boolean },
 ): AsyncGenerator<Piece, Exit> {
   const { signal } = options;
   let { after, broken } = options;
   return reconnecting(signal, async function* (alive) {
-    if (broken) await link.reachable(options);
+    if (broken) await api.reachable(options);
     broken = true;
     const call = { params: [processId], query: { after }, signal };
-    const response = await link.open('GET /v1/sandboxes/{id}/processes/{process_id}/connect', call);
+    const response = await api.open('GET /v1/sandboxes/{id}/processes/{process_id}/connect', call);
     for await (const frame of framesIn<ProcessFrame>(response, signal)) {
       if (frame.type === 'error') throw new ConnectionError(frame.error);
       alive();

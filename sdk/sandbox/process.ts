@@ -1,6 +1,7 @@
+import { Serial } from '../../shared/serial.ts';
 import { KIB, SECOND_MS } from '../../shared/units.ts';
 import { ApiError, RateLimitError } from '../errors.ts';
-import { cut, joined, toBase64, utf8 } from '../http/bytes.ts';
+import { concatBytes, splitBytes, toBase64, utf8 } from '../http/bytes.ts';
 import type { Call, Route } from '../http/call.ts';
 import { sleep, unlessAborted } from '../http/wait.ts';
 import type {
@@ -12,12 +13,12 @@ import type {
   ProcessOutput,
   SignalName,
 } from '../types.ts';
-import type { Link } from './link.ts';
-import { follow, NO_EXIT_CODE, Texts } from './output.ts';
+import type { SandboxApi } from './api.ts';
+import { follow, NO_EXIT_CODE, OutputDecoder } from './output.ts';
 
 /** In base64 it fits a JSON body. */
 export const INPUT_MAX_BYTES = 180 * KIB;
-/** Inside what a gateway allows for an answer to begin. */
+/** Shorter than the time that a gateway allows for an answer to begin. */
 const WAIT_EACH_MS = 20 * SECOND_MS;
 
 /** A process or terminal in a sandbox. It outlives this handle, and any pause. */
@@ -25,13 +26,13 @@ export class Process implements AsyncIterable<ProcessOutput> {
   readonly id: string;
   /** How it ended, once `output` or `wait` has seen that. */
   exit: Exit | undefined;
-  readonly #link: Link;
+  readonly #api: SandboxApi;
   /** The writes that wait for the one in flight. They go together, so typing keeps up over a slow link. */
   #batch: { pieces: Uint8Array[]; sent: Promise<void> } | undefined;
-  #written: Promise<unknown> = Promise.resolve();
+  readonly #writes = new Serial();
 
-  constructor(link: Link, id: string) {
-    this.#link = link;
+  constructor(api: SandboxApi, id: string) {
+    this.#api = api;
     this.id = id;
   }
 
@@ -41,10 +42,10 @@ export class Process implements AsyncIterable<ProcessOutput> {
 
   /** Its output from the start, or `after` an offset, to its end. Leaving the loop leaves the process running. */
   async *output({ after = 0, ...options }: FollowOptions & { after?: number } = {}): AsyncGenerator<ProcessOutput> {
-    const texts = new Texts();
+    const texts = new OutputDecoder();
     const self = this;
     async function* pieces(): AsyncGenerator<Omit<ProcessOutput, 'text'>> {
-      self.exit = yield* follow(self.#link, self.id, { ...options, after });
+      self.exit = yield* follow(self.#api, self.id, { ...options, after });
     }
     for await (const piece of pieces()) yield texts.add(piece);
   }
@@ -67,7 +68,7 @@ export class Process implements AsyncIterable<ProcessOutput> {
     const pieces = [bytes];
     const sent = this.#inTurn(signal, async () => {
       if (this.#batch?.pieces === pieces) this.#batch = undefined;
-      for (const [index, piece] of [...cut(joined(pieces), INPUT_MAX_BYTES)].entries()) {
+      for (const [index, piece] of [...splitBytes(concatBytes(pieces), INPUT_MAX_BYTES)].entries()) {
         await this.#send(piece, { signal, idempotencyKey: idempotencyKey && `${idempotencyKey}.${index}` });
       }
     });
@@ -108,17 +109,14 @@ export class Process implements AsyncIterable<ProcessOutput> {
         return this.exit;
       } catch (error) {
         if (!(error instanceof ApiError)) throw error;
-        if (error.details.status === 'pausing') await this.#link.reachable(options);
+        if (error.details.status === 'pausing') await this.#api.reachable(options);
         else if (error.code !== 'timeout') throw error;
       }
     }
   }
 
   #inTurn<T>(signal: AbortSignal | undefined, work: () => Promise<T>): Promise<T> {
-    const done = this.#written.then(work);
-    // A failure is its own caller's to hear of.
-    this.#written = done.catch(() => {});
-    return unlessAborted(done, signal);
+    return unlessAborted(this.#writes.run(work), signal);
   }
 
   async #send(bytes: Uint8Array, { signal, idempotencyKey }: MakeOptions): Promise<void> {
@@ -136,6 +134,22 @@ export class Process implements AsyncIterable<ProcessOutput> {
   }
 
   #json<T>(route: Route, call: Call): Promise<T> {
-    return this.#link.json(route, { ...call, params: [this.id] });
+    return this.#api.json(route, { ...call, params: [this.id] });
+  }
+}
+
+/** A process's output after an offset. Where some has been evicted meanwhile, it goes on from the oldest that is kept. */
+export async function* keptOutput(
+  process: Process,
+  after: number,
+  options: FollowOptions,
+): AsyncGenerator<ProcessOutput> {
+  for (;;) {
+    try {
+      return yield* process.output({ ...options, after });
+    } catch (error) {
+      if (!(error instanceof ApiError && error.code === 'output_evicted')) throw error;
+      after = Number(error.details.oldest_available_seq) - 1;
+    }
   }
 }

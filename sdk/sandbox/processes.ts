@@ -1,28 +1,26 @@
-import { making } from '../http/call.ts';
+import { idempotentBody } from '../http/call.ts';
 import type { CallOptions, Command, ProcessInfo, StartOptions } from '../types.ts';
-import { commandFields, type Link } from './link.ts';
+import { commandFields, type SandboxApi, SandboxResource } from './api.ts';
 import { Process } from './process.ts';
 
-export async function startProcess(link: Link, command: Command | undefined, options: StartOptions): Promise<Process> {
-  const call = making({ ...options, ...(command !== undefined && commandFields(command)) });
-  return new Process(link, (await link.json<ProcessInfo>('POST /v1/sandboxes/{id}/processes', call)).process_id);
+export async function startProcess(
+  api: SandboxApi,
+  command: Command | undefined,
+  options: StartOptions,
+): Promise<Process> {
+  const call = idempotentBody({ ...options, ...(command !== undefined && commandFields(command)) });
+  return new Process(api, (await api.json<ProcessInfo>('POST /v1/sandboxes/{id}/processes', call)).process_id);
 }
 
 /** Processes that run in the background, such as a server. The newest MiB of each one's output is kept. */
-export class Processes {
-  readonly #link: Link;
-
-  constructor(link: Link) {
-    this.#link = link;
-  }
-
+export class Processes extends SandboxResource {
   start(command: Command, options: StartOptions = {}): Promise<Process> {
-    return startProcess(this.#link, command, options);
+    return startProcess(this.api, command, options);
   }
 
   /** A process that was started earlier, by anyone. */
   async get(id: string, options?: CallOptions): Promise<Process> {
-    const process = new Process(this.#link, id);
+    const process = new Process(this.api, id);
     await process.describe(options);
     return process;
   }
@@ -30,6 +28,6 @@ export class Processes {
   /** Oldest first. */
   async list({ signal }: CallOptions = {}): Promise<ProcessInfo[]> {
     const call = { signal };
-    return (await this.#link.json<{ processes: ProcessInfo[] }>('GET /v1/sandboxes/{id}/processes', call)).processes;
+    return (await this.api.json<{ processes: ProcessInfo[] }>('GET /v1/sandboxes/{id}/processes', call)).processes;
   }
 }

@@ -1,6 +1,6 @@
 import type { SyncOptions, SyncReport } from '../../sync/types.ts';
 import { StateError, TorporError, unlessMissing } from '../errors.ts';
-import { asking, making, sending } from '../http/call.ts';
+import { idempotentBody, withBody, withQuery } from '../http/call.ts';
 import type { Listing } from '../http/listing.ts';
 import { until } from '../http/wait.ts';
 import { loadNode } from '../load-node.ts';
@@ -9,10 +9,10 @@ import { Usages } from '../resources/usage.ts';
 import type { Transport } from '../transport.ts';
 import type * as types from '../types.ts';
 import type { CallOptions, CheckpointInfo, Command, Disposal, SandboxInfo, SandboxStatus } from '../types.ts';
+import { SandboxApi, type WaitOptions } from './api.ts';
 import { SandboxBuckets } from './buckets.ts';
 import { Execution, runToEnd } from './execution.ts';
 import { Files } from './files.ts';
-import { Link, type WaitOptions } from './link.ts';
 import { privateByDefault, SandboxNetwork } from './network.ts';
 import type { Process } from './process.ts';
 import { Processes, startProcess } from './processes.ts';
@@ -20,15 +20,18 @@ import { Token } from './token.ts';
 
 const AWAKE: readonly SandboxStatus[] = ['creating', 'running', 'resuming'];
 
-/** A handle on a sandbox that this call made, once it has started. Nobody could find a nameless one again. */
+/**
+ * Waits for a new sandbox to start. By default a nameless one is destroyed on disposal, since nobody could find it
+ * again.
+ */
 export async function handleOnceStarted(
   transport: Transport,
   info: SandboxInfo,
   { name, onDispose = name ? 'pause' : 'destroy', signal }: { name?: string } & types.HandleOptions & CallOptions,
 ): Promise<Sandbox> {
-  const link = new Link(transport, info);
-  await link.started(signal);
-  return new Sandbox(link, onDispose, true);
+  const api = new SandboxApi(transport, info);
+  await api.started(signal);
+  return new Sandbox(api, onDispose, true);
 }
 
 /** One microVM. A lifecycle call returns when its outcome is there, and any other call wakes a paused sandbox. */
@@ -44,57 +47,57 @@ export class Sandbox implements AsyncDisposable {
   readonly network: SandboxNetwork;
   readonly buckets: SandboxBuckets;
   readonly token: Token;
-  readonly #link: Link;
+  readonly #api: SandboxApi;
 
-  constructor(link: Link, onDispose: Disposal = 'pause', created = false) {
-    this.#link = link;
-    this.id = link.info.id;
-    this.name = link.info.name;
+  constructor(api: SandboxApi, onDispose: Disposal = 'pause', created = false) {
+    this.#api = api;
+    this.id = api.info.id;
+    this.name = api.info.name;
     this.created = created;
     this.onDispose = onDispose;
-    this.files = new Files(link);
-    this.processes = new Processes(link);
-    this.network = new SandboxNetwork(link);
-    this.buckets = new SandboxBuckets(link);
-    this.token = new Token(link);
+    this.files = new Files(api);
+    this.processes = new Processes(api);
+    this.network = new SandboxNetwork(api);
+    this.buckets = new SandboxBuckets(api);
+    this.token = new Token(api);
   }
 
   /** As of the last lifecycle call or `refresh`. */
   get info(): SandboxInfo {
-    return this.#link.info;
+    return this.#api.info;
   }
 
   get status(): SandboxStatus {
-    return this.#link.info.status;
+    return this.#api.info.status;
   }
 
   refresh({ signal }: CallOptions = {}): Promise<SandboxInfo> {
-    return this.#link.refresh(signal);
+    return this.#api.refresh(signal);
   }
 
   /** Runs a command to its end. Its failure is in the result, unless `check` is set. */
   exec(command: Command, options: types.ExecOptions = {}): Promise<types.ExecResult> {
-    return runToEnd(this.#link, command, options);
+    return runToEnd(this.#api, command, options);
   }
 
   /** Runs a command, and gives its output as it comes: `for await (const { text } of sandbox.stream('make'))`. */
   stream(command: Command, options: types.StreamOptions = {}): Execution {
-    return new Execution(this.#link, command, options);
+    return new Execution(this.#api, command, options);
   }
 
   /** Opens a terminal, by default with a login shell. */
   terminal({ command, rows, cols, ...options }: types.TerminalOptions = {}): Promise<Process> {
-    return startProcess(this.#link, command, { ...options, pty: { rows, cols } });
+    return startProcess(this.#api, command, { ...options, pty: { rows, cols } });
   }
 
   /** Keeps a local folder and one in the sandbox the same: `once`, or until `signal` aborts. Needs Node. */
   async sync(options: SyncOptions): Promise<SyncReport> {
-    return (await loadNode('Sync')).sync(this.#link, options);
+    return (await loadNode('Sync')).sync(this.#api, options);
   }
 
   /** Changes labels, timers and previews. */
   update(options: types.UpdateOptions): Promise<SandboxInfo> {
-    return this.#link.update('PATCH /v1/sandboxes/{id}', sending(privateByDefault(options)));
+    return this.#api.update('PATCH /v1/sandboxes/{id}', withBody(privateByDefault(options)));
   }
 
   /**
@@ -104,26 +107,26 @@ export class Sandbox implements AsyncDisposable {
   async pause(options: { when_idle?: boolean } & CallOptions = {}): Promise<void> {
     const { signal, when_idle } = options;
     const call = { signal, json: when_idle ? { when_idle } : undefined, repeat: 'harmless' } as const;
-    const answer = await this.#link.update('POST /v1/sandboxes/{id}/pause', call);
-    await this.#link.settle(['pausing'], signal);
-    // One that somebody has woken since runs too, and may have a `reason` about something else.
+    const answer = await this.#api.update('POST /v1/sandboxes/{id}/pause', call);
+    await this.#api.settle(['pausing'], signal);
+    // A sandbox that somebody has resumed since is `running` too, and its `reason` is not about this pause.
     const wasWoken = answer.status !== 'pausing' || this.info.last_resumed_at !== answer.last_resumed_at;
     if (this.status === 'running' && this.info.reason && !wasWoken) throw new StateError(this.info);
   }
 
   resume(options: types.ResumeOptions = {}): Promise<void> {
-    return this.#link.resume(sending(options));
+    return this.#api.resume(withBody(options));
   }
 
   /** Boots the same disk afresh. Processes end. */
   async reboot({ signal }: CallOptions = {}): Promise<void> {
-    await this.#link.update('POST /v1/sandboxes/{id}/reboot', { signal });
-    await this.#link.started(signal);
+    await this.#api.update('POST /v1/sandboxes/{id}/reboot', { signal });
+    await this.#api.started(signal);
   }
 
   /** Grows the disk and its file system. A sandbox that is not running has the space when it next is. */
   async resize(options: { disk_mib: types.DiskSizeMib } & CallOptions): Promise<void> {
-    await this.#link.json('POST /v1/sandboxes/{id}/resize', sending(options));
+    await this.#api.json('POST /v1/sandboxes/{id}/resize', withBody(options));
     const isOver = async (): Promise<true | undefined> => {
       const { status, disk_resize } = await this.refresh(options);
       if (disk_resize === 'failed') throw new TorporError('guest_unreachable', this.info.reason ?? '');
@@ -134,30 +137,36 @@ export class Sandbox implements AsyncDisposable {
 
   /** For good. Its checkpoints and forks stay. */
   async destroy({ signal }: CallOptions = {}): Promise<void> {
-    await this.#link.json('DELETE /v1/sandboxes/{id}', { signal });
-    await this.#link.waitFor(['destroyed', 'failed'], { signal });
+    await this.#api.json('DELETE /v1/sandboxes/{id}', { signal });
+    await this.#api.waitFor(['destroyed', 'failed'], { signal });
   }
 
   /** Throws a `StateError` if the sandbox ends, or falls into `error`, first. */
   waitFor(status: SandboxStatus | readonly SandboxStatus[], options: WaitOptions = {}): Promise<void> {
-    return this.#link.waitFor([status].flat(), options);
+    return this.#api.waitFor([status].flat(), options);
   }
 
   /** A copy with the same memory, processes and disk. This one carries on. */
   async fork({ onDispose, ...options }: types.ForkOptions = {}): Promise<Sandbox> {
-    const info = await this.#link.json<SandboxInfo>('POST /v1/sandboxes/{id}/fork', making(privateByDefault(options)));
-    return handleOnceStarted(this.#link.transport, info, { ...options, onDispose });
+    const info = await this.#api.json<SandboxInfo>(
+      'POST /v1/sandboxes/{id}/fork',
+      idempotentBody(privateByDefault(options)),
+    );
+    return handleOnceStarted(this.#api.transport, info, { ...options, onDispose });
   }
 
   /** Up to 100 copies of one moment: all of them, or none. `await using` on the array disposes of each. */
   async forkMany(count: number, options: Omit<types.ForkOptions, 'name'> = {}): Promise<Sandbox[] & AsyncDisposable> {
     const { onDispose = 'destroy', ...fields } = privateByDefault(options);
-    const infos = await this.#link.json<SandboxInfo[]>('POST /v1/sandboxes/{id}/forks', making({ ...fields, count }));
-    const links = infos.map((info) => new Link(this.#link.transport, info));
-    const forks = links.map((link) => new Sandbox(link, onDispose, true));
+    const infos = await this.#api.json<SandboxInfo[]>(
+      'POST /v1/sandboxes/{id}/forks',
+      idempotentBody({ ...fields, count }),
+    );
+    const apis = infos.map((info) => new SandboxApi(this.#api.transport, info));
+    const forks = apis.map((api) => new Sandbox(api, onDispose, true));
     try {
       // They start together, so waiting for them in turn takes no longer.
-      for (const link of links) await link.started(options.signal);
+      for (const api of apis) await api.started(options.signal);
     } catch (error) {
       await Promise.allSettled(forks.map((fork) => fork.destroy()));
       throw error;
@@ -171,28 +180,28 @@ export class Sandbox implements AsyncDisposable {
 
   /** Saves this moment, to roll back to or to start other sandboxes from. */
   async checkpoint(options: types.CheckpointOptions = {}): Promise<CheckpointInfo> {
-    const begun = await this.#link.json<CheckpointInfo>('POST /v1/sandboxes/{id}/snapshots', making(options));
-    return saved(this.#link.transport, begun, options.signal);
+    const begun = await this.#api.json<CheckpointInfo>('POST /v1/sandboxes/{id}/snapshots', idempotentBody(options));
+    return saved(this.#api.transport, begun, options.signal);
   }
 
   /** Newest first. */
   checkpoints({ signal }: CallOptions = {}): Listing<CheckpointInfo> {
-    return new Checkpoints(this.#link.transport).list({ sandbox_id: this.id, signal });
+    return new Checkpoints(this.#api.transport).list({ sandbox_id: this.id, signal });
   }
 
   /** Goes back to a checkpoint of its family, in place. Rolling back to `undo_snapshot_id` undoes that. */
   async rollback(to: string | CheckpointInfo, options: types.MakeOptions = {}): Promise<{ undo_snapshot_id: string }> {
     const { signal } = options;
     const ref = typeof to === 'string' ? to : to.id;
-    const { transport } = this.#link;
+    const { transport } = this.#api;
     const own = await checkpointId(transport, ref, { sandbox_id: this.id, signal }).catch(unlessMissing);
     const snapshot_id = own ?? (await checkpointId(transport, ref, { signal }));
-    const { undo_snapshot_id, ...info } = await this.#link.json<SandboxInfo & { undo_snapshot_id: string }>(
+    const { undo_snapshot_id, ...info } = await this.#api.json<SandboxInfo & { undo_snapshot_id: string }>(
       'POST /v1/sandboxes/{id}/rollback',
-      making({ ...options, snapshot_id }),
+      idempotentBody({ ...options, snapshot_id }),
     );
-    this.#link.info = info;
-    await this.#link.started(signal).catch((error: unknown) => {
+    this.#api.info = info;
+    await this.#api.started(signal).catch((error: unknown) => {
       if (error instanceof StateError) error.message += ` The state from before this call is ${undo_snapshot_id}.`;
       throw error;
     });
@@ -201,21 +210,21 @@ export class Sandbox implements AsyncDisposable {
 
   /** The audit trail, oldest first. */
   events(filter: types.EventFilter = {}): Listing<types.AuditEvent> {
-    return this.#link.list('GET /v1/sandboxes/{id}/events', asking(filter));
+    return this.#api.list('GET /v1/sandboxes/{id}/events', withQuery(filter));
   }
 
   usage(options: Omit<types.UsageOptions, 'sandbox_id'> = {}): Promise<types.Usage> {
-    return new Usages(this.#link.transport).get({ ...options, sandbox_id: this.id });
+    return new Usages(this.#api.transport).get({ ...options, sandbox_id: this.id });
   }
 
   /** Its use of CPU and memory now. */
   metrics({ signal }: CallOptions = {}): Promise<types.SandboxMetrics> {
-    return this.#link.json('GET /v1/sandboxes/{id}/metrics', { signal });
+    return this.#api.json('GET /v1/sandboxes/{id}/metrics', { signal });
   }
 
   /** The same over the last hour. */
   metricsSeries({ signal }: CallOptions = {}): Promise<types.SandboxSeries> {
-    return this.#link.json('GET /v1/sandboxes/{id}/metrics/timeseries', { signal });
+    return this.#api.json('GET /v1/sandboxes/{id}/metrics/timeseries', { signal });
   }
 
   toJSON(): SandboxInfo {

@@ -6,7 +6,7 @@ import { isErrno } from '../../shared/errors.ts';
 /** For more paths than this, one flush of the whole file system is quicker. */
 export const FLUSHES_MAX = 64;
 
-/** Waits until the file system that holds `folder` has written everything out. */
+/** Waits until the file system that holds `folder` has written everything to disk. */
 export type FlushAll = (folder: string) => Promise<void>;
 
 /** Loaded late, to keep it out of a peer's start. */
@@ -35,7 +35,7 @@ export const flushFileSystem: FlushAll = (folder) => {
   });
 };
 
-/** The same for one file or folder. A file system that has no way to flush it is not a failure. */
+/** Flushes one file or folder. It is not a failure if the file system has no way to flush it. */
 export function flushPath(path: string): Promise<void> {
   return new Promise((resolve, reject) => {
     const fd = openSync(path, constants.O_RDONLY | constants.O_NOFOLLOW | constants.O_NONBLOCK);

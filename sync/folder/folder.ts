@@ -56,7 +56,7 @@ export class Folder implements Replica {
 
   scan(paths?: string[]): Promise<ScanPage> {
     return this.#inTurn(() => {
-      // What a broken connection left staged.
+      // A broken connection may have left staged files.
       this.#writer.discard();
       return this.#scanner.scan(paths);
     });
@@ -90,7 +90,7 @@ export class Folder implements Replica {
         fill(fd, body, starts[index] as number, length, offset);
         return '';
       });
-      // It may have been another file than the one that was scanned.
+      // A failed read may have come from another file than the one that was scanned, so its bytes are not sent.
       for (const [index, [, , , length]] of slices.entries()) {
         if (outcomes[index] !== '') body.fill(0, starts[index], (starts[index] as number) + length);
       }
@@ -152,7 +152,7 @@ export class Folder implements Replica {
       if (tick) await tick;
       let fd: number | undefined;
       try {
-        fd = openSync(this.root.reach(slice[0]), READ_FLAGS);
+        fd = openSync(this.root.resolve(slice[0]), READ_FLAGS);
         const reading = read(fd, slice, outcomes.length);
         const result = typeof reading === 'string' ? reading : await reading;
         if (stampOf(fstatSync(fd)) !== slice[1]) throw new Changed();

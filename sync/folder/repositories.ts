@@ -13,7 +13,7 @@ import { childProcesses, flushPath, pathOutside } from './flush.ts';
 import { failureOf, Root, stampOf } from './root.ts';
 
 /** A list of paths from the top of the work tree, each ended by a NUL, as `git ls-files -z` prints them. */
-export const TRUSTED_FILE = `${TEMP_PREFIX}trusted-v1`;
+const TRUSTED_FILE = `${TEMP_PREFIX}trusted-v1`;
 const GIT_WAIT_MS = MINUTE_MS;
 const SUBMODULE_MODE = '160000';
 /** A repository's own settings can name programs for Git to run. These turn off each that a listing could reach. */
@@ -159,7 +159,7 @@ export class Repositories {
 
   #hasGit(folder: string): boolean {
     try {
-      return existsSync(this.#root.reach(childOf(folder, GIT)));
+      return existsSync(this.#root.resolve(childOf(folder, GIT)));
     } catch {
       // The folder is missing, or a link is in its place.
       return false;
@@ -193,7 +193,10 @@ export class Repositories {
   }
 }
 
-/** Fixes what a `.git` folder is trusted for, unless that has been done: what it tracks at present, or nothing. */
+/**
+ * Saves the list of files that a `.git` folder is trusted for, unless it has one: the files that it tracks now, or
+ * none.
+ */
 export async function sealRepository(gitFolder: string, trust: 'present' | 'nothing'): Promise<void> {
   const path = join(gitFolder, TRUSTED_FILE);
   if (existsSync(path)) return;

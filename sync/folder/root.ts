@@ -33,7 +33,7 @@ export function tickAfter(stamp: string): Promise<void> | undefined {
   return Math.abs(ageMs) < tickMs ? new Promise((resolve) => setTimeout(resolve, tickMs - ageMs)) : undefined;
 }
 
-/** The way from a relative path to the file system. It never leads through a symlink below the root. */
+/** Resolves relative paths below a root folder, and never follows a symlink below that root. */
 export class Root {
   readonly path: string;
   readonly #checked = new Set<string>();
@@ -58,7 +58,7 @@ export class Root {
   }
 
   /** Throws unless every name before the last is a real folder. */
-  reach(path: string): string {
+  resolve(path: string): string {
     const unchecked: string[] = [];
     for (let at = parentOf(path); at !== '' && !this.#checked.has(at); at = parentOf(at)) unchecked.push(at);
     for (const folder of unchecked.reverse()) {
@@ -68,7 +68,7 @@ export class Root {
     return this.join(path);
   }
 
-  /** At the start of each call, and whenever a folder has been moved or removed. */
+  /** Call this at the start of each request, and whenever a folder has been moved or removed. */
   forgetChecks(): void {
     this.#checked.clear();
   }

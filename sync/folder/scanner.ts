@@ -26,13 +26,13 @@ export const READ_FLAGS = constants.O_RDONLY | constants.O_NOFOLLOW | constants.
 
 export interface ScanSettings {
   filter: Filter;
-  /** Names that begin so were left by an interrupted write of this sync's, and are removed. */
+  /** Names with this prefix were left by an interrupted write of this sync, and are removed. */
   leftovers?: string;
   /** The file system may find a file by another spelling of its name. */
   foldsNames?: boolean;
-  /** Given, the folder is watched, and this is called at most once between two scans. */
+  /** If set, the folder is watched, and this is called at most once between two scans. */
   onChange?: () => void;
-  /** Given, this process is root and acts for that user, who owns what is made. */
+  /** If set, this process is root and acts for that user, who owns the files that it creates. */
   owner?: User;
 }
 
@@ -47,7 +47,7 @@ export function charsOf([path, entry, rules = '']: Row): number {
 export function readRules(root: Root, folder: string): string {
   let fd: number | undefined;
   try {
-    const path = root.reach(childOf(folder, IGNORE_FILE));
+    const path = root.resolve(childOf(folder, IGNORE_FILE));
     const stats = lstatSync(path);
     if (!stats.isFile()) return '';
     if (stats.size > IGNORE_FILE_BYTES_MAX) throw new Error('it is larger than 256 KiB');
@@ -68,12 +68,12 @@ export class Scanner {
   readonly #root: Root;
   readonly #settings: ScanSettings;
   readonly #watcher: Watcher | undefined;
-  /** Those that have been listed. */
+  /** The folders that have been listed. */
   readonly #folders = new Map<string, true>();
   #dirty = new Set<string>();
   /** What the scan under way has yet to look at. */
   #stack: string[] = [];
-  readonly #garbled = new Set<string>();
+  readonly #nonUtf8 = new Set<string>();
 
   constructor(root: Root, settings: ScanSettings) {
     this.#root = root;
@@ -115,7 +115,7 @@ export class Scanner {
 
   #begin(paths: string[]): string[] {
     this.#root.forgetChecks();
-    this.#garbled.clear();
+    this.#nonUtf8.clear();
     const all = new Set([...paths, ...this.#dirty].map((path) => this.#topOf(path)));
     this.#dirty = new Set();
     const outermost = [...all].filter((path) => path === '' || !isWithin(parentOf(path), all));
@@ -125,7 +125,7 @@ export class Scanner {
     this.rules.forget(tops);
     this.repositories.forget(tops);
     this.#watcher?.remove(tops);
-    this.#stack = this.#settings.foldsNames ? this.#spelledSo([...tops]) : [...tops];
+    this.#stack = this.#settings.foldsNames ? this.#withExactSpelling([...tops]) : [...tops];
     return [...tops];
   }
 
@@ -134,7 +134,7 @@ export class Scanner {
     let top = nameOf(path) === IGNORE_FILE || path.includes('\uFFFD') ? parentOf(path) : path;
     for (; top !== ''; top = parentOf(top)) {
       try {
-        if (this.#folders.has(parentOf(top)) && !top.includes('\uFFFD') && this.#root.reach(top)) break;
+        if (this.#folders.has(parentOf(top)) && !top.includes('\uFFFD') && this.#root.resolve(top)) break;
       } catch {
         // Its parent is looked at instead.
       }
@@ -142,7 +142,7 @@ export class Scanner {
     return top;
   }
 
-  #spelledSo(paths: string[]): string[] {
+  #withExactSpelling(paths: string[]): string[] {
     const listings = new Map<string, Set<string>>();
     return paths.filter((path) => {
       const folder = parentOf(path);
@@ -158,11 +158,11 @@ export class Scanner {
   #visit(path: string): Row | undefined {
     if (path === '') return this.#enter(path, FOLDER_BITS);
     try {
-      const stats = this.#garbled.has(path) ? undefined : lstatSync(this.#root.join(path));
+      const stats = this.#nonUtf8.has(path) ? undefined : lstatSync(this.#root.join(path));
       const isFolder = stats?.isDirectory() ?? false;
       // A hidden folder is entered for single files, and a repository in it must not add more.
       if (nameOf(path) === GIT && !this.rules.hides(parentOf(path), true)) this.repositories.add(path);
-      if (this.rules.ignores(path, isFolder)) return this.#passOver(path, isFolder ? undefined : stats?.mtimeMs);
+      if (this.rules.ignores(path, isFolder)) return this.#skipIgnored(path, isFolder ? undefined : stats?.mtimeMs);
       if (!stats) return [path, unusable('its name is not UTF-8')];
       if (isFolder) return this.#enter(path, (stats.mode & 0o777) | FOLDER_BITS);
       if (stats.isSymbolicLink()) {
@@ -173,12 +173,13 @@ export class Scanner {
       if (stats.size > FILE_BYTES_MAX) return [path, unusable('it is larger than 10 GiB')];
       return [path, { kind: 'file', size: stats.size, mode: (stats.mode & 0o777) | FILE_BITS, stamp: stampOf(stats) }];
     } catch (error) {
-      // Only this is absence. Taking any other failure for it would delete the other side's copy.
+      // Only ENOENT means that the path is absent. Taking any other failure for absence would delete the other side's
+      // copy.
       return isErrno(error, 'ENOENT') ? undefined : [path, unusable(failureOf(error).reason)];
     }
   }
 
-  #passOver(path: string, modifiedMs: number | undefined): Row | undefined {
+  #skipIgnored(path: string, modifiedMs: number | undefined): Row | undefined {
     const { leftovers } = this.#settings;
     if (!leftovers || !nameOf(path).startsWith(leftovers)) return [path, { kind: 'ignored', modifiedMs }];
     rmSync(this.#root.join(path), { recursive: true, force: true });
@@ -194,7 +195,7 @@ export class Scanner {
     if (paths.some((path) => path.length > PATH_CHARS_MAX)) throw new Error('a path in it is too long');
     if (paths.some((path) => path.includes('\uFFFD'))) {
       for (const name of readdirSync(this.#root.join(folder), 'buffer')) {
-        if (!isUtf8(name)) this.#garbled.add(childOf(folder, `${name}`));
+        if (!isUtf8(name)) this.#nonUtf8.add(childOf(folder, `${name}`));
       }
     }
     for (const path of paths) this.#stack.push(path);

@@ -8,10 +8,10 @@ import type { Root } from './root.ts';
 const BURST_EVENTS_MAX = 4096;
 /** For folders that cannot be watched, as when the system is out of watches. */
 const POLL_EVERY_MS = 5 * SECOND_MS;
-/** There one stream covers a tree, and each new watch restarts it, which loses events. */
+/** On macOS one event stream covers a whole tree, and each new watch restarts it, which loses events. */
 const IS_RECURSIVE = process.platform === 'darwin';
 
-/** Names paths that may have changed, along with all below them. */
+/** Reports paths that may have changed. Everything below such a path may have changed too. */
 export class Watcher {
   readonly #root: Root;
   readonly #onPath: (path: string) => void;

@@ -160,7 +160,7 @@ export class Writer {
     this.#root.forgetChecks();
     const flushOne = async (path: string): Promise<void> => {
       try {
-        await flushPath(this.#root.reach(path));
+        await flushPath(this.#root.resolve(path));
       } catch (error) {
         // A link cannot be opened, and is flushed with its folder. What has gone since needs no flush.
         if (!failureOf(error).changed) throw error;
@@ -174,7 +174,7 @@ export class Writer {
     this.#root.forgetChecks();
     for (const at of this.#temporaries) {
       try {
-        rmSync(this.#root.reach(at), { recursive: true, force: true });
+        rmSync(this.#root.resolve(at), { recursive: true, force: true });
       } catch {
         // The next scan of its folder removes it.
       }
@@ -188,7 +188,7 @@ export class Writer {
   #place(at: string): string {
     if (this.#stagedFolders.has(parentOf(at))) return this.#root.join(at);
     if (!nameOf(at).startsWith(TEMP_PREFIX)) throw new Error('its folder could not be made');
-    const path = this.#root.reach(at);
+    const path = this.#root.resolve(at);
     this.#temporaries.add(at);
     return path;
   }
@@ -201,17 +201,17 @@ export class Writer {
     if (piece.kind === 'folder') {
       mkdirSync(path, piece.mode);
       this.#stagedFolders.add(piece.at);
-      this.#giveAway(path);
+      this.#setOwner(path);
       ifSupported(() => setMode(path, piece.mode));
     } else if (piece.kind === 'link') {
       symlinkSync(piece.target, path);
-      this.#giveAway(path);
+      this.#setOwner(path);
     } else if (piece.kind === 'drop') unlinkSync(path);
     else return this.#write(piece, path, body, from, to);
     return '';
   }
 
-  #giveAway(path: string): void {
+  #setOwner(path: string): void {
     const owner = this.#owner;
     if (owner) ifSupported(() => lchownSync(path, owner.uid, owner.gid));
   }
@@ -221,7 +221,7 @@ export class Writer {
     try {
       try {
         for (let offset = from; offset < to; ) offset += writeSync(fd, body, offset, to - offset);
-        if (kind === 'file') this.#giveAway(path);
+        if (kind === 'file') this.#setOwner(path);
         this.#newestStamp = stampOf(last ? finish(fd, last) : fstatSync(fd));
       } finally {
         closeSync(fd);
@@ -239,7 +239,7 @@ export class Writer {
       if (!this.#stagedFiles.has(step.at)) throw new Changed();
       return this.#setTime(this.#place(step.at), step.time, nowMs);
     }
-    const path = this.#root.reach(step.path);
+    const path = this.#root.resolve(step.path);
     if (step.do === 'put') return this.#put(step, path);
     const found = this.#expect(step.path, step.old) as Stats;
     if (step.do === 'chmod') return stampAfter(found, setMode(path, step.mode));
@@ -274,7 +274,7 @@ export class Writer {
     if (present?.isFile() && process.getuid?.() === 0 && (present.uid !== staged.uid || present.gid !== staged.gid)) {
       lchownSync(temporary, present.uid, present.gid);
     }
-    const kept = step.keepAs && this.#root.reach(step.keepAs);
+    const kept = step.keepAs && this.#root.resolve(step.keepAs);
     if (kept && find(kept)) throw new Changed();
     // No call renames on a condition, so the check comes as late as it can.
     const found = this.#expect(step.path, step.old);

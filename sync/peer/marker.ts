@@ -18,9 +18,9 @@ import { SECOND_MS } from '../../shared/units.ts';
 import type { Greeting, PeerSettings } from '../protocol.ts';
 
 const VERSION = 1;
-/** Less than a sector, and always as long, so that it is replaced in one step. */
+/** The marker has a fixed length of less than a sector, so that a write replaces it atomically. */
 const MARKER_BYTES = 128;
-/** Less than the shortest idle timer. */
+/** Shorter than the shortest idle timer, so that the flush comes before an idle pause. */
 const FLUSH_AFTER_MS = 2 * SECOND_MS;
 
 interface Stored {

@@ -1,6 +1,7 @@
 import { closeSync, existsSync, openSync, readSync } from 'node:fs';
 import { type AddressInfo, createServer, type Socket } from 'node:net';
 import { messageOf } from '../../shared/errors.ts';
+import { Serial } from '../../shared/serial.ts';
 import { KIB, MINUTE_MS, SECOND_MS } from '../../shared/units.ts';
 import type { FlushAll } from '../folder/flush.ts';
 import { Folder } from '../folder/folder.ts';
@@ -34,17 +35,15 @@ export interface Machine {
 export class PeerServer {
   readonly #settings: PeerSettings;
   readonly #machine: Machine;
-  readonly #marker: Marker;
   readonly #token = newToken();
   #client: { socket: Socket; folder: Folder } | undefined;
-  /** One for all connections, so that a new one sees whatever an older one began. */
-  #queue: Promise<unknown> = Promise.resolve();
+  /** Shared by all connections, so that a new one waits for the work that an older one began. */
+  readonly #queue = new Serial();
   #linger = setTimeout(() => this.#exit(), LINGER_MS);
 
   constructor(settings: PeerSettings, machine: Machine) {
     this.#settings = settings;
     this.#machine = machine;
-    this.#marker = machine.marker;
   }
 
   /** Prints one line of JSON that says how to connect. */
@@ -60,7 +59,7 @@ export class PeerServer {
     const frames = new FrameReader();
     const deadline = setTimeout(() => socket.destroy(), HELLO_WAIT_MS);
     let folder: Folder | undefined;
-    socket.on('error', () => {}).on('close', () => this.#part(socket));
+    socket.on('error', () => {}).on('close', () => this.#disconnect(socket));
     socket.on('data', (chunk: Buffer) => {
       try {
         for (const [header, body] of frames.push(chunk)) {
@@ -69,7 +68,7 @@ export class PeerServer {
           clearTimeout(deadline);
           const admitted = folder ?? this.#admit(socket);
           folder = admitted;
-          this.#queue = this.#queue.then(() => this.#serve(socket, admitted, request, body));
+          void this.#queue.run(() => this.#serve(socket, admitted, request, body));
         }
         if (!folder && socket.bytesRead > HELLO_BYTES_MAX) socket.destroy();
       } catch {
@@ -79,30 +78,23 @@ export class PeerServer {
   }
 
   #admit(socket: Socket): Folder {
-    if (this.#client) this.#part(this.#client.socket);
+    if (this.#client) this.#disconnect(this.#client.socket);
     clearTimeout(this.#linger);
     const { root, id, filter, watch, dryRun } = this.#settings;
     const { owner, flushAll } = this.#machine;
-    const folder = new Folder(
-      root,
-      {
-        filter,
-        owner,
-        leftovers: dryRun ? undefined : `${TEMP_PREFIX}${id}`,
-        onChange: watch ? () => writeFrame(socket, { changed: true }) : undefined,
-      },
-      flushAll,
-    );
+    const leftovers = dryRun ? undefined : `${TEMP_PREFIX}${id}`;
+    const onChange = watch ? () => writeFrame(socket, { changed: true }) : undefined;
+    const folder = new Folder(root, { filter, owner, leftovers, onChange }, flushAll);
     this.#client = { socket, folder };
     return folder;
   }
 
-  #part(socket: Socket): void {
+  #disconnect(socket: Socket): void {
     if (this.#client?.socket !== socket) return;
     const { folder } = this.#client;
     this.#client = undefined;
     socket.destroy();
-    this.#queue = this.#queue.then(() => folder.close());
+    void this.#queue.run(() => folder.close());
     this.#linger = setTimeout(() => this.#exit(), LINGER_MS);
   }
 
@@ -116,19 +108,19 @@ export class PeerServer {
     } catch (error) {
       writeFrame(socket, { error: messageOf(error) });
     } finally {
-      this.#marker.postponeFlush();
+      this.#machine.marker.postponeFlush();
     }
   }
 
   async #answer(folder: Folder, request: Request, body: Buffer): Promise<unknown> {
     switch (request.call) {
       case 'hello':
-        return { hasRoot: folder.root.identity() !== null, ...this.#marker.read() } satisfies Greeting;
+        return { hasRoot: folder.root.identity() !== null, ...this.#machine.marker.read() } satisfies Greeting;
       case 'create':
         if (existsSync(folder.root.path)) throw new Error(`${folder.root.path} is not a folder.`);
         return this.#machine.makeRoot();
       case 'mark':
-        return this.#marker.write(request.mark);
+        return this.#machine.marker.write(request.mark);
       case 'scan':
         return folder.scan(request.paths);
       case 'include':
@@ -141,7 +133,7 @@ export class PeerServer {
         return folder.stage(request.pieces, body);
       case 'commit': {
         const outcomes = await folder.commit(request.steps);
-        if (request.mark) this.#marker.write(request.mark);
+        if (request.mark) this.#machine.marker.write(request.mark);
         return outcomes;
       }
     }
@@ -149,7 +141,7 @@ export class PeerServer {
 
   async #exit(client?: Socket): Promise<void> {
     client?.end();
-    await this.#marker.flush();
+    await this.#machine.marker.flush();
     process.exit(0);
   }
 }

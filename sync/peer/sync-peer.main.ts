@@ -14,7 +14,10 @@ function nearest(folder: string): Stats {
   return statSync(folder, { throwIfNoEntry: false }) ?? nearest(dirname(folder));
 }
 
-/** That Node starts only with the drive as its root, so the peer leaves it as the guest agent does. */
+/**
+ * The tools drive's Node starts with that drive as its root, so the peer moves to the real root as the guest agent
+ * does.
+ */
 async function enterGuest(settings: PeerSettings): Promise<Machine> {
   const libc = (await import('koffi')).default.load('libc.so.6');
   const call = (prototype: string, ...args: unknown[]): void => {
@@ -57,14 +60,14 @@ async function enterGuest(settings: PeerSettings): Promise<Machine> {
   return { marker, flushAll, makeRoot, owner };
 }
 
-function stayHere(settings: PeerSettings): Machine {
+function plainMachine(settings: PeerSettings): Machine {
   const marker = new Marker(settings, () => flushFileSystem(settings.root));
   return { marker, flushAll: flushFileSystem, makeRoot: async () => void (await makeFolders(settings.root)) };
 }
 
 try {
   const settings: PeerSettings = JSON.parse(process.argv.at(-1) as string);
-  const machine = settings.onToolsDrive ? await enterGuest(settings) : stayHere(settings);
+  const machine = settings.onToolsDrive ? await enterGuest(settings) : plainMachine(settings);
   process.title = 'torpor-sync';
   new PeerServer(settings, machine).listen((line) => writeSync(STDOUT, line));
 } catch (error) {

@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import { afterEach, beforeEach, expect, test, vi } from 'vitest';
 import { ConnectionError } from '../../sdk/index.ts';
-import { Typing } from '../../sdk/sandbox/typing.ts';
+import { TerminalInput } from '../../sdk/sandbox/terminal-input.ts';
 
 beforeEach(() => vi.useFakeTimers());
 afterEach(() => vi.useRealTimers());
@@ -33,13 +33,13 @@ test('the terminal gets all that was typed, or else a beginning of it and the us
   const property = fc.asyncProperty(fates, pauses, fc.nat(30), async (planned, pausesMs, pageLeftAt) => {
     const left = [...planned];
     const terminal = terminalWith(() => left.shift());
-    let typing = new Typing(() => {});
+    let typing = new TerminalInput(() => {});
     typing.attach(terminal);
     let typed = '';
     for (const [index, pauseMs] of pausesMs.entries()) {
       if (index === pageLeftAt) {
         const earlier = typing;
-        typing = new Typing(() => {});
+        typing = new TerminalInput(() => {});
         typing.attach(terminal, earlier);
       }
       typed += String.fromCharCode(97 + index);
@@ -58,7 +58,7 @@ test('keys that could not be sent for two minutes are never sent, and Ctrl-C goe
   let fate = 'request lost';
   const terminal = terminalWith(() => fate);
   const states = [];
-  const typing = new Typing(({ is }) => states.push(is));
+  const typing = new TerminalInput(({ is }) => states.push(is));
   typing.type(keys('old'));
   typing.attach(terminal);
   await vi.advanceTimersByTimeAsync(121_000);

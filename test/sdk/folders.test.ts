@@ -10,7 +10,7 @@ import { afterAll, expect, test } from 'vitest';
 import { readTree } from '../../functions/control/templates/context/tree.ts';
 import { packContext } from '../../sdk/node/context.ts';
 import { packFolder } from '../../sdk/node/pack.ts';
-import { Tally } from '../../sdk/node/tally.ts';
+import { TransferCounter } from '../../sdk/node/transfer-counter.ts';
 import { unpack } from '../../sdk/node/unpack.ts';
 import { Effort } from '../../shared/templates/glob.ts';
 
@@ -40,7 +40,7 @@ function archiveOf(headers) {
 }
 
 async function unpacked(bytes, folder) {
-  const tally = new Tally();
+  const tally = new TransferCounter();
   await unpack([bytes], folder, tally);
   return tally.result;
 }
@@ -123,7 +123,7 @@ test('a folder comes through packing whole, less what cannot be carried', async 
   execFileSync('mkfifo', [join(source, 'fifo')]);
   fs.writeFileSync(Buffer.from(`${source}/\xff`, 'latin1'), '');
 
-  const tally = new Tally();
+  const tally = new TransferCounter();
   const target = folderWith();
   await unpacked(gunzipSync(await buffer(packFolder(source, tally))), target);
   expect(found(target)).toEqual(expected);
@@ -173,7 +173,7 @@ test("a context leaves out just what the server's reading of .dockerignore would
       join(source, '.dockerignore'),
       `\uFEFF# note\r\n${rules.map((parts) => parts.join('')).join('\r\n')}`,
     );
-    const whole = await buffer(packFolder(source, new Tally()));
+    const whole = await buffer(packFolder(source, new TransferCounter()));
     const sent = execFileSync('tar', ['-tz'], { input: await buffer(packContext(source)), encoding: 'utf8' });
     expect(wanted(sent.split('\n'))).toEqual(wanted(filesIn(await readTree(() => [whole], new Effort()))));
   });

@@ -1,5 +1,5 @@
 import { type Command, Option } from 'commander';
-import { durationMs } from './client/quantities.ts';
+import { durationMs } from '../client/quantities.ts';
 
 const WHERE = `
 It works on the running stack in --data-dir. Without that flag, TORPOR_TABLE, TORPOR_BUCKET and AWS_REGION
@@ -17,7 +17,7 @@ export function addStorageCommands(program: Command): void {
   storageCommand(program, 'verify')
     .description('Check every snapshot that is held, and name what any damage affects.')
     .addHelpText('after', '\nExit codes: 0 all is sound, 1 the check could not finish, 2 damage was found.')
-    .action(async (options) => (await import('./storage/verify.ts')).verifyCommand(options));
+    .action(async (options) => (await import('./verify.ts')).verifyCommand(options));
 
   storageCommand(program, 'collect')
     .description(
@@ -26,5 +26,5 @@ export function addStorageCommands(program: Command): void {
     .option('--dry-run', 'say what would be done, and change nothing')
     .option('--grace <duration>', 'how long garbage waits, such as 0 or 15m (default: 1h)', durationMs)
     .addHelpText('after', '\nExit codes: 0 done, 1 it could not finish, 2 a lineage with damage was left alone.')
-    .action(async (options) => (await import('./storage/collect.ts')).collectCommand(options));
+    .action(async (options) => (await import('./collect.ts')).collectCommand(options));
 }

@@ -2,9 +2,9 @@
 // can be another command, so after a key that may be lost nothing more is sent until the user has been told.
 import { MIB, MINUTE_MS, SECOND_MS } from '../../shared/units.ts';
 import { ConnectionError, TorporError } from '../errors.ts';
-import { cut, joined } from '../http/bytes.ts';
+import { concatBytes, splitBytes } from '../http/bytes.ts';
 import { randomKey } from '../http/call.ts';
-import { passing } from '../http/retry.ts';
+import { transientKind } from '../http/retry.ts';
 import { sleep } from '../http/wait.ts';
 import { INPUT_MAX_BYTES, type Process } from './process.ts';
 
@@ -15,22 +15,22 @@ const RETRY_EVERY_MS = 500;
 const WAITING_MAX_BYTES = 16 * MIB;
 const CTRL_C = 0x03;
 
-export type TypingState = { is: 'flowing' | 'delayed' } | { is: 'stopped'; error: unknown };
+export type InputState = { is: 'flowing' | 'delayed' } | { is: 'stopped'; error: unknown };
 
 /** Carries a person's keys to a terminal, through breaks in the network. */
-export class Typing {
-  readonly #onState: (state: TypingState) => void;
-  #state: TypingState = { is: 'flowing' };
+export class TerminalInput {
+  readonly #onState: (state: InputState) => void;
+  #state: InputState = { is: 'flowing' };
   #terminal: Process | undefined;
   #waiting: Uint8Array[] = [];
   #waitingBytes = 0;
   #sent: Promise<void> = Promise.resolve();
 
-  constructor(onState: (state: TypingState) => void) {
+  constructor(onState: (state: InputState) => void) {
     this.#onState = onState;
   }
 
-  get state(): TypingState {
+  get state(): InputState {
     return this.#state;
   }
 
@@ -40,7 +40,7 @@ export class Typing {
   }
 
   /** Keys wait until this is called. They follow those of `earlier`, which typed into the same terminal. */
-  attach(terminal: Process, earlier?: Typing): void {
+  attach(terminal: Process, earlier?: TerminalInput): void {
     this.#terminal = terminal;
     this.#sent = (earlier?.sent ?? this.#sent).then(() => {
       if (earlier?.state.is === 'stopped') this.#stop(earlier.state.error);
@@ -65,7 +65,7 @@ export class Typing {
     if (this.#state.is === 'stopped') this.#become({ is: 'flowing' });
   }
 
-  #become(state: TypingState): void {
+  #become(state: InputState): void {
     if (state.is === this.#state.is) return;
     this.#state = state;
     this.#onState(state);
@@ -85,7 +85,8 @@ export class Typing {
     const terminal = this.#terminal;
     if (!terminal || this.#waitingBytes === 0) return;
     try {
-      for (const piece of cut(joined(this.#takeWaiting()), INPUT_MAX_BYTES)) await this.#send(terminal, piece);
+      for (const piece of splitBytes(concatBytes(this.#takeWaiting()), INPUT_MAX_BYTES))
+        await this.#send(terminal, piece);
     } catch (error) {
       this.#stop(error);
     }
@@ -103,7 +104,7 @@ export class Typing {
         return;
       } catch (cause) {
         const error = signal.aborted ? new ConnectionError('The terminal did not take its input.', { cause }) : cause;
-        if (!passing(error)) throw error;
+        if (!transientKind(error)) throw error;
         if (this.#state.is === 'flowing') this.#become({ is: 'delayed' });
         await sleep(RETRY_EVERY_MS, undefined);
         if (Date.now() > deadline) throw error;

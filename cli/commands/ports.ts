@@ -1,12 +1,10 @@
 import { once } from 'node:events';
 import { type Command, InvalidArgumentError, Option } from 'commander';
 import { explain } from '../client/explain.ts';
-import { type JsonFlag, remark, show } from '../client/output.ts';
+import { type JsonFlag, printHint, show } from '../client/output.ts';
 import { wholeNumber } from '../client/quantities.ts';
-import { addSyncCommand } from '../sync/command.ts';
 import { say } from '../terminal.ts';
-import { addCopyCommand } from './copy.ts';
-import { define, many, sandboxNamed, withExamples } from './define.ts';
+import { define, many, sandboxNamed } from './define.ts';
 import { previewAccess, type SettingFlags } from './settings.ts';
 
 function portPair(text: string): { local: number; remote: number } {
@@ -31,7 +29,7 @@ async function portForward(
   const stopped = Promise.race(['SIGINT', 'SIGTERM'].map((name) => once(process, name)));
   const lines = forwards.map(({ local_port, port }) => `${address}:${local_port} -> ${sandbox.name}:${port}`);
   show(flags, forwards, lines);
-  remark(flags, 'Ctrl-C stops.');
+  printHint(flags, 'Ctrl-C stops.');
   await stopped;
 }
 
@@ -47,7 +45,7 @@ async function preview(
   const url = sandbox.network.previewUrl(port);
   const isPublic = !sandbox.info.ingress_token_required;
   show(flags, { url, public: isPublic }, url);
-  remark(
+  printHint(
     flags,
     isPublic
       ? "Anyone who knows the sandbox's id can visit its ports. --private ends that."
@@ -55,14 +53,7 @@ async function preview(
   );
 }
 
-export function addReachingCommands(program: Command): void {
-  addCopyCommand(program);
-
-  withExamples(addSyncCommand(program, sandboxNamed), [
-    'sync my-agent . /root/app',
-    'sync my-agent . /root/app --once',
-  ]);
-
+export function addPortCommands(program: Command): void {
   define(program, 'port-forward <sandbox>', "Serve a sandbox's ports on this machine.", [
     'port-forward my-agent 3000',
     'port-forward my-agent 8080:80 :5432',

@@ -5,7 +5,7 @@ import { sleep, until } from '../http/wait.ts';
 import type { Transport } from '../transport.ts';
 import type { CallOptions, Command, FollowOptions, SandboxInfo, SandboxStatus } from '../types.ts';
 
-/** Nothing moves a sandbox on from these but a call, if anything. */
+/** A sandbox never leaves these statuses by itself, so waiting in them is pointless. */
 const DEAD_ENDS: readonly SandboxStatus[] = ['error', 'failed', 'destroyed'];
 
 export interface WaitOptions extends CallOptions {
@@ -19,14 +19,14 @@ export function commandFields(command: Command): { cmd: string; args: string[] }
   return { cmd, args };
 }
 
-/** What the parts of one `Sandbox` share: its routes, and the newest that is known of it. */
-export class Link {
+/** Calls the routes of one sandbox, and keeps its newest known state. All parts of a `Sandbox` share one. */
+export class SandboxApi {
   readonly transport: Transport;
   info: SandboxInfo;
   /** Tells this handle's streams from those of other clients. */
   readonly #clientId = randomKey();
-  /** Each cuts short the rest between two looks of a `waitFor`. */
-  readonly #resting = new Set<() => void>();
+  /** Each ends the sleep between two polls of a `waitFor`. */
+  readonly #sleepers = new Set<() => void>();
 
   constructor(transport: Transport, info: SandboxInfo) {
     this.transport = transport;
@@ -34,27 +34,28 @@ export class Link {
   }
 
   /** The call, with the sandbox's id as its first parameter. */
-  about(call: Call): Call {
+  scoped(call: Call): Call {
     return { ...call, clientId: this.#clientId, params: [this.info.id, ...(call.params ?? [])] };
   }
 
   async json<T>(route: Route, call: Call = {}): Promise<T> {
-    const data = await this.transport.json<T>(route, this.about(call));
-    // It may have woken the sandbox, and the echo of a key should not wait for the next look.
-    if (!route.startsWith('GET')) for (const stir of this.#resting) stir();
+    const data = await this.transport.json<T>(route, this.scoped(call));
+    // The call may have woken the sandbox, so waiters poll at once. Otherwise the echo of a typed key would wait for
+    // the next poll.
+    if (!route.startsWith('GET')) for (const wake of this.#sleepers) wake();
     return data;
   }
 
   open(route: Route, call: Call): Promise<Response> {
-    return this.transport.open(route, this.about({ ...call, long: true }));
+    return this.transport.open(route, this.scoped({ ...call, long: true }));
   }
 
   remove(route: Route, call: Call): Promise<void> {
-    return this.transport.remove(route, this.about(call));
+    return this.transport.remove(route, this.scoped(call));
   }
 
   list<T>(route: Route, call: Call): Listing<T> {
-    return listing(this.transport, route, this.about(call));
+    return listing(this.transport, route, this.scoped(call));
   }
 
   /** Calls a route that answers with the sandbox, and keeps that. */
@@ -68,32 +69,32 @@ export class Link {
   }
 
   async waitFor(wanted: readonly SandboxStatus[], options: WaitOptions): Promise<void> {
-    const look = async (): Promise<true | undefined> => {
+    const poll = async (): Promise<true | undefined> => {
       const info = await this.refresh(options.signal);
       if (wanted.includes(info.status)) return true;
       if (DEAD_ENDS.includes(info.status)) throw new StateError(info);
       return undefined;
     };
-    await until(`${this.info.name} to be ${wanted.join(' or ')}`, look, options, (ms, signal) =>
-      this.#rest(ms, signal),
+    await until(`${this.info.name} to be ${wanted.join(' or ')}`, poll, options, (ms, signal) =>
+      this.#sleep(ms, signal),
     );
   }
 
-  #rest(ms: number, signal: AbortSignal | undefined): Promise<void> {
-    return new Promise((stir, reject) => {
-      this.#resting.add(stir);
+  #sleep(ms: number, signal: AbortSignal | undefined): Promise<void> {
+    return new Promise((wake, reject) => {
+      this.#sleepers.add(wake);
       sleep(ms, signal)
-        .then(stir, reject)
-        .finally(() => this.#resting.delete(stir));
+        .then(wake, reject)
+        .finally(() => this.#sleepers.delete(wake));
     });
   }
 
   /** Waits out one of the statuses in which the server is still at work. Throws if the work did not succeed. */
   async settle(between: readonly SandboxStatus[], signal: AbortSignal | undefined): Promise<void> {
     if (between.includes(this.info.status)) {
-      const look = async (): Promise<true | undefined> =>
+      const poll = async (): Promise<true | undefined> =>
         !between.includes((await this.refresh(signal)).status) || undefined;
-      await until(`${this.info.name}, which is ${this.info.status},`, look, { signal });
+      await until(`${this.info.name}, which is ${this.info.status},`, poll, { signal });
     }
     if (DEAD_ENDS.includes(this.info.status) || this.info.status === 'destroying') throw new StateError(this.info);
   }
@@ -117,5 +118,18 @@ export class Link {
       onWait?.();
     }
     await this.waitFor(['running'], { signal, timeoutMs: Number.POSITIVE_INFINITY });
+  }
+}
+
+/** A group of calls on one sandbox, such as `sandbox.files`. */
+export abstract class SandboxResource {
+  readonly #api: SandboxApi;
+
+  constructor(api: SandboxApi) {
+    this.#api = api;
+  }
+
+  protected get api(): SandboxApi {
+    return this.#api;
   }
 }

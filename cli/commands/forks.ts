@@ -3,11 +3,11 @@ import type { CheckpointInfo } from '../../sdk/index.ts';
 import { families, type Member } from '../../shared/family.ts';
 import { ago, size } from '../../shared/figures.ts';
 import { connect } from '../client/connect.ts';
-import { aligned, type Columns, type JsonFlag, remark, show, showTable } from '../client/output.ts';
+import { aligned, type Columns, type JsonFlag, printHint, show, showTable } from '../client/output.ts';
 import { withProgress } from '../client/progress.ts';
 import { wholeNumber } from '../client/quantities.ts';
 import { say } from '../terminal.ts';
-import { define, forEach, group, lastNamed, sandboxNamed } from './define.ts';
+import { define, forEachRef, group, lastNamed, sandboxNamed } from './define.ts';
 import { type NewSandboxFlags, newSandboxFields, withNewSandboxFlags } from './settings.ts';
 
 const COLUMNS: Columns<CheckpointInfo> = {
@@ -46,17 +46,17 @@ async function rollback(ref: string, to: string | undefined, flags: JsonFlag): P
   if (!target) throw new Error(`${ref} has no checkpoint. \`torpor checkpoint ${ref}\` takes one.`);
   const undo = await withProgress(`Rolling ${ref} back`, () => sandbox.rollback(target));
   show(flags, { ...sandbox.info, ...undo }, sandbox.name);
-  remark(flags, `To undo this: torpor rollback ${ref} ${undo.undo_snapshot_id}`);
+  printHint(flags, `To undo this: torpor rollback ${ref} ${undo.undo_snapshot_id}`);
 }
 
 /** Each member in order, with the lines that join it to its parent. */
-function drawn(siblings: Member[], indent?: string): { label: string; member: Member }[] {
+function treeRows(siblings: Member[], indent?: string): { label: string; member: Member }[] {
   return siblings.flatMap((member, index) => {
     const [branch, below] = index < siblings.length - 1 ? ['├─ ', '│  '] : ['└─ ', '   '];
     const isRoot = indent === undefined;
     return [
       { label: isRoot ? member.name : `${indent}${branch}${member.name}`, member },
-      ...drawn(member.children, isRoot ? '' : `${indent}${below}`),
+      ...treeRows(member.children, isRoot ? '' : `${indent}${below}`),
     ];
   });
 }
@@ -70,14 +70,14 @@ async function tree(ref: string | undefined, flags: JsonFlag): Promise<void> {
     checkpoints,
     of,
   );
-  const rows = drawn(roots).map(({ label, member: { kind, status, created_at, id } }) => [
+  const rows = treeRows(roots).map(({ label, member: { kind, status, created_at, id } }) => [
     label,
     kind === 'sandbox' ? status : `checkpoint${status === 'ready' ? '' : ` (${status})`}`,
     ago(created_at),
     id,
   ]);
   show(flags, roots, aligned(rows, Number.POSITIVE_INFINITY));
-  if (roots.length === 0) remark(flags, 'No sandboxes. `torpor create` makes one.');
+  if (roots.length === 0) printHint(flags, 'No sandboxes. `torpor create` makes one.');
 }
 
 function addCheckpointCommands(program: Command): void {
@@ -107,11 +107,11 @@ function addCheckpointCommands(program: Command): void {
   );
 
   define(checkpoint, 'rm <checkpoint...>', 'Delete checkpoints.', examples.slice(3)).action((refs, flags) =>
-    forEach(flags, refs, 'Deleting', (torpor, ref) => torpor.checkpoints.delete(ref)),
+    forEachRef(flags, refs, 'Deleting', (torpor, ref) => torpor.checkpoints.delete(ref)),
   );
 }
 
-export function addFamilyCommands(program: Command): void {
+export function addForkCommands(program: Command): void {
   const forking = define(program, 'fork <sandbox> [name]', 'Copy a sandbox with its memory and processes.', [
     'fork my-agent experiment',
     'fork my-agent --count 10 --label batch=7',

@@ -3,7 +3,7 @@ import type { Transfer, TransferOptions } from '../types.ts';
 const SKIPPED_NAMED_MAX = 100;
 
 /** Counts what a copy has carried and left out. */
-export class Tally {
+export class TransferCounter {
   readonly result: Transfer = { files: 0, bytes: 0, skipped_count: 0, skipped: [] };
   readonly #onProgress: TransferOptions['onProgress'];
 

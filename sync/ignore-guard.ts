@@ -24,8 +24,8 @@ import {
   isFailure,
   type Slice,
 } from './protocol.ts';
-import type { Replicas } from './replicas.ts';
 import { ruleBypassedBy, ruleMisspelledBy, weakeningOf } from './rule-changes.ts';
+import type { Replicas } from './side.ts';
 import type { Agreed } from './state.ts';
 import type { TrackedFiles } from './tracked.ts';
 import { type SyncMode, writes } from './types.ts';
@@ -43,15 +43,15 @@ export interface GuardSettings {
 export interface Verdict {
   /** Why the write is held back. */
   reason?: string;
-  /** It is not made, and there is nothing to tell. */
+  /** The write is skipped without a report. */
   isLeftOut?: boolean;
-  /** It may be made with these contents only. */
+  /** The write is allowed only with contents that have this hash. */
   checkedHash?: string;
 }
 
 const UNREADABLE: Verdict = { reason: "the sandbox's version cannot be compared with the local one" };
 
-export class Guard {
+export class IgnoreGuard {
   readonly #settings: GuardSettings;
   readonly #excluded: Pattern[];
   /** By the sandbox's `.gitignore`, with the stamp of the local one that it was compared with. */
@@ -129,7 +129,7 @@ export class Guard {
     return 'it is ignored here, and you have not made Git track it';
   }
 
-  judge(put: Put): Verdict {
+  checkPut(put: Put): Verdict {
     const { sides, released, tracked } = this.#settings;
     const { side, path, entry } = put;
     if (side === 'remote') {

@@ -1,15 +1,15 @@
 import { constants } from 'node:os';
 import type { Command } from 'commander';
-import type { Exit, Sandbox, StreamOptions, Command as Words } from '../../sdk/index.ts';
+import type { Command as Argv, Exit, Sandbox, StreamOptions } from '../../sdk/index.ts';
 import { environmentOf } from '../client/env-file.ts';
-import { type JsonFlag, remark, show } from '../client/output.ts';
+import { type JsonFlag, printHint, show } from '../client/output.ts';
 import { withProgress } from '../client/progress.ts';
 import { durationMs } from '../client/quantities.ts';
 import { attach, terminalSize } from '../client/shell.ts';
 import { beforeOutputFailureExit, EXIT_BY_SIGNAL, say, write } from '../terminal.ts';
-import { afterOptions, define, type EnvFlags, sandboxNamed, withEnvironment, wordsOf } from './define.ts';
+import { afterOptions, commandOf, define, type EnvFlags, sandboxNamed, withEnvironment } from './define.ts';
 
-// As `timeout`, `docker run` and shells have them.
+// The exit codes that `timeout`, `docker run` and shells use.
 const EXIT_TIMED_OUT = 124;
 const EXIT_TORPOR_FAILED = 125;
 const EXIT_NOT_STARTED = 127;
@@ -33,8 +33,8 @@ function exitCodeOf({ exit_code, signal, timed_out }: Exit): number {
   return exit_code < 0 ? EXIT_NOT_STARTED : exit_code;
 }
 
-/** The first signal goes to the command, which may want to tidy up. A second one gives it up, which kills it. */
-async function run(sandbox: Sandbox, words: Words, options: StreamOptions, json?: boolean): Promise<Exit> {
+/** The first signal is passed to the command, which may want to clean up. A second signal kills it. */
+async function run(sandbox: Sandbox, words: Argv, options: StreamOptions, json?: boolean): Promise<Exit> {
   const stop = new AbortController();
   const execution = sandbox.stream(words, { ...options, signal: stop.signal });
   let signals = 0;
@@ -66,9 +66,9 @@ async function exec(ref: string, rest: string[], _flags: unknown, command: Comma
     env: environmentOf(flags),
     timeout_ms: flags.timeout,
     stdin: flags.stdin ? process.stdin : undefined,
-    onWait: () => remark(flags, `${ref} was paused. The command carries on when it is resumed.`),
+    onWait: () => printHint(flags, `${ref} was paused. The command carries on when it is resumed.`),
   };
-  const exit = await run(await sandboxNamed(ref), wordsOf(words), options, flags.json);
+  const exit = await run(await sandboxNamed(ref), commandOf(words), options, flags.json);
   show(flags, exit, []);
   const complaint = exit.error ?? (exit.out_of_memory && 'A process of the command was killed for lack of memory.');
   if (complaint && !flags.json) say(complaint);
@@ -86,16 +86,16 @@ async function shell(ref: string, rest: string[], _flags: unknown, command: Comm
   const terminal = await withProgress(`Reaching ${ref}`, () =>
     flags.attach
       ? sandbox.processes.get(flags.attach)
-      : sandbox.terminal({ ...options, command: words.length > 0 ? wordsOf(words) : undefined }),
+      : sandbox.terminal({ ...options, command: words.length > 0 ? commandOf(words) : undefined }),
   );
   const exit = await attach(sandbox, terminal);
   show(flags, { process_id: terminal.id, ...exit }, []);
-  if (exit?.out_of_memory) remark(flags, 'A process in this terminal was killed for lack of memory.');
-  if (!exit) remark(flags, `It runs on. Come back with: torpor shell ${ref} --attach ${terminal.id}`);
+  if (exit?.out_of_memory) printHint(flags, 'A process in this terminal was killed for lack of memory.');
+  if (!exit) printHint(flags, `It runs on. Come back with: torpor shell ${ref} --attach ${terminal.id}`);
   process.exitCode = exit ? exitCodeOf(exit) : 0;
 }
 
-function running(command: Command): Command {
+function withRunOptions(command: Command): Command {
   return withEnvironment(command)
     .option('-w, --cwd <path>', 'the folder to start in')
     .option('-u, --user <user>', "the user to run as (default: the template's, or else root)")
@@ -104,8 +104,8 @@ function running(command: Command): Command {
     .addHelpText('after', EXIT_CODES);
 }
 
-export function addRunningCommands(program: Command): void {
-  running(
+export function addExecCommands(program: Command): void {
+  withRunOptions(
     define(program, 'exec <sandbox> <command...>', 'Run a command, with its input, output and exit code.', [
       'exec my-agent ls -la /etc',
       "exec my-agent 'make 2>&1 | tail'",
@@ -116,7 +116,7 @@ export function addRunningCommands(program: Command): void {
     .option('-n, --no-stdin', 'give it no input, as in a loop that reads lines')
     .action(exec);
 
-  running(
+  withRunOptions(
     define(program, 'shell <sandbox> [command...]', 'Open a terminal. Enter, ~ and . leave it running.', [
       'shell my-agent',
       'shell my-agent python3',
