@@ -4,11 +4,14 @@ import { log } from '../shared/log.ts';
 import { type Action, recordAction } from '../shared/store/audit.ts';
 import { SECOND_MS } from '../shared/units.ts';
 
-/** The answer to the call goes out first. */
+/** Lets the call's answer go out before the audit entry is written. */
 const DELAY_MS = 20;
 const ATTEMPTS_MAX = 5;
 
-/** Adds to a sandbox's audit trail in the background. A table that stays away costs the entry, not the call. */
+/**
+ * Adds to a sandbox's audit trail in the background. If the table stays unreachable, the entry is lost and the call is
+ * not.
+ */
 export function audit(table: Table, sandboxId: string, action: Action): void {
   const write = async (): Promise<void> => {
     await sleep(DELAY_MS);

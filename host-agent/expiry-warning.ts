@@ -9,11 +9,7 @@ const WARNING_MS = MINUTE_MS;
 const CHECK_EVERY_MS = SECOND_MS;
 
 /** A minute before the lifetime limit, or halfway through a life of under two minutes. */
-export function warningTime({
-  sigterm_before_expiry,
-  created_at,
-  destroy_after_seconds,
-}: SandboxItem): number | undefined {
+function warningTime({ sigterm_before_expiry, created_at, destroy_after_seconds }: SandboxItem): number | undefined {
   if (!sigterm_before_expiry || !destroy_after_seconds) return undefined;
   const lifeMs = destroy_after_seconds * SECOND_MS;
   return created_at + lifeMs - Math.min(WARNING_MS, lifeMs / 2);

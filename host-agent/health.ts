@@ -16,7 +16,7 @@ export const HEALTH_EVERY_MS = SECOND_MS;
 const DISK_RESERVE_MIB = integerSetting('TORPOR_HOST_DISK_RESERVE_MIB', 2048);
 const PROBE_EVERY_MS = LEASE_TTL_MS / 3;
 const BUCKET_AWAY_AFTER_MS = LEASE_TTL_MS;
-/** Nothing is stored there. An answer that says so is as good as any. */
+/** No object has this key. A 404 shows as well as any answer that the bucket can be reached. */
 const PROBE_KEY = `${lineagePrefix('probe')}probe`;
 
 export class Health {

@@ -5,8 +5,6 @@ import type { Host } from './host.ts';
 import type { HostedSandbox } from './sandbox/hosted-sandbox.ts';
 import type { Vm } from './vmm/driver.ts';
 
-export { SAMPLE_EVERY_MS } from '../shared/store/samples.ts';
-
 const AT_ONCE = 8;
 
 const lastReading = new WeakMap<Vm, { at: number; cpuUsec: number }>();

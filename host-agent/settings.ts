@@ -1,4 +1,4 @@
-import { createHash, type KeyObject } from 'node:crypto';
+import type { KeyObject } from 'node:crypto';
 import { totalmem } from 'node:os';
 import type { ServiceAddress } from '../shared/aws/clients.ts';
 import { integerSetting, requiredSetting, serviceAddress } from '../shared/config.ts';
@@ -8,6 +8,7 @@ import { MIB } from '../shared/units.ts';
 import { type VmmChoice, vmmChoiceSetting } from '../shared/vmm-choices.ts';
 import { HostId } from '../shared/wire/sandboxes.ts';
 import { refuseUnaskedEmulation } from './emulation.ts';
+import { sha256Hex } from './image/hash.ts';
 
 export interface HostSettings {
   id: string;
@@ -48,7 +49,7 @@ export function hostSettings(): HostSettings {
     id,
     dataDir: requiredSetting('TORPOR_HOST_DATA_DIR'),
     runDir,
-    hostKey: createHash('sha256').update(runDir).digest('hex').slice(0, 12),
+    hostKey: sha256Hex(runDir).slice(0, 12),
     listen: process.env.TORPOR_HOST_LISTEN || '127.0.0.1',
     port: integerSetting('TORPOR_HOST_PORT', 0),
     queueName: `${requiredSetting('TORPOR_QUEUE_PREFIX')}-${id}`,

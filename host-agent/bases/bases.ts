@@ -4,6 +4,7 @@ import type { Bucket } from '../../shared/aws/bucket.ts';
 import type { Table } from '../../shared/aws/table.ts';
 import { newId } from '../../shared/ids.ts';
 import type { Storage } from '../../shared/protocols/storage/storage.ts';
+import { Serial } from '../../shared/serial.ts';
 import { HOST_HOLDER_PREFIX, pin, untilCollectorLeaves } from '../../shared/snapshots/pins.ts';
 import { lineageOf, type SnapshotRef } from '../../shared/snapshots/ref.ts';
 import { setHostBases } from '../../shared/store/hosts.ts';
@@ -26,20 +27,21 @@ interface BasesHost {
 }
 
 /** Keeps a result by key, and forgets a failure so that the next caller tries again. */
-function remember<T>(results: Map<string, Promise<T>>, key: string, work: () => Promise<T>): Promise<T> {
+function memoize<T>(results: Map<string, Promise<T>>, key: string, work: () => Promise<T>): Promise<T> {
   const result = results.get(key) ?? work();
   results.set(key, result);
   result.catch(() => results.get(key) === result && results.delete(key));
   return result;
 }
 
-/** The snapshots that new sandboxes start from. They are built once a machine, and published once a bucket. */
+/** The base snapshots that new sandboxes start from. Each is built once per machine, and published once per bucket. */
 export class Bases {
   readonly image: SeededImage;
   readonly #host: BasesHost;
   readonly #bases = new Map<string, Promise<SnapshotRef>>();
   readonly #held = new Set<SnapshotRef>();
-  #listing: Promise<unknown> = Promise.resolve();
+  /** One write at a time, so that an older list cannot land last. */
+  readonly #listWrites = new Serial();
   readonly #seedHolds = new Map<string, Promise<unknown>>();
   readonly #published = new Map<string, Promise<unknown>>();
 
@@ -48,7 +50,7 @@ export class Bases {
     this.image = image;
   }
 
-  /** What every base snapshot cites. */
+  /** The image's snapshots, which every base snapshot depends on. */
   get imageRefs(): SnapshotRef[] {
     return [this.image.root, ...Object.values(this.image.assets)];
   }
@@ -57,20 +59,12 @@ export class Bases {
   async hold(refs: SnapshotRef[]): Promise<void> {
     const { id, table } = this.#host;
     for (const ref of refs) this.#held.add(ref);
-    await this.#list();
+    await this.#listWrites.run(() => setHostBases(table, id, [...this.#held]));
     await Promise.all(refs.map((ref) => pin(table, ref, `${HOST_HOLDER_PREFIX}${id}`)));
   }
 
-  /** One write at a time, so that an older list cannot land last. */
-  #list(): Promise<void> {
-    const write = (): Promise<void> => setHostBases(this.#host.table, this.#host.id, [...this.#held]);
-    const written = this.#listing.then(write, write);
-    this.#listing = written;
-    return written;
-  }
-
   base({ vcpu, memMib }: Size): Promise<SnapshotRef> {
-    return remember(this.#bases, `${vcpu}/${memMib}`, async () => {
+    return memoize(this.#bases, `${vcpu}/${memMib}`, async () => {
       const { table, bucket, vmm } = this.#host;
       const recipe = [BASE_RECIPE_VERSION, this.image, vmm.compatibilityKey, vcpu, memMib];
       const lineage = `base-${sha256Hex(JSON.stringify(recipe)).slice(0, 32)}`;
@@ -82,7 +76,7 @@ export class Bases {
         await exportSnapshot({ seedDir: seedFolder(), bucket, ref });
         await writeFile(join(scratch, 'ref'), ref);
       };
-      await remember(this.#seedHolds, lineage, () => holdSeed(seedFolder(), lineage));
+      await memoize(this.#seedHolds, lineage, () => holdSeed(seedFolder(), lineage));
       // An entry is deleted with its seed, and not by count.
       const stage = { name: 'base', recipe, files: ['ref'], keep: Number.POSITIVE_INFINITY, build };
       const { dir } = await cached(basesFolder(), stage, () => {});
@@ -97,7 +91,7 @@ export class Bases {
   async publish(refs: SnapshotRef[]): Promise<void> {
     const { table, bucket } = this.#host;
     for (const ref of refs) {
-      await remember(this.#published, ref, async () => {
+      await memoize(this.#published, ref, async () => {
         await untilCollectorLeaves(table, ref);
         await publishSeed({ seedDir: seedFolder(), bucket, ref });
       });

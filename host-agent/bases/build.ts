@@ -1,11 +1,11 @@
 import { DISK_SIZES_MIB } from '../../shared/catalog.ts';
 import { newId } from '../../shared/ids.ts';
+import { newProcessId } from '../../shared/process-ids.ts';
 import type { AttachRequest, Storage } from '../../shared/protocols/storage/storage.ts';
 import type { SnapshotRef } from '../../shared/snapshots/ref.ts';
 import { scaled } from '../../shared/timeouts.ts';
 import { Undo } from '../../shared/undo.ts';
 import { MIB, MINUTE_MS } from '../../shared/units.ts';
-import { newProcessId } from '../guest/client.ts';
 import type { Guest } from '../guest/guest.ts';
 import { Machine, type Size } from '../sandbox/machine.ts';
 import type { Vmm } from '../vmm/driver.ts';
@@ -16,8 +16,8 @@ export const BASE_RECIPE_VERSION = 1;
 
 const STEP_TIMEOUT_MS = scaled(MINUTE_MS);
 
-/** Does what the start of a sandbox does, so that the code and files it needs are in memory. */
-async function rehearse(guest: Guest, sandboxId: string): Promise<void> {
+/** Runs the steps of a sandbox's start, so that the code and files that they need are in memory. */
+async function warmUp(guest: Guest, sandboxId: string): Promise<void> {
   await guest.wake({ identity: { sandboxId, hostname: 'torpor', machineId: '0'.repeat(32) } });
   const id = newProcessId('process');
   const command = { cmd: 'bash', args: ['-lc', 'cat /etc/os-release >/dev/null'], stdin: Buffer.alloc(0) };
@@ -47,13 +47,13 @@ export async function buildBase(
   try {
     const booted = await launch({ from: image.root, cold: { memoryBytes: size.memMib * MIB, assets: image.assets } });
     await booted.waitForBoot();
-    await rehearse(booted.guest, 'base');
+    await warmUp(booted.guest, 'base');
     const captureId = await booted.capture();
     await storage.upload(booted.vm.id, captureId, draft);
 
     const trial = await launch({ from: draft });
     await trial.vm.start();
-    await rehearse(trial.guest, 'trial');
+    await warmUp(trial.guest, 'trial');
     await storage.recordWorkingSet(booted.vm.id, await trial.vm.touchedMemory());
     await storage.upload(booted.vm.id, captureId, base);
   } finally {

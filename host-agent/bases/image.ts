@@ -23,11 +23,7 @@ export async function seedImage(progress?: (sentence: string) => void): Promise<
     await holdSeed(seedDir, assetLineage(sha256));
     return importFile({ seedDir, path: files[`${name}Path`], sha256 });
   };
-  const [root, kernel, initrd, tools] = await Promise.all([
-    seed('root'),
-    seed('kernel'),
-    seed('initrd'),
-    seed('tools'),
-  ]);
+  const seeds = [seed('root'), seed('kernel'), seed('initrd'), seed('tools')] as const;
+  const [root, kernel, initrd, tools] = await Promise.all(seeds);
   return { root, assets: { kernel, initrd, tools } };
 }

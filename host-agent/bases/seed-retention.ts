@@ -1,14 +1,3 @@
-// A lineage in a seed folder is deleted once nothing has needed it for `SEED_KEPT_MS`. Two things need one:
-//
-// - A process that holds it, as a host agent does with its image and its bases.
-// - A volume that cites it, on any host of the machine, running or not. A guest may start before its base is in the
-//   bucket, so the seed can be the only copy of what lies beneath the guest's unsaved writes.
-//
-// A snapshot in a bucket needs none, since all that it cites is published first.
-//
-// `used/LINEAGE` has the time at which a lineage was last needed. Holders share a lock on that file, and a deletion
-// takes the lock alone. A holder locks first and looks for the seed afterwards, so what it finds stays.
-import { createHash } from 'node:crypto';
 import { closeSync, fstatSync, futimesSync, mkdirSync, openSync, statSync } from 'node:fs';
 import { lstat, lutimes, mkdir, mkdtemp, rename, rm, stat, symlink } from 'node:fs/promises';
 import { join, resolve } from 'node:path';
@@ -20,8 +9,9 @@ import { readRecord, volumesFolder } from '../../shared/protocols/storage/volume
 import { namesIn, syncPath, unlessAbsent } from '../../shared/system/local-file.ts';
 import { tryLock } from '../../shared/system/lock.ts';
 import { DAY_MS, MINUTE_MS } from '../../shared/units.ts';
+import { sha256Hex } from '../image/hash.ts';
 
-export const SEED_KEPT_MS = 14 * DAY_MS;
+const SEED_KEPT_MS = 14 * DAY_MS;
 /** A scratch folder this old was left by a crash. */
 const SCRATCH_KEPT_MS = 1 * DAY_MS;
 const SCRATCH_PREFIX = 'importing-';
@@ -69,7 +59,7 @@ export interface PruneRequest {
   seedDir: string;
   /** The storage folder of the host that asks. It is remembered, so its volumes count when it is not running. */
   storageDir: string;
-  /** Removes whatever would lead a reader to a lineage that is about to go. */
+  /** Removes any reference to a lineage that is about to be deleted. */
   beforeDelete(lineage: string): Promise<void>;
 }
 
@@ -124,14 +114,17 @@ async function registerHost(seedDir: string, storageDir: string): Promise<void> 
   const [hostsDir, target] = [join(seedDir, 'hosts'), resolve(storageDir)];
   await mkdir(hostsDir, SEED_FOLDERS);
   try {
-    await symlink(target, join(hostsDir, createHash('sha256').update(target).digest('hex').slice(0, 32)));
+    await symlink(target, join(hostsDir, sha256Hex(target).slice(0, 32)));
     await syncPath(hostsDir);
   } catch (error) {
     if (!isErrno(error, 'EEXIST')) throw error;
   }
 }
 
-/** Tells whether a volume on this machine cites a lineage. When in doubt, it does. */
+/**
+ * Gives a test of whether any volume on this machine depends on a lineage. If a record cannot be read, every lineage
+ * passes.
+ */
 async function citedByVolumes(seedDir: string, now: number): Promise<(lineage: string) => boolean> {
   const cited = new Set<string>();
   let isInDoubt = false;

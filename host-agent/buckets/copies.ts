@@ -3,24 +3,24 @@ import type { CopyOrder } from '../../shared/buckets/host-routes.ts';
 import { TorporError } from '../../shared/errors.ts';
 import type { CopyResult } from '../../shared/wire/disks.ts';
 import { type Admitted, ownerOf } from '../http/admitted.ts';
+import { BucketClient, type ClientServices } from './bucket-client.ts';
 import { Copy } from './copy.ts';
 import { copyIn } from './copy-in.ts';
 import { copyOut } from './copy-out.ts';
-import { DiskLink, type LinkServices } from './disk-link.ts';
 
 /** With the files and parts that each has under way, this bounds the host's memory for one sandbox. */
 const COPIES_MAX = 2;
 
 /** A sandbox's one-shot copies. The host moves the bytes between the store and the guest agent, with no mount. */
 export class Copies {
-  readonly #host: LinkServices;
+  readonly #host: ClientServices;
   #underWay = 0;
 
-  constructor(host: LinkServices) {
+  constructor(host: ClientServices) {
     this.#host = host;
   }
 
-  /** `progress` keeps counting. `done` rejects with a `TorporError`. */
+  /** `progress` is updated as the copy runs. `done` rejects with a `TorporError`. */
   begin(call: Admitted, order: CopyOrder): { progress: CopyResult; done: Promise<CopyResult> } {
     if (this.#underWay >= COPIES_MAX) {
       throw new TorporError('too_many_requests', `A sandbox may have ${COPIES_MAX} copies under way.`);
@@ -29,14 +29,14 @@ export class Copies {
     const { direction, prefix, path } = order;
     const signal = AbortSignal.any([call.signal, visit.ended]);
     setMaxListeners(0, signal);
-    const link = new DiskLink(this.#host, item.account_id, order);
-    const copy = new Copy(visit.guest, link, signal, ownerOf(call));
+    const client = new BucketClient(this.#host, item.account_id, order);
+    const copy = new Copy(visit.guest, client, signal, ownerOf(call));
     const run = async (): Promise<CopyResult> => {
       const release = visit.hold();
       let outcome = 'done';
       this.#underWay++;
       try {
-        await link.probe(prefix);
+        await client.probe(prefix);
         await (direction === 'in' ? copyIn : copyOut)(copy, prefix, path);
         return copy.result;
       } catch (error) {
@@ -46,7 +46,7 @@ export class Copies {
       } finally {
         this.#underWay--;
         release();
-        link.close();
+        client.close();
         const { bytes } = copy.result;
         record({ type: 'transfer', direction: direction === 'in' ? 'upload' : 'download', path, bytes, outcome });
       }

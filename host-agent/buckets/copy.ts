@@ -6,7 +6,7 @@ import { FILE_MAX_BYTES } from '../../shared/protocols/guest/protocol.ts';
 import { GIB } from '../../shared/units.ts';
 import { type CopyResult, SKIPPED_SHOWN_MAX } from '../../shared/wire/disks.ts';
 import type { Guest } from '../guest/guest.ts';
-import { type DiskLink, DiskLost } from './disk-link.ts';
+import { BucketAccessLost, type BucketClient } from './bucket-client.ts';
 import { KEY_MAX_BYTES } from './keys.ts';
 
 /** Half of the guest agent's threads for files, so that other calls still get one. */
@@ -23,39 +23,39 @@ const RETRY_MAX_MS = 2000;
 const GENERAL_REFUSAL = /Token|Authorization|Region|Location|Bucket|RequestTimeout/;
 
 /** A file that is left out, while the copy goes on. */
-export class Skip extends Error {}
+export class SkipEntry extends Error {}
 
 export function skipIfHuge(bytes: number): void {
-  if (bytes > FILE_MAX_BYTES) throw new Skip(`It is larger than ${FILE_MAX_BYTES / GIB} GiB.`);
+  if (bytes > FILE_MAX_BYTES) throw new SkipEntry(`It is larger than ${FILE_MAX_BYTES / GIB} GiB.`);
 }
 
 function isFaultOfEntry(error: unknown): boolean {
-  if (error instanceof DiskLost) return false;
+  if (error instanceof BucketAccessLost) return false;
   if (error instanceof StoreRefusal) {
     const { status, code = '' } = error;
     return status === 400 ? !GENERAL_REFUSAL.test(code) : code === 'NoSuchKey' || code === 'InvalidObjectState';
   }
-  return error instanceof Skip || hasCode(error, 'not_found', 'invalid_request', 'conflict', 'too_large');
+  return error instanceof SkipEntry || hasCode(error, 'not_found', 'invalid_request', 'conflict', 'too_large');
 }
 
 /** A copy of the text's start. A bare slice would keep the whole text in memory. */
-function startOf(text: string): string {
+function truncate(text: string): string {
   return Buffer.from(text.slice(0, KEY_MAX_BYTES)).toString();
 }
 
 export class Copy {
   readonly result: CopyResult = { files: 0, bytes: 0, skipped_count: 0, skipped: [] };
-  readonly link: DiskLink;
+  readonly client: BucketClient;
   readonly signal: AbortSignal;
-  /** Who gets the files and folders that are copied in. */
+  /** The user who owns the files and folders that are copied in. */
   readonly owner: string | undefined;
   readonly #guest: Guest;
   #entries = 0;
 
-  constructor(guest: Guest, link: DiskLink, signal: AbortSignal, owner?: string) {
+  constructor(guest: Guest, client: BucketClient, signal: AbortSignal, owner?: string) {
     this.#guest = guest;
     this.owner = owner;
-    this.link = link;
+    this.client = client;
     this.signal = signal;
   }
 
@@ -65,7 +65,7 @@ export class Copy {
     return this.#guest;
   }
 
-  /** A store or a guest could list without end. */
+  /** Counts an entry against the limit, since a store or a guest could list entries for ever. */
   count(): void {
     if (++this.#entries > ENTRIES_MAX) throw new RangeError(`a copy may have ${ENTRIES_MAX} entries`);
   }
@@ -76,7 +76,7 @@ export class Copy {
     await work().catch((error: unknown) => {
       if (!isFaultOfEntry(error) || this.signal.aborted) throw error;
       if (this.result.skipped_count++ < SKIPPED_SHOWN_MAX) {
-        this.result.skipped.push({ path: startOf(path), reason: startOf(messageOf(error)) });
+        this.result.skipped.push({ path: truncate(path), reason: truncate(messageOf(error)) });
       }
     });
   }
@@ -86,14 +86,14 @@ export class Copy {
     this.result.bytes += bytes;
   }
 
-  /** Repeats work that a store's passing fault broke. */
-  async persist<T>(work: () => Promise<T>): Promise<T> {
+  /** Retries `work` after a transient failure of the store. */
+  async withRetries<T>(work: () => Promise<T>): Promise<T> {
     for (let attempt = 1; ; attempt++) {
       try {
         return await work();
       } catch (error) {
         const isFinal = error instanceof StoreRefusal && error.status < 500 && error.status !== 429;
-        if (isFinal || error instanceof TorporError || error instanceof Skip || attempt === ATTEMPTS) throw error;
+        if (isFinal || error instanceof TorporError || error instanceof SkipEntry || attempt === ATTEMPTS) throw error;
         await sleep(backoffMs(attempt, RETRY_FIRST_MS, RETRY_MAX_MS), this.signal);
       }
     }

@@ -6,30 +6,30 @@ import type { Mount } from '../../shared/store/disks.ts';
 import { scaled } from '../../shared/timeouts.ts';
 import { SECOND_MS } from '../../shared/units.ts';
 import type { Guest } from '../guest/guest.ts';
-import { listed, shown, type Writes } from './writes.ts';
+import { formatPaths, sanitize, type UploadTracker } from './upload-tracker.ts';
 
 /** Leaves a pause or a detach time to answer within one lifecycle wait. */
 const FLUSH_WAIT_MS = scaled(15 * SECOND_MS);
-/** Comes on top, for the upload of files that are still open. */
+/** An additional wait, for the upload of files that are still open. */
 const OPEN_FILES_WAIT_MS = scaled(15 * SECOND_MS);
 /** A pause does not wait for a mount that is busy, and has uploaded nothing for this long. */
 const QUIET_MS = scaled(2 * SECOND_MS);
 /** Mounts that a pause has not looked at by then count as unflushed. */
 const SURVEY_MS = scaled(3 * SECOND_MS);
 
-const pathsOf = (mounts: Mount[]): string => mounts.map(({ mount_path }) => shown(mount_path)).join(', ');
+const pathsOf = (mounts: Mount[]): string => mounts.map(({ mount_path }) => sanitize(mount_path)).join(', ');
 
 /** The kernel says "deleted" of any name that it has dropped from its cache. */
-function areOpen(paths: string[]): string {
+function describeOpenFiles(paths: string[]): string {
   const names = [...new Set(paths.map((path) => path.replace(/ \(deleted\)$/, '')))];
-  return `${listed(names, OPEN_FILES_MAX)} ${names.length > 1 ? 'are' : 'is'} open for writing.`;
+  return `${formatPaths(names, OPEN_FILES_MAX)} ${names.length > 1 ? 'are' : 'is'} open for writing.`;
 }
 
 /** Puts what has been written to open files in the bucket, since their writers may never get to close them. */
 export async function uploadOpenFiles(guest: Guest, mounts: Mount[]): Promise<void> {
   if (mounts.length === 0) return;
   const ids = mounts.map(({ id }) => id);
-  // Whether or not this works, the files are named by the look at the mounts that follows.
+  // A failure is ignored, because the check of the mounts that follows names these files anyway.
   await guest.uploadOpenFiles(ids, OPEN_FILES_WAIT_MS).catch(() => {});
 }
 
@@ -39,7 +39,7 @@ export async function uploadOpenFiles(guest: Guest, mounts: Mount[]): Promise<vo
  */
 export async function unfinishedWork(
   guest: Guest,
-  mounts: (Mount & { writes: Writes })[],
+  mounts: (Mount & { writes: UploadTracker })[],
   { openFiles, isEnding }: { openFiles: boolean; isEnding: () => boolean },
 ): Promise<string | undefined> {
   const deadline = performance.now() + FLUSH_WAIT_MS;
@@ -53,12 +53,12 @@ export async function unfinishedWork(
         Math.min(QUIET_MS, Math.ceil(deadline - askedAt)),
         openFiles,
       );
-      if (open.length > 0) return areOpen(open);
+      if (open.length > 0) return describeOpenFiles(open);
       if (idle && (busy === mounts || !isEnding())) return undefined;
     } catch (error) {
       // An agent that is too old to flush has mounted nothing.
       if (hasCode(error, 'not_implemented')) return undefined;
-      return `The guest did not confirm a flush of ${pathsOf(busy)}. ${shown(messageOf(error))}`;
+      return `The guest did not confirm a flush of ${pathsOf(busy)}. ${sanitize(messageOf(error))}`;
     }
     const uploading = busy.filter(({ writes }) => writes.activeAt >= askedAt);
     busy = isEnding() ? mounts : uploading;
@@ -66,7 +66,7 @@ export async function unfinishedWork(
       const files = uploading.flatMap(({ writes }) => writes.uploading);
       const others = busy.filter((mount) => !uploading.includes(mount));
       return [
-        files.length > 0 ? `The upload of ${listed(files)} ${late}` : [],
+        files.length > 0 ? `The upload of ${formatPaths(files)} ${late}` : [],
         others.length > 0
           ? `A read or a close in ${pathsOf(others)} ${late} A file may not have reached the bucket.`
           : [],
@@ -87,7 +87,7 @@ export async function unflushedWork(guest: Guest | undefined, mounts: Mount[]): 
     try {
       const ids = some.map(({ id }) => id);
       const { idle, open } = await guest.settleMounts(ids, 0, true);
-      if (open.length > 0) return areOpen(open);
+      if (open.length > 0) return describeOpenFiles(open);
       return idle ? undefined : `A read or a close in ${pathsOf(some)} has not ended.`;
     } catch (error) {
       return hasCode(error, 'not_implemented') ? undefined : unknown;

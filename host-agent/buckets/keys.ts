@@ -6,8 +6,11 @@ const DOT_SEGMENT = /(^|[/\\])\s*\.\.?\s*([/\\]|$)/;
 
 export const TOO_LONG = `is longer than ${KEY_MAX_BYTES} bytes`;
 
-/** Why `name` may not follow `prefix` in a key, if it may not. One that may is below that prefix on any store. */
-export function keyComplaint(prefix: string, name: string): string | undefined {
+/**
+ * Why `name` may not follow `prefix` in a key, or `undefined` if it may. A name that passes stays below the prefix on
+ * any store.
+ */
+export function keyProblem(prefix: string, name: string): string | undefined {
   if (Buffer.byteLength(prefix + name) > KEY_MAX_BYTES) return TOO_LONG;
   if (/[\0\p{Surrogate}]/u.test(name)) return 'has a NUL character, or is not Unicode';
   if (/(^|\/)\//.test(name)) return 'has an empty folder name';

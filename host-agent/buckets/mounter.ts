@@ -7,9 +7,12 @@ import { scaled } from '../../shared/timeouts.ts';
 import { SECOND_MS } from '../../shared/units.ts';
 import type { Guest } from '../guest/guest.ts';
 import type { Ownership } from '../sandbox/ownership.ts';
-import { shown } from './writes.ts';
+import { sanitize } from './upload-tracker.ts';
 
-/** Below the host's own round of its sandboxes, so that each round looks for dead and failed mounts. */
+/**
+ * Shorter than the interval of the host's review of its sandboxes, so that each review checks for dead and failed
+ * mounts.
+ */
 const RECHECK_AFTER_MS = scaled(20 * SECOND_MS);
 const ERROR_MAX_CHARS = 500;
 
@@ -19,13 +22,16 @@ export class Mounter {
   readonly #ownership: Ownership;
   readonly #probe: (mount: Mount) => Promise<void>;
   readonly #mounting = new Map<string, Promise<void>>();
-  /** So that an older list never reaches the guest after a newer one, nor a mount after the list without it. */
+  /**
+   * Serialises calls to the guest, so that an older list cannot arrive after a newer one, nor a mount after a list that
+   * omits it.
+   */
   readonly #turns = new Serial();
   /** The list that the guest was last given. */
-  #told: { ids: string; at: number } | undefined = { ids: '', at: 0 };
+  #lastSent: { ids: string; at: number } | undefined = { ids: '', at: 0 };
   #ended = false;
 
-  /** `probe` throws the reason why a mount would not work. s3fs gives none. */
+  /** `probe` throws the reason why a mount would not work, since s3fs itself gives none. */
   constructor(guest: Guest, ownership: Ownership, probe: (mount: Mount) => Promise<void>) {
     this.guest = guest;
     this.#ownership = ownership;
@@ -34,10 +40,10 @@ export class Mounter {
 
   /** For a guest that has or needs mounts. Waits for them, except for those that had failed before. */
   async wake(): Promise<void> {
-    const hopeful = this.#wanted.filter(({ outcome }) => !outcome?.error);
-    this.#told = undefined;
+    const notFailed = this.#wanted.filter(({ outcome }) => !outcome?.error);
+    this.#lastSent = undefined;
     await this.review();
-    await Promise.all(hopeful.map(({ id }) => this.#mounting.get(id)));
+    await Promise.all(notFailed.map(({ id }) => this.#mounting.get(id)));
   }
 
   /** Waits for what has to be unmounted, and starts on what has to be mounted. */
@@ -61,12 +67,12 @@ export class Mounter {
     const wanted = this.#wanted;
     const ids = wanted.map(({ id }) => id).join();
     const settled = wanted.filter(({ id }) => !this.#mounting.has(id));
-    const isOld = performance.now() - (this.#told?.at ?? 0) > RECHECK_AFTER_MS;
-    if (this.#ended || (ids === this.#told?.ids && !settled.some(({ outcome }) => !outcome || isOld))) return;
+    const isOld = performance.now() - (this.#lastSent?.at ?? 0) > RECHECK_AFTER_MS;
+    if (this.#ended || (ids === this.#lastSent?.ids && !settled.some(({ outcome }) => !outcome || isOld))) return;
     try {
       const live = await this.guest.keepMounts(wanted.map((mount) => this.#specOf(mount)));
-      this.#told = { ids, at: performance.now() };
-      // One that had failed keeps its reason while it is tried again.
+      this.#lastSent = { ids, at: performance.now() };
+      // A mount that had failed keeps its error while it is retried.
       await this.#record(settled, ({ id, outcome }) => (live.includes(id) ? {} : outcome?.error ? outcome : undefined));
       for (const mount of settled.filter(({ id }) => !live.includes(id))) {
         const mounting = this.#mount(mount).finally(() => this.#mounting.delete(mount.id));
@@ -93,7 +99,7 @@ export class Mounter {
   async #fail(mounts: Mount[], error: unknown): Promise<void> {
     // A pause that cuts a call off says nothing about the mount.
     if (hasCode(error, 'wrong_state')) return;
-    await this.#record(mounts, () => ({ error: shown(messageOf(error), ERROR_MAX_CHARS) }));
+    await this.#record(mounts, () => ({ error: sanitize(messageOf(error), ERROR_MAX_CHARS) }));
   }
 
   async #record(subjects: Mount[], outcomeOf: (mount: Mount) => Mount['outcome']): Promise<void> {

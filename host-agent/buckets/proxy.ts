@@ -10,16 +10,16 @@ import type { Mount } from '../../shared/store/disks.ts';
 import { scaled } from '../../shared/timeouts.ts';
 import { MIB, MINUTE_MS, SECOND_MS } from '../../shared/units.ts';
 import { type Flow, Flows } from '../connectivity/flows.ts';
-import type { DiskLink } from './disk-link.ts';
+import type { BucketClient } from './bucket-client.ts';
 import { documentFor, errorFor, objectHeaders } from './replies.ts';
-import { Denial, deletionOf, type Plan, planOf } from './requests.ts';
-import type { Writes } from './writes.ts';
+import { Denial, deletionOf, type ParsedRequest, parseRequest } from './requests.ts';
+import type { UploadTracker } from './upload-tracker.ts';
 
 export interface ProxyRules {
-  /** Asked for every request. */
+  /** Called for every request. */
   mounts(): Mount[];
-  use(mount: Mount): { link: DiskLink; writes: Writes };
-  /** Told of traffic. */
+  use(mount: Mount): { client: BucketClient; writes: UploadTracker };
+  /** Called on traffic. */
   touch: () => void;
 }
 
@@ -28,7 +28,7 @@ type Hold = (bytes: number) => void;
 
 /** A connection carries one request at a time, so this bounds those too. */
 const CONNECTIONS_MAX = 256;
-/** Of listings and other documents that are in memory at once. Objects are streamed. */
+/** The limit for listings and other documents in memory at once. Objects are streamed. */
 const HELD_MAX_BYTES = 32 * MIB;
 const SILENCE_MS = scaled(5 * MINUTE_MS);
 const KEEP_ALIVE_MS = 30 * SECOND_MS;
@@ -85,13 +85,17 @@ export class BucketProxy {
     try {
       if (!response.socket) await once(response, 'socket', { signal });
       this.#rules.touch();
-      const plan = planOf(this.#rules.mounts(), incoming);
-      flow.permit(() => this.#rules.mounts().some(({ id }) => id === plan.mount.id));
-      const { link, writes } = this.#rules.use(plan.mount);
-      await writes.watch(plan, async () => {
-        if (!plan.request) return void response.end();
-        const answer = await link.send({ ...plan.request, ...(await this.#bodyOf(plan, incoming, hold)), signal });
-        await this.#reply(plan, answer, response, hold).finally(() => answer.destroy());
+      const parsed = parseRequest(this.#rules.mounts(), incoming);
+      flow.permit(() => this.#rules.mounts().some(({ id }) => id === parsed.mount.id));
+      const { client, writes } = this.#rules.use(parsed.mount);
+      await writes.watch(parsed, async () => {
+        if (!parsed.request) return void response.end();
+        const answer = await client.send({
+          ...parsed.request,
+          ...(await this.#bodyOf(parsed, incoming, hold)),
+          signal,
+        });
+        await this.#reply(parsed, answer, response, hold).finally(() => answer.destroy());
       });
     } catch (error) {
       const { status, xml } = errorFor(error);
@@ -105,14 +109,23 @@ export class BucketProxy {
     connection.requests--;
   }
 
-  async #bodyOf(plan: Plan, incoming: IncomingMessage, hold: Hold): Promise<Pick<StoreRequest, 'body' | 'headers'>> {
-    if (!plan.sends) return incoming.method === 'PUT' || incoming.method === 'POST' ? { body: Buffer.alloc(0) } : {};
-    if (plan.sends === 'object') return { body: incoming.pause().on('data', this.#rules.touch) };
+  async #bodyOf(
+    parsed: ParsedRequest,
+    incoming: IncomingMessage,
+    hold: Hold,
+  ): Promise<Pick<StoreRequest, 'body' | 'headers'>> {
+    if (!parsed.sends) return incoming.method === 'PUT' || incoming.method === 'POST' ? { body: Buffer.alloc(0) } : {};
+    if (parsed.sends === 'object') return { body: incoming.pause().on('data', this.#rules.touch) };
     const xml = await readText(incoming.iterator({ destroyOnReturn: false }), DOCUMENT_MAX_BYTES, hold);
-    return plan.sends === 'keys' ? deletionOf(plan.mount, xml) : { body: Buffer.from(xml) };
+    return parsed.sends === 'keys' ? deletionOf(parsed.mount, xml) : { body: Buffer.from(xml) };
   }
 
-  async #reply({ answers, mount }: Plan, answer: IncomingMessage, response: ServerResponse, hold: Hold): Promise<void> {
+  async #reply(
+    { answers, mount }: ParsedRequest,
+    answer: IncomingMessage,
+    response: ServerResponse,
+    hold: Hold,
+  ): Promise<void> {
     const status = answer.statusCode as number;
     if (answers === 'object') {
       return pipeline(answer.pause().on('data', this.#rules.touch), response.writeHead(status, objectHeaders(answer)));

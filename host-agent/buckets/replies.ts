@@ -1,4 +1,4 @@
-// What a guest is told of a store's answers.
+// Rewrites a store's answers for the guest, so that they reveal nothing outside the mount.
 import type { IncomingMessage, OutgoingHttpHeaders } from 'node:http';
 import { causeOf, StoreRefusal } from '../../shared/buckets/answers.ts';
 import { element, withTexts } from '../../shared/buckets/xml.ts';

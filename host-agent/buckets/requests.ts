@@ -5,9 +5,9 @@ import type { IncomingHttpHeaders } from 'node:http';
 import type { StoreRequest } from '../../shared/buckets/store.ts';
 import { blocksOf, element, textOf } from '../../shared/buckets/xml.ts';
 import type { Mount } from '../../shared/store/disks.ts';
-import { keyComplaint, TOO_LONG } from './keys.ts';
+import { keyProblem, TOO_LONG } from './keys.ts';
 
-/** The proxy's own no, as an S3 error. */
+/** A request that the proxy itself refuses, as an S3 error. */
 export class Denial extends Error {
   readonly status: number;
   readonly code: string;
@@ -48,7 +48,7 @@ const CALLS = {
   abortUpload: { method: 'DELETE', on: 'object', needs: ['uploadId'] },
 } satisfies Record<string, Call>;
 
-export interface Plan extends Pick<Call, 'sends' | 'answers'> {
+export interface ParsedRequest extends Pick<Call, 'sends' | 'answers'> {
   call: keyof typeof CALLS;
   mount: Mount;
   /** The key as the guest knows it. */
@@ -72,7 +72,7 @@ const QUERY_FORMATS: Record<string, RegExp> = {
 /** A client decodes a listing only if the answer says that it is encoded. */
 const IGNORED_PARAMETERS = ['x-id', 'encoding-type', 'fetch-owner'];
 
-/** What says something about an object, in either direction. */
+/** Headers that describe an object. They pass in both directions. */
 export const OBJECT_HEADER = /^(cache-control|content-(disposition|encoding|language|type)|expires|x-amz-meta-.+)$/;
 const CONDITION_HEADER = /^(x-amz-copy-source-)?(range|if-(match|none-match|(un)?modified-since))$/;
 const UPLOAD_HEADER = /^(content-md5|x-amz-metadata-directive|x-amz-checksum-\w+)$/;
@@ -94,9 +94,9 @@ function splitOnce(text: string, mark: string): [string, string] {
 }
 
 function keyIn({ prefix }: Mount, name: string): string {
-  const complaint = name === '' ? 'is empty' : keyComplaint(prefix, name);
-  if (complaint === TOO_LONG) throw new Denial(`The key ${complaint}.`, 400, 'KeyTooLongError');
-  if (complaint) throw new Denial(`The key ${complaint}.`);
+  const problem = name === '' ? 'is empty' : keyProblem(prefix, name);
+  if (problem === TOO_LONG) throw new Denial(`The key ${problem}.`, 400, 'KeyTooLongError');
+  if (problem) throw new Denial(`The key ${problem}.`);
   return prefix + name;
 }
 
@@ -110,7 +110,7 @@ function queryIn(search: string): Map<string, string> {
   return query;
 }
 
-function callFor(method: string, on: Call['on'], query: Map<string, string>): Plan['call'] {
+function callFor(method: string, on: Call['on'], query: Map<string, string>): ParsedRequest['call'] {
   const fits = ({ needs = [], takes = [], ...call }: Call): boolean =>
     call.method === method &&
     call.on === on &&
@@ -121,7 +121,7 @@ function callFor(method: string, on: Call['on'], query: Map<string, string>): Pl
   for (const [name, value] of query) {
     if (QUERY_FORMATS[name]?.test(value) === false) throw malformed(`${name} is malformed.`);
   }
-  return found[0] as Plan['call'];
+  return found[0] as ParsedRequest['call'];
 }
 
 function headersIn(given: IncomingHttpHeaders): Record<string, string> {
@@ -154,8 +154,11 @@ function confineListing(mount: Mount, query: Map<string, string>): void {
   for (const name of ['marker', 'start-after']) if (query.get(name)) query.set(name, mount.prefix + query.get(name));
 }
 
-/** What a guest's request comes to. Throws a `Denial`. */
-export function planOf(mounts: Mount[], asked: { method?: string; url?: string; headers: IncomingHttpHeaders }): Plan {
+/** Parses and checks a guest's request, and builds the request to the store. Throws a `Denial`. */
+export function parseRequest(
+  mounts: Mount[],
+  asked: { method?: string; url?: string; headers: IncomingHttpHeaders },
+): ParsedRequest {
   const { method = '', url = '' } = asked;
   const [path, search] = splitOnce(url, '?');
   const [bucket, encodedName] = splitOnce(path.slice(1), '/');

@@ -1,9 +1,9 @@
 import { TorporError } from '../../shared/errors.ts';
+import { newProcessId } from '../../shared/process-ids.ts';
 import { TOOLS_DIR } from '../../shared/protocols/guest/layout.ts';
 import { Serial } from '../../shared/serial.ts';
 import { scaled } from '../../shared/timeouts.ts';
 import { SECOND_MS } from '../../shared/units.ts';
-import { newProcessId } from '../guest/client.ts';
 import type { Guest } from '../guest/guest.ts';
 
 const TIMEOUT_MS = scaled(15 * SECOND_MS);

@@ -8,6 +8,8 @@ import { LOGIN_PATH_VARIABLE } from '../../shared/protocols/guest/login-path.ts'
 import type { OutputBatch, SpawnRequest } from '../../shared/protocols/guest/messages.ts';
 import {
   type Batch,
+  type CallName,
+  type Calls,
   type Command,
   FEATURES,
   INPUT_WAIT_MS,
@@ -17,8 +19,8 @@ import {
 } from '../../shared/protocols/guest/protocol.ts';
 import { MIB, MINUTE_MS, SECOND_MS } from '../../shared/units.ts';
 import type { ProcessDetails } from '../../shared/wire/processes.ts';
+import { ANSWER_MS, type Answer, type CallOptions, ConnectionPool, malformed, unreachable } from './connection.ts';
 import type { Guest } from './guest.ts';
-import { ANSWER_MS, type Answer, type CallOptions, LinkPool, malformed, unreachable } from './link.ts';
 import { addFallbacks } from './older-agents/fallbacks.ts';
 import { download, upload } from './transfers.ts';
 
@@ -33,13 +35,16 @@ const SETTLE_ANSWER_MS = 10 * SECOND_MS;
 /** For calls whose work grows with the disk. */
 const DISK_WORK_MS = 10 * MINUTE_MS;
 
-export { newProcessId };
-
 /** `connect` opens a TCP connection to a port of the guest. Nothing is opened until the first call. */
 export function createGuest(connect: (port: number) => Promise<Socket>): Guest {
-  const pool = new LinkPool(connect);
+  const pool = new ConnectionPool(connect);
   let wokeWithMounts = false;
   let features: readonly string[] = FEATURES;
+  const query = async <Name extends CallName>(call: Name, args: Calls[Name]['args'], options?: CallOptions) =>
+    (await pool.call(call, args, options)).result;
+  const send = async <Name extends CallName>(call: Name, args: Calls[Name]['args'], options?: CallOptions) => {
+    await pool.call(call, args, options);
+  };
   const waiting = (waitMs: number, body?: Buffer): CallOptions => ({ timeoutMs: ANSWER_MS + waitMs, body });
 
   /** Gives `false` for any failure but an interruption. */
@@ -55,10 +60,10 @@ export function createGuest(connect: (port: number) => Promise<Socket>): Guest {
     }
   };
 
-  const setClock = async (send: (now: () => number) => Promise<unknown> = sendTime): Promise<void> => {
+  const setClock = async (sendFirst: (now: () => number) => Promise<unknown> = sendTime): Promise<void> => {
     for (let attempt = 0; attempt < CLOCK_ATTEMPTS; attempt++) {
       let sentAtMs = 0;
-      await (attempt === 0 ? send : sendTime)(() => {
+      await (attempt === 0 ? sendFirst : sendTime)(() => {
         sentAtMs = Date.now();
         return sentAtMs;
       });
@@ -86,12 +91,10 @@ export function createGuest(connect: (port: number) => Promise<Socket>): Guest {
     },
     setClock: () => setClock(),
     sync: (timeoutMs) => succeeds('sync', timeoutMs),
-    async growFilesystem(bytes) {
-      await pool.call('grow', { bytes }, waiting(DISK_WORK_MS));
-    },
+    growFilesystem: (bytes) => send('grow', { bytes }, waiting(DISK_WORK_MS)),
     async notices(waitMs) {
-      const { any } = (await pool.call('awaitNotices', { waitMs }, waiting(waitMs))).result;
-      return any ? (await pool.call('takeNotices', {})).result.notices : [];
+      const { any } = await query('awaitNotices', { waitMs }, waiting(waitMs));
+      return any ? (await query('takeNotices', {})).notices : [];
     },
 
     async spawn(request, id = newProcessId(request.pty ? 'pty' : 'process')) {
@@ -104,83 +107,56 @@ export function createGuest(connect: (port: number) => Promise<Socket>): Guest {
       return toBatch(0, await pool.call('exec', { ...toCommand(id, request), wholeCharacters, waitMs }, options));
     },
     read: async (id, after, waitMs) => toBatch(after, await pool.call('read', { id, after, waitMs }, waiting(waitMs))),
-    async hold(id) {
-      await pool.call('hold', { id });
-    },
-    async release(id) {
-      await pool.call('release', { id });
-    },
-    async killUnlessRead(id, afterMs) {
-      await pool.call('killUnlessRead', { id, afterMs });
-    },
-    listProcesses: async () => (await pool.call('listProcesses', {})).result.processes,
+    hold: (id) => send('hold', { id }),
+    release: (id) => send('release', { id }),
+    killUnlessRead: (id, afterMs) => send('killUnlessRead', { id, afterMs }),
+    listProcesses: async () => (await query('listProcesses', {})).processes,
     getProcess: async (id) => detailsOf(id, await pool.call('getProcess', { id })),
     terminate: async (id, graceMs) =>
       detailsOf(id, await pool.call('terminate', { id, graceMs }, waiting(graceMs + SETTLE_WAIT_MS))),
-    input: async (id, data) => (await pool.call('input', { id }, waiting(INPUT_WAIT_MS, inputOf(data)))).result.seq,
-    async closeStdin(id) {
-      await pool.call('closeStdin', { id });
-    },
-    async resize(id, rows, cols) {
-      await pool.call('resize', { id, rows, cols });
-    },
-    async signal(id, signal) {
-      await pool.call('signal', { id, signal });
-    },
-    async hangUp(id) {
-      await pool.call('hangUp', { id });
-    },
+    input: async (id, data) => (await query('input', { id }, waiting(INPUT_WAIT_MS, inputOf(data)))).seq,
+    closeStdin: (id) => send('closeStdin', { id }),
+    resize: (id, rows, cols) => send('resize', { id, rows, cols }),
+    signal: (id, signal) => send('signal', { id, signal }),
+    hangUp: (id) => send('hangUp', { id }),
     wait: async (id, scope, timeoutMs) =>
       detailsOf(id, await pool.call('wait', { id, scope, timeoutMs }, waiting(timeoutMs))),
 
     writeFile: (path, body, options) => upload(pool, { path, mode: options?.mode, user: options?.user }, body),
     readFile: (path) => download(pool, path),
     async stat(path) {
-      return { ...(await pool.call('stat', { path })).result, name: posix.basename(path) || '/', path };
+      return { ...(await query('stat', { path })), name: posix.basename(path) || '/', path };
     },
     async listDirectory(path, offset, wanted) {
       const limit = Math.min(wanted, LISTING_MAX_ENTRIES);
-      const { entries, total } = (await pool.call('listDirectory', { path, offset, limit })).result;
+      const { entries, total } = await query('listDirectory', { path, offset, limit });
       if (entries.length > limit) throw malformed();
       return { entries: entries.map((entry) => ({ ...entry, path: posix.join(path, entry.name) })), total };
     },
-    async makeDirectory(path, user) {
-      await pool.call('makeDirectory', { path, user }, waiting(DISK_WORK_MS));
-    },
-    async move(from, to, overwrite, user) {
-      await pool.call('move', { from, to, overwrite, user }, waiting(DISK_WORK_MS));
-    },
-    async remove(path, recursive) {
-      await pool.call('remove', { path, recursive }, waiting(DISK_WORK_MS));
-    },
+    makeDirectory: (path, user) => send('makeDirectory', { path, user }, waiting(DISK_WORK_MS)),
+    move: (from, to, overwrite, user) => send('move', { from, to, overwrite, user }, waiting(DISK_WORK_MS)),
+    remove: (path, recursive) => send('remove', { path, recursive }, waiting(DISK_WORK_MS)),
 
     get wokeWithMounts() {
       return wokeWithMounts;
     },
-    keepMounts: async (wanted) => (await pool.call('keepMounts', { wanted })).result.live,
-    async mount(spec) {
-      await pool.call('mount', spec);
-    },
+    keepMounts: async (wanted) => (await query('keepMounts', { wanted })).live,
+    mount: (spec) => send('mount', spec),
     async settleMounts(ids, waitMs, findOpen) {
       const options = { timeoutMs: waitMs + SETTLE_ANSWER_MS };
-      const {
-        idle,
-        open,
-        alsoOpen = [],
-      } = (await pool.call('settleMounts', { ids, waitMs, findOpen }, options)).result;
+      const { idle, open, alsoOpen = [] } = await query('settleMounts', { ids, waitMs, findOpen }, options);
       return { idle, open: open ? [open, ...alsoOpen] : [] };
     },
-    async uploadOpenFiles(ids, waitMs) {
-      await pool.call('uploadOpenFiles', { ids, waitMs }, { timeoutMs: waitMs + SETTLE_ANSWER_MS });
-    },
+    uploadOpenFiles: (ids, waitMs) =>
+      send('uploadOpenFiles', { ids, waitMs }, { timeoutMs: waitMs + SETTLE_ANSWER_MS }),
 
     async connect(port) {
-      const link = pool.take();
+      const connection = pool.take();
       try {
-        await link.call('connect', { port });
-        return link.surrender();
+        await connection.call('connect', { port });
+        return connection.detachSocket();
       } finally {
-        pool.giveBack(link);
+        pool.release(connection);
       }
     },
 

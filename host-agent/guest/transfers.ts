@@ -1,10 +1,10 @@
-// A file moves one block a call, on a link of its own, so the host holds two or three blocks of it at most.
+// A file moves one block per call, on a connection of its own, so the host holds at most two or three blocks of it.
 import { Readable } from 'node:stream';
 import { TorporError } from '../../shared/errors.ts';
 import { BLOCK_BYTES, type Calls, FILE_MAX_BYTES } from '../../shared/protocols/guest/protocol.ts';
 import { GIB, MINUTE_MS } from '../../shared/units.ts';
+import { type AgentConnection, type ConnectionPool, malformed } from './connection.ts';
 import type { Guest } from './guest.ts';
-import { type Link, type LinkPool, malformed } from './link.ts';
 
 /** The last block of an upload waits for all of the file to reach the disk. */
 const COMMIT_MS = 10 * MINUTE_MS;
@@ -15,26 +15,26 @@ function tooLarge(): TorporError {
   return new TorporError('too_large', `A file may have at most ${FILE_MAX_BYTES / GIB} GiB.`);
 }
 
-export async function upload(pool: LinkPool, target: Target, body: AsyncIterable<Uint8Array>): Promise<number> {
-  const link = pool.take();
+export async function upload(pool: ConnectionPool, target: Target, body: AsyncIterable<Uint8Array>): Promise<number> {
+  const connection = pool.take();
   try {
-    // The link's failure ends the call at once, even while `body` has stalled.
+    // A failure of the connection ends the call at once, even while `body` has stalled.
     const bytes = await new Promise<number>((resolve, reject) => {
-      link.onFailure = reject;
-      sendBlocks(link, target, body, reject).then(resolve, reject);
+      connection.onFailure = reject;
+      sendBlocks(connection, target, body, reject).then(resolve, reject);
     });
-    pool.giveBack(link);
+    pool.release(connection);
     return bytes;
   } catch (error) {
     // This is what tells the guest to remove its temporary file.
-    link.close();
+    connection.close();
     throw error;
   }
 }
 
 /** Fills one block while the guest writes the other. */
 async function sendBlocks(
-  link: Link,
+  connection: AgentConnection,
   target: Target,
   body: AsyncIterable<Uint8Array>,
   onRefusal: (error: unknown) => void,
@@ -51,7 +51,7 @@ async function sendBlocks(
   const send = async (last: boolean): Promise<void> => {
     await inFlight;
     const options = { body: block().subarray(0, filled), timeoutMs: last ? COMMIT_MS : undefined };
-    inFlight = link.call('upload', { open: sent === 0 ? target : undefined, last }, options);
+    inFlight = connection.call('upload', { open: sent === 0 ? target : undefined, last }, options);
     inFlight.catch(onRefusal);
     sent++;
     filled = 0;
@@ -72,10 +72,10 @@ async function sendBlocks(
   return total;
 }
 
-export async function download(pool: LinkPool, path: string): ReturnType<Guest['readFile']> {
-  const link = pool.take();
-  const first = await link.call('download', { path }).catch((error) => {
-    pool.giveBack(link);
+export async function download(pool: ConnectionPool, path: string): ReturnType<Guest['readFile']> {
+  const connection = pool.take();
+  const first = await connection.call('download', { path }).catch((error) => {
+    pool.release(connection);
     throw error;
   });
   const { mode, size } = first.result;
@@ -88,26 +88,26 @@ export async function download(pool: LinkPool, path: string): ReturnType<Guest['
     const consistent = size === undefined || (last ? received === size : received < size);
     if (!consistent || (!last && data.length === 0)) throw malformed();
     finished = last;
-    if (last) pool.giveBack(link);
+    if (last) pool.release(connection);
     if (data.length > 0) body.push(data);
     if (last) body.push(null);
   };
   const body: Readable = new Readable({
     highWaterMark: BLOCK_BYTES,
     read() {
-      link
+      connection
         .call('downloadMore', {})
         .then((next) => accept(next.body, next.result.last))
         .catch((error) => body.destroy(error));
     },
     destroy(error, done) {
-      if (!finished) link.close();
+      if (!finished) connection.close();
       done(error);
     },
   });
   // It can fail before anyone reads it, and whoever then does gets the error.
   body.on('error', () => {});
-  link.onFailure = (reason) => body.destroy(reason);
+  connection.onFailure = (reason) => body.destroy(reason);
   try {
     accept(first.body, first.result.last);
   } catch (error) {

@@ -1,9 +1,10 @@
 // A cache entry is a folder that appears by one rename, after its files are on disk. So whatever is found under an
 // entry's name is whole, and readers need no lock.
-import { mkdir, open, readdir, readFile, rename, rm, stat, utimes, writeFile } from 'node:fs/promises';
+import { chmod, mkdir, open, readdir, readFile, rename, rm, stat, utimes, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { poll } from '../../shared/async.ts';
 import { isErrno, TorporError } from '../../shared/errors.ts';
+import { syncPath } from '../../shared/system/local-file.ts';
 import { tryLock } from '../../shared/system/lock.ts';
 import { MINUTE_MS } from '../../shared/units.ts';
 import { hashSparseFile, sha256Hex } from './hash.ts';
@@ -85,13 +86,8 @@ async function create<File extends string>(cacheDir: string, dir: string, stage:
 
 /** Makes a file durable, and readable by the unprivileged users that VMMs run as. */
 async function publish(path: string, mode: number): Promise<void> {
-  const file = await open(path);
-  try {
-    await file.chmod(mode);
-    await file.sync();
-  } finally {
-    await file.close();
-  }
+  await chmod(path, mode);
+  await syncPath(path);
 }
 
 async function prune(cacheDir: string, stageName: string, keep: number): Promise<void> {

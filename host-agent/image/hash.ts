@@ -1,18 +1,19 @@
 import { createHash } from 'node:crypto';
 import { open } from 'node:fs/promises';
-import { isErrno } from '../../shared/errors.ts';
-import { checked, libc } from '../../shared/system/libc.ts';
 import { MIB, PAGE_BYTES } from '../../shared/units.ts';
+import { nextData } from '../system/sparse-file.ts';
 
 /** Files up to this size get their plain SHA-256. Only the root disk is larger. */
 const PLAIN_HASH_MAX_BYTES = 1024 * MIB;
-const SEEK_DATA = 3;
 const ZERO_PAGE = Buffer.alloc(PAGE_BYTES);
-
-const lseek = libc.func('int64_t lseek(int fd, int64_t offset, int whence)');
 
 export function sha256Hex(data: string | Buffer): string {
   return createHash('sha256').update(data).digest('hex');
+}
+
+function nextDataPage(fd: number, from: number): number | undefined {
+  const offset = nextData(fd, from);
+  return offset && offset - (offset % PAGE_BYTES);
 }
 
 /**
@@ -38,15 +39,5 @@ export async function hashSparseFile(path: string): Promise<string> {
     return hash.digest('hex');
   } finally {
     await file.close();
-  }
-}
-
-function nextDataPage(fd: number, from: number): number | undefined {
-  try {
-    const offset = checked('lseek', Number(lseek(fd, from, SEEK_DATA)));
-    return offset - (offset % PAGE_BYTES);
-  } catch (error) {
-    if (isErrno(error, 'ENXIO')) return undefined;
-    throw error;
   }
 }

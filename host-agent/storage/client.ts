@@ -11,8 +11,6 @@ import { scaled } from '../../shared/timeouts.ts';
 import { MIB, MINUTE_MS } from '../../shared/units.ts';
 import { Connection } from './connection.ts';
 
-export type { StorageOptions };
-
 export interface StorageClient extends Storage {
   /** The server's. If the server dies, the calls in progress fail and the next one starts another. */
   readonly pid: number;
@@ -20,7 +18,7 @@ export interface StorageClient extends Storage {
   onLost(listener: () => void): void;
   /** Makes every volume durable, unmounts, and ends the server. */
   shutdown(): Promise<void>;
-  /** Lets go of the server, which carries on. */
+  /** Disconnects, and leaves the server running. */
   close(): void;
 }
 
@@ -66,7 +64,7 @@ async function connectOrStart(options: StorageOptions): Promise<Connection> {
     return undefined;
   };
   const outcome = await poll(attempt, { timeoutMs: START_TIMEOUT_MS });
-  // One that lost the race must not linger, or it would take over when the winner is shut down.
+  // A server that lost the race to start is ended, or it would take over when the winner is shut down.
   if (!(outcome instanceof Connection) || outcome.pid !== server.pid) server.kill('SIGTERM');
   if (outcome instanceof Connection) return outcome;
   const lastLine = (await readFile(paths.log, 'utf8')).trim().split('\n').at(-1);
@@ -108,7 +106,7 @@ export async function openStorage(given: StorageOptions): Promise<StorageClient>
     const server = await connected();
     isClosed = true;
     await server.call('shutdown', []).catch((error: unknown) => {
-      // It answers by ending.
+      // The server exits instead of answering.
       if (!hasCode(error, 'unavailable')) throw error;
     });
     if (!(await poll(() => isDead(server.pid) || undefined, { timeoutMs: STOP_TIMEOUT_MS }))) {

@@ -2,7 +2,7 @@ import { existsSync, type FSWatcher, readFileSync, watch, writeFileSync } from '
 import { mkdir, readFile, rmdir, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { poll } from '../../shared/async.ts';
-import { isErrno } from '../../shared/errors.ts';
+import { ignoreErrno, isErrno } from '../../shared/errors.ts';
 import { scaled } from '../../shared/timeouts.ts';
 import { SECOND_MS } from '../../shared/units.ts';
 
@@ -146,9 +146,7 @@ export class Cgroup {
 
   /** Kills every process, frozen or not, and removes the group. Safe to repeat. */
   async destroy(): Promise<void> {
-    await writeFile(this.#file('cgroup.kill'), '1').catch((error) => {
-      if (!isErrno(error, 'ENOENT', 'EACCES', 'ENODEV')) throw error;
-    });
+    await writeFile(this.#file('cgroup.kill'), '1').catch(ignoreErrno('ENOENT', 'EACCES', 'ENODEV'));
     for (const folder of this.folders) {
       if (!(await poll(() => removeIfEmpty(folder), { timeoutMs: KILL_WAIT_MS, intervalMs: 2 }))) {
         throw new Error(`A process in ${folder} outlived its kill. It is probably waiting on a file system.`);

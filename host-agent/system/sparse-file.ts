@@ -39,20 +39,26 @@ async function inTurns(step: () => boolean): Promise<void> {
   }
 }
 
+/** The offset of the first byte at or after `from` that is not in a hole, if there is one. */
+export function nextData(fd: number, from: number): number | undefined {
+  try {
+    return checked('lseek', Number(lseek(fd, from, SEEK_DATA)));
+  } catch (error) {
+    if (isErrno(error, 'ENXIO')) return undefined;
+    throw error;
+  }
+}
+
 /** The parts of a local file that are not holes, in whole blocks of its file system. */
 export async function dataRanges(path: string): Promise<ByteRange[]> {
   const file = await open(path, 'r');
-  const seek = (from: number, whence: number): number => checked('lseek', Number(lseek(file.fd, from, whence)));
   const ranges: ByteRange[] = [];
   try {
     await inTurns(() => {
-      const start = seek(ranges.at(-1)?.[1] ?? 0, SEEK_DATA);
-      ranges.push([start, seek(start, SEEK_HOLE)]);
-      return true;
+      const start = nextData(file.fd, ranges.at(-1)?.[1] ?? 0);
+      if (start !== undefined) ranges.push([start, checked('lseek', Number(lseek(file.fd, start, SEEK_HOLE)))]);
+      return start !== undefined;
     });
-  } catch (error) {
-    // This is how `lseek` says that no data follows.
-    if (!isErrno(error, 'ENXIO')) throw error;
   } finally {
     await file.close();
   }

@@ -1,7 +1,7 @@
 import { scaled } from '../../shared/timeouts.ts';
 import { type ByteRange, MIB, MINUTE_MS } from '../../shared/units.ts';
-import type { Cell } from './cell.ts';
 import type { BootSpec, RestoreSpec, SaveTarget, Vmm } from './driver.ts';
+import type { Jail } from './jail.ts';
 
 /** Any request to a VMM may wait on a read from the bucket, so this only catches one that has hung. */
 export const REQUEST_TIMEOUT_MS = scaled(2 * MINUTE_MS);
@@ -33,17 +33,17 @@ export interface Monitor {
   stop(): Promise<void>;
   start(): Promise<void>;
   save(target: SaveTarget): Promise<ByteRange[]>;
-  /** Says that the last save is in safe hands. Without this call, the next one covers its pages too. */
+  /** Confirms that the last save's pages have been stored. Without this call, the next save includes them again. */
   confirmSave(): void;
   growDisk(bytes: number): Promise<void>;
   /** Drops the connection and leaves the VMM running. */
   close(): void;
 }
 
-/** What differs between VMMs. Everything else is done by the cell that one runs in. */
+/** What differs between VMMs. Everything else is done by the jail that a VMM runs in. */
 export interface Backend extends Pick<Vmm, 'name' | 'description' | 'compatibilityKey'> {
   /** The memory that the VMM needs beside the guest's. */
   readonly overheadBytes: number;
-  boot(cell: Cell, spec: BootSpec): Promise<Monitor>;
-  restore(cell: Cell, spec: RestoreSpec): Promise<Monitor>;
+  boot(jail: Jail, spec: BootSpec): Promise<Monitor>;
+  restore(jail: Jail, spec: RestoreSpec): Promise<Monitor>;
 }

@@ -5,14 +5,14 @@ import { join } from 'node:path';
 import { poll } from '../../shared/async.ts';
 import { isErrno } from '../../shared/errors.ts';
 import { REQUEST_TIMEOUT_MS } from './backend.ts';
-import type { Cell } from './cell.ts';
+import type { Jail } from './jail.ts';
 
 export const SOCKET_NAME = 'vmm.sock';
 
-/** Connects to a cell's VMM, waiting for one that is still starting. */
-export async function connectToVmm(cell: Cell): Promise<Socket> {
-  const path = join(cell.socketDir, SOCKET_NAME);
-  if (!existsSync(path)) await appearance(cell, path);
+/** Connects to a jail's VMM, waiting for one that is still starting. */
+export async function connectToVmm(jail: Jail): Promise<Socket> {
+  const path = join(jail.socketDir, SOCKET_NAME);
+  if (!existsSync(path)) await waitForSocketFile(jail, path);
   const attempt = async (): Promise<Socket | undefined> => {
     const socket = connect(path);
     try {
@@ -20,7 +20,7 @@ export async function connectToVmm(cell: Cell): Promise<Socket> {
       return socket;
     } catch (error) {
       // The file appears a moment before the VMM listens on it.
-      if (isErrno(error, 'ECONNREFUSED') && cell.alive) return undefined;
+      if (isErrno(error, 'ECONNREFUSED') && jail.alive) return undefined;
       throw error;
     }
   };
@@ -29,11 +29,11 @@ export async function connectToVmm(cell: Cell): Promise<Socket> {
   return socket;
 }
 
-async function appearance(cell: Cell, path: string): Promise<void> {
-  const watcher = watch(cell.socketDir);
+async function waitForSocketFile(jail: Jail, path: string): Promise<void> {
+  const watcher = watch(jail.socketDir);
   try {
     if (existsSync(path)) return;
-    await Promise.race([once(watcher, 'change', { signal: AbortSignal.timeout(REQUEST_TIMEOUT_MS) }), cell.ended]);
+    await Promise.race([once(watcher, 'change', { signal: AbortSignal.timeout(REQUEST_TIMEOUT_MS) }), jail.ended]);
   } catch (cause) {
     throw new Error(`The VMM did not open its socket in ${REQUEST_TIMEOUT_MS} ms.`, { cause });
   } finally {

@@ -2,11 +2,11 @@ import { TorporError } from '../../shared/errors.ts';
 import type { VmmChoice } from '../../shared/vmm-choices.ts';
 import { kvmProblem } from '../system/cpu.ts';
 import type { Backend } from './backend.ts';
-import { CellPool, type HostPaths } from './cell-pool.ts';
-import { CellVmm } from './cell-vmm.ts';
 import type { Vmm } from './driver.ts';
 import { firecrackerBackend } from './firecracker/backend.ts';
 import { findFirecracker } from './firecracker/binaries.ts';
+import { type HostPaths, JailPool } from './jail-pool.ts';
+import { JailedVmm } from './jailed-vmm.ts';
 import { kvmAccess, qemuBackend } from './qemu/backend.ts';
 
 export interface VmmOptions extends HostPaths {
@@ -16,7 +16,7 @@ export interface VmmOptions extends HostPaths {
 
 /** Needs root. Call `adopt` next, and `close` at the end. */
 export async function openVmm(options: VmmOptions): Promise<Vmm> {
-  return new CellVmm(await chooseBackend(options.choice), await CellPool.open(options));
+  return new JailedVmm(await chooseBackend(options.choice), await JailPool.open(options));
 }
 
 /** Starts no VM and changes nothing. */

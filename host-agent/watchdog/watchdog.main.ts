@@ -14,16 +14,17 @@ function freeze(name: string): boolean {
   const cgroup = readIfThere(folder.guest(name));
   if (!cgroup || !readIfThere(join(cgroup, 'cgroup.events'))?.includes('populated 1')) return false;
   writeFileSync(join(cgroup, 'cgroup.freeze'), '1');
-  // After the freeze, and the agent removes it before the thaw. So a frozen guest always has a mark, or is about to.
+  // The mark is written after the freeze, and the agent removes it before a thaw. So a frozen guest always has a mark,
+  // or is about to.
   if (!existsSync(folder.frozen(name))) replaceFile(folder.frozen(name), `${Date.now()}`);
   return true;
 }
 
 /** Gives whether there is anything left to watch. */
-function look(): boolean {
+function check(): boolean {
   if (!existsSync(folder.path)) return false;
   if (sinceBootMs() < Number(readIfThere(folder.deadline))) return true;
-  // Again at every look: an agent that stalled just before a thaw carries it out whenever it moves again.
+  // Guests are frozen again at every check, because an agent that stalled just before a thaw will still carry it out.
   const living = folder.names('guest').filter((name) => {
     try {
       return freeze(name);
@@ -34,4 +35,4 @@ function look(): boolean {
   return living.length > 0;
 }
 
-setInterval(() => look() || process.exit(0), Number(everyMs));
+setInterval(() => check() || process.exit(0), Number(everyMs));

@@ -27,17 +27,14 @@ export class Watchdog {
     replaceFile(this.#folder.deadline, `${sinceBootMs() + ms + WATCHDOG_EVERY_MS}`);
     this.#ifAbsent((lock) => {
       // It inherits the lock.
-      const { pid } = spawn(process.execPath, [programPath('watchdog'), this.#folder.path, `${WATCHDOG_EVERY_MS}`], {
+      const child = spawn(process.execPath, [programPath('watchdog'), this.#folder.path, `${WATCHDOG_EVERY_MS}`], {
         cwd: '/',
         detached: true,
         stdio: [lock, 'ignore', 'ignore'],
-      })
-        .on('error', (error) => log.error('could not start the watchdog', { error }))
-        .on('spawn', function (this: { unref(): void }) {
-          this.unref();
-        });
-      // A container may not allow it.
-      void writeFile(`/proc/${pid}/oom_score_adj`, '-1000').catch(() => {});
+      });
+      child.on('error', (error) => log.error('could not start the watchdog', { error })).unref();
+      // A container may not allow this, and the watchdog works without it.
+      void writeFile(`/proc/${child.pid}/oom_score_adj`, '-1000').catch(() => {});
     });
   }
 
@@ -58,7 +55,7 @@ export class Watchdog {
     return Number(readIfThere(this.#folder.frozen(name))) || undefined;
   }
 
-  /** Comes before a thaw. */
+  /** Call before thawing a guest. */
   clearMark(name: string): void {
     rmSync(this.#folder.frozen(name), { force: true });
   }

@@ -3,7 +3,7 @@ import { unescape as percentDecode } from 'node:querystring';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { documentFor } from '../../host-agent/buckets/replies.ts';
-import { Denial, deletionOf, planOf } from '../../host-agent/buckets/requests.ts';
+import { Denial, deletionOf, parseRequest } from '../../host-agent/buckets/requests.ts';
 import { addressOf, regionOf } from '../../shared/buckets/store.ts';
 import { blocksOf, element, textOf } from '../../shared/buckets/xml.ts';
 
@@ -19,15 +19,17 @@ function landing(key) {
 }
 
 test.each([
-  ['a key', (name) => planOf([MOUNT], { method: 'GET', url: `/m/a${name}`, headers: {} }).request.key],
+  ['a key', (name) => parseRequest([MOUNT], { method: 'GET', url: `/m/a${name}`, headers: {} }).request.key],
   [
     'a listing',
-    (name) => `${planOf([MOUNT], { method: 'GET', url: `/m?prefix=${name}`, headers: {} }).request.query.prefix}x`,
+    (name) =>
+      `${parseRequest([MOUNT], { method: 'GET', url: `/m?prefix=${name}`, headers: {} }).request.query.prefix}x`,
   ],
   [
     'a copy source',
     (name) =>
-      planOf([MOUNT], { method: 'PUT', url: '/m/a', headers: { 'x-amz-copy-source': `/m/${name}` } }).request.source,
+      parseRequest([MOUNT], { method: 'PUT', url: '/m/a', headers: { 'x-amz-copy-source': `/m/${name}` } }).request
+        .source,
   ],
   ['a deletion', (name) => textOf(deletionOf(MOUNT, `<Object><Key>${name}</Key></Object>`).body.toString(), 'Key')],
 ])('%s is denied, or stays inside the prefix', (_what, keyFor) => {

@@ -6,7 +6,7 @@ import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { AssumeRoleCommand, STSClient } from '@aws-sdk/client-sts';
 import { afterAll, afterEach, beforeAll, beforeEach, expect, test, vi } from 'vitest';
-import { DiskLink } from '../../host-agent/buckets/disk-link.ts';
+import { BucketClient } from '../../host-agent/buckets/bucket-client.ts';
 import { sleep } from '../../shared/async.ts';
 import { element } from '../../shared/buckets/xml.ts';
 import { splice } from '../../shared/network/splice.ts';
@@ -287,7 +287,7 @@ test('a role stands in for keys, if it demands the external id of this account',
   const { data: disk } = await register({ credentials: { role_arn: guarded } });
   expect(disk.role_arn).toBe(guarded);
 
-  const link = new DiskLink(world.services, operator.id, { disk_id: disk.id, name: 'data' });
+  const link = new BucketClient(world.services, operator.id, { disk_id: disk.id, name: 'data' });
   const ask = (request) => link.send({ ...request, signal: new AbortController().signal });
   (await ask({ method: 'PUT', key: 'by-role', body: Buffer.from('signed') })).resume();
   expect(await store.text('by-role')).toBe('signed');

@@ -4,9 +4,9 @@ import { setImmediate as nextTurn } from 'node:timers/promises';
 import { setFlagsFromString } from 'node:v8';
 import { runInNewContext } from 'node:vm';
 import { expect, test, vi } from 'vitest';
+import { BucketClient } from '../../host-agent/buckets/bucket-client.ts';
 import { Copy } from '../../host-agent/buckets/copy.ts';
 import { copyIn } from '../../host-agent/buckets/copy-in.ts';
-import { DiskLink } from '../../host-agent/buckets/disk-link.ts';
 import { Uplink } from '../../host-agent/connectivity/uplink.ts';
 import { StoreRefusal } from '../../shared/buckets/answers.ts';
 import { Store } from '../../shared/buckets/store.ts';
@@ -45,7 +45,10 @@ test("a disk or keys that are lost end a copy, and a file's own fault does not",
     [undefined, 'The disk was deleted.'],
     [{ id: 'disk_1', sealed_keys: 'sealed' }, unreadable.message],
   ]) {
-    const link = new DiskLink({ table: { get: async () => disk }, secrets }, 'owner', { disk_id: 'disk_1', name: 'a' });
+    const link = new BucketClient({ table: { get: async () => disk }, secrets }, 'owner', {
+      disk_id: 'disk_1',
+      name: 'a',
+    });
     const entry = new Copy({}, link, never).entry('x', () => link.send({ method: 'GET', key: 'x', signal: never }));
     await expect(entry).rejects.toThrow(message);
   }

@@ -2,7 +2,7 @@
 import { afterEach, beforeEach, expect, test, vi } from 'vitest';
 import { Buckets } from '../../host-agent/buckets/buckets.ts';
 import { unfinishedWork } from '../../host-agent/buckets/flush.ts';
-import { Writes } from '../../host-agent/buckets/writes.ts';
+import { UploadTracker } from '../../host-agent/buckets/upload-tracker.ts';
 
 /** What the proxy was given, through which a test stands in for a guest's requests. */
 const proxy = vi.hoisted(() => ({}));
@@ -31,7 +31,7 @@ const neverIdle = {
 };
 
 function mountUploadingFor(mount_path, ms) {
-  const mount = { id: mount_path, mount_path, writes: new Writes() };
+  const mount = { id: mount_path, mount_path, writes: new UploadTracker() };
   if (ms) void mount.writes.watch({ call: 'put', mount, name: 'x' }, () => new Promise((done) => setTimeout(done, ms)));
   return mount;
 }

@@ -9,9 +9,9 @@ import { text } from 'node:stream/consumers';
 import { paginateListObjectsV2 } from '@aws-sdk/client-s3';
 import { decode, encode } from 'dns-packet';
 import { afterAll, afterEach, beforeAll, expect, test } from 'vitest';
-import { DiskLink } from '../../host-agent/buckets/disk-link.ts';
+import { BucketClient } from '../../host-agent/buckets/bucket-client.ts';
 import { BucketProxy } from '../../host-agent/buckets/proxy.ts';
-import { Writes } from '../../host-agent/buckets/writes.ts';
+import { UploadTracker } from '../../host-agent/buckets/upload-tracker.ts';
 import { Uplink } from '../../host-agent/connectivity/uplink.ts';
 import { ensureKeyFile, keyFileSecrets } from '../../shared/secrets/key-file.ts';
 import { diskKey } from '../../shared/store/disks.ts';
@@ -27,7 +27,7 @@ const RW = { ...DISK, id: 'read-write', mount_path: '/rw', prefix: 'a&b/é/', re
 const RO = { ...DISK, id: 'read-only', mount_path: '/ro', prefix: 'shared/', read_only: true };
 const newWorld = useWorlds();
 const undo = new Undo();
-const writes = new Writes();
+const writes = new UploadTracker();
 let mounts;
 let store;
 let host;
@@ -61,8 +61,8 @@ beforeAll(async () => {
   await storeKeys();
 
   mounts = [RW, RO];
-  const link = new DiskLink(host, 'owner', DISK);
-  proxy = new BucketProxy({ mounts: () => mounts, use: () => ({ link, writes }), touch() {} });
+  const link = new BucketClient(host, 'owner', DISK);
+  proxy = new BucketProxy({ mounts: () => mounts, use: () => ({ client: link, writes }), touch() {} });
   port = await listenOnLoopback(
     createServer((socket) => proxy.accept(socket)),
     undo,
@@ -256,7 +256,7 @@ test('new keys are taken up as soon as the store refuses the old, and a cut uplo
 test('keys in hand outlast an outage of the table, and not the deletion of their disk', async () => {
   let get = (key) => host.table.get(key);
   const flaky = { ...host, table: { get: (key) => get(key) } };
-  const link = new DiskLink(flaky, 'owner', DISK);
+  const link = new BucketClient(flaky, 'owner', DISK);
   undo.add(() => link.close());
   await link.probe('');
   const refusedOnce = async () => {
@@ -267,7 +267,7 @@ test('keys in hand outlast an outage of the table, and not the deletion of their
   get = () => Promise.reject(new Error('arn:of:the:platform'));
   await refusedOnce();
   await link.probe('');
-  await expect(new DiskLink(flaky, 'owner', DISK).probe('')).rejects.toThrow("could not read the disk's keys");
+  await expect(new BucketClient(flaky, 'owner', DISK).probe('')).rejects.toThrow("could not read the disk's keys");
   get = async () => undefined;
   await refusedOnce();
   await expect(link.probe('')).rejects.toThrow('The disk was deleted.');
@@ -279,6 +279,6 @@ test('a name that comes to mean a refused address is not dialled', async () => {
   await once(decoy.listen(store.port, '127.0.0.2'), 'listening');
   undo.add(() => decoy.close());
   storeAddress = '127.0.0.2';
-  await expect(new DiskLink(host, 'owner', DISK).probe('')).rejects.toThrow('config.endpoint is refused');
+  await expect(new BucketClient(host, 'owner', DISK).probe('')).rejects.toThrow('config.endpoint is refused');
   expect(connections).toBe(0);
 });

@@ -1,7 +1,7 @@
 import { Duplex } from 'node:stream';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { Link, LinkPool } from '../../host-agent/guest/link.ts';
+import { AgentConnection, ConnectionPool } from '../../host-agent/guest/connection.ts';
 import { headerMaxBytes, RESULTS } from '../../host-agent/guest/replies.ts';
 import { BLOCK_BYTES, frameHead, LISTING_MAX_ENTRIES, REFUSAL_CODES } from '../../shared/protocols/guest/protocol.ts';
 import { KIB, MIB } from '../../shared/units.ts';
@@ -17,7 +17,7 @@ function callGuest(call, bytes, size) {
     },
   });
   Object.assign(socket, { setNoDelay: () => socket, unref: () => socket });
-  const link = new Link(new LinkPool(async () => socket));
+  const link = new AgentConnection(new ConnectionPool(async () => socket));
   return link.call(call, {}).finally(() => link.close());
 }
 

@@ -1,11 +1,12 @@
 import { mkdtemp, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { createGuest, newProcessId } from '../../host-agent/guest/client.ts';
+import { createGuest } from '../../host-agent/guest/client.ts';
 import { buildImageFiles } from '../../host-agent/image/build.ts';
 import { run } from '../../host-agent/system/run.ts';
 import { openVmm } from '../../host-agent/vmm/open.ts';
 import { poll } from '../../shared/async.ts';
+import { newProcessId } from '../../shared/process-ids.ts';
 import { Undo } from '../../shared/undo.ts';
 
 export const LONG_MS = 120_000;

@@ -1,6 +1,6 @@
 import { randomBytes } from 'node:crypto';
 import { expect, test } from 'vitest';
-import { newProcessId } from '../../host-agent/guest/client.ts';
+import { newProcessId } from '../../shared/process-ids.ts';
 import { MIB } from '../../shared/units.ts';
 import { LONG_MS, until } from './guest-vm.ts';
 

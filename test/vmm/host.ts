@@ -4,7 +4,7 @@ import { mkdtemp, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { findCgroupParents } from '../../host-agent/system/cgroup.ts';
-import type { HostPaths } from '../../host-agent/vmm/cell-pool.ts';
+import type { HostPaths } from '../../host-agent/vmm/jail-pool.ts';
 
 /** Folders for one host agent. The name of the data folder would trip a shell, QEMU's options or an fstab. */
 export async function hostPaths() {

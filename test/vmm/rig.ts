@@ -1,11 +1,12 @@
 import { join } from 'node:path';
 import { seedFolder, seedImage } from '../../host-agent/bases/image.ts';
 import { publishSeed } from '../../host-agent/bases/seed.ts';
-import { createGuest, newProcessId } from '../../host-agent/guest/client.ts';
+import { createGuest } from '../../host-agent/guest/client.ts';
 import { openStorage } from '../../host-agent/storage/client.ts';
 import type { Vm, Vmm } from '../../host-agent/vmm/driver.ts';
 import { openVmm } from '../../host-agent/vmm/open.ts';
 import { Bucket } from '../../shared/aws/bucket.ts';
+import { newProcessId } from '../../shared/process-ids.ts';
 import type { SnapshotRef } from '../../shared/snapshots/ref.ts';
 import { scaled } from '../../shared/timeouts.ts';
 import { Undo } from '../../shared/undo.ts';

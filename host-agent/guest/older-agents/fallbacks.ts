@@ -1,10 +1,10 @@
-// A snapshot keeps the agent that it was taken with. What that agent lacks, the host makes up from the calls it has.
+// A snapshot keeps the guest agent that it was taken with. The host emulates the features that such an agent lacks.
 import { isExecId } from '../../../shared/process-ids.ts';
 import { LOGIN_PATH_FILE, LOGIN_PATH_SCRIPT } from '../../../shared/protocols/guest/login-path.ts';
 import type { OutputBatch, SpawnRequest } from '../../../shared/protocols/guest/messages.ts';
 import type { Feature } from '../../../shared/protocols/guest/protocol.ts';
 import type { Guest } from '../guest.ts';
-import { Endings } from './endings.ts';
+import { ExitDetector } from './exit-detector.ts';
 import { fileFallbacks } from './files.ts';
 import { runScript, unlessRefused } from './script.ts';
 
@@ -20,7 +20,7 @@ export function addFallbacks(
   flush: () => Promise<unknown>,
 ): Guest {
   const plain = { ...client };
-  const endings = new Endings(plain);
+  const exitDetector = new ExitDetector(plain);
   let hasLoginScript = false;
 
   const prepare = async (request: SpawnRequest): Promise<SpawnRequest> => {
@@ -49,7 +49,7 @@ export function addFallbacks(
       return withCause(id, await plain.exec(id, lacks('terminal-setup') ? await prepare(request) : request, waitMs));
     },
     async read(id, after, waitMs) {
-      const reader = lacks('background-children') && isExecId(id) ? endings : plain;
+      const reader = lacks('background-children') && isExecId(id) ? exitDetector : plain;
       return withCause(id, await reader.read(id, after, waitMs));
     },
   };

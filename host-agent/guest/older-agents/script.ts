@@ -3,8 +3,8 @@ import { newProcessId } from '../../../shared/process-ids.ts';
 import { TOOLS_DIR } from '../../../shared/protocols/guest/layout.ts';
 import { REFUSAL_CODES } from '../../../shared/protocols/guest/protocol.ts';
 import { KIB } from '../../../shared/units.ts';
+import { ANSWER_MS, unreachable } from '../connection.ts';
 import type { Guest } from '../guest.ts';
-import { ANSWER_MS, unreachable } from '../link.ts';
 
 const OUTPUT_MAX_BYTES = 8 * KIB;
 

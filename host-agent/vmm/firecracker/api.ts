@@ -2,20 +2,20 @@ import { once } from 'node:events';
 import { type IncomingMessage, request } from 'node:http';
 import { KIB } from '../../../shared/units.ts';
 import { REQUEST_TIMEOUT_MS } from '../backend.ts';
-import type { Cell } from '../cell.ts';
 import { connectToVmm } from '../control-socket.ts';
+import type { Jail } from '../jail.ts';
 
 const MAX_ANSWER_CHARS = 16 * KIB;
 
 /** One call to Firecracker's HTTP API, on a connection of its own. */
 export async function callApi(
-  cell: Cell,
+  jail: Jail,
   method: 'PUT' | 'PATCH',
   path: string,
   body: object,
   timeoutMs = REQUEST_TIMEOUT_MS,
 ): Promise<void> {
-  const socket = await connectToVmm(cell);
+  const socket = await connectToVmm(jail);
   const expire = (): unknown => socket.destroy(new Error(`Firecracker did not answer ${path} in ${timeoutMs} ms.`));
   const timer = setTimeout(expire, timeoutMs);
   try {

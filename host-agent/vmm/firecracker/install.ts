@@ -1,8 +1,8 @@
-import { createHash } from 'node:crypto';
 import { chmod, mkdir, mkdtemp, rename, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { messageOf, TorporError } from '../../../shared/errors.ts';
 import { MIB, MINUTE_MS } from '../../../shared/units.ts';
+import { sha256Hex } from '../../image/hash.ts';
 import { kvmProblem } from '../../system/cpu.ts';
 import { run } from '../../system/run.ts';
 import { FIRECRACKER_VERSION, type FirecrackerBinaries, findFirecracker, installDir } from './binaries.ts';
@@ -14,7 +14,7 @@ export interface Release {
 
 const BUILD = `v${FIRECRACKER_VERSION}-x86_64`;
 
-export const PINNED_RELEASE: Release = {
+const PINNED_RELEASE: Release = {
   url: `https://github.com/firecracker-microvm/firecracker/releases/download/v${FIRECRACKER_VERSION}/firecracker-${BUILD}.tgz`,
   sha256: '382a02a869e4d6d5cb14c40577f9545e8458021ea8b0b2d3fc10ec14d9c242e6',
 };
@@ -45,7 +45,7 @@ export async function installRelease(release: Release, dir: string): Promise<voi
     const message = `Could not download ${release.url} (${reason}). Name your own binaries in FIRECRACKER_BIN and JAILER_BIN.`;
     throw new TorporError('unavailable', message, {}, { cause });
   });
-  const sha256 = createHash('sha256').update(archive).digest('hex');
+  const sha256 = sha256Hex(archive);
   if (sha256 !== release.sha256) {
     const message = `${release.url} has the checksum ${sha256} instead of ${release.sha256}, so it was not installed.`;
     throw new TorporError('unavailable', message);

@@ -7,12 +7,12 @@ import { scaled } from '../../../shared/timeouts.ts';
 import { type ByteRange, GIB, PAGE_BYTES, SECOND_MS } from '../../../shared/units.ts';
 import { copyRanges, createOwnedFile, dataRanges } from '../../system/sparse-file.ts';
 import { MAX_STATE_BYTES, type Monitor, REQUEST_TIMEOUT_MS } from '../backend.ts';
-import type { Cell } from '../cell.ts';
-import type { VmRecord } from '../cell-record.ts';
 import type { SaveTarget } from '../driver.ts';
 import { savePrivatePages } from '../guest-memory.ts';
+import type { Jail } from '../jail.ts';
+import type { VmRecord } from '../jail-record.ts';
 import { callApi } from './api.ts';
-import { JAIL, saveDir } from './jail.ts';
+import { CHROOT, saveDir } from './jailer.ts';
 
 export const DISK_ID = 'disk';
 
@@ -22,23 +22,23 @@ const SAVE_MS_PER_GIB = scaled(30 * SECOND_MS);
 type Guest = Pick<VmRecord, 'memoryBytes' | 'origin'>;
 
 export class FirecrackerMonitor implements Monitor {
-  readonly #cell: Cell;
+  readonly #jail: Jail;
   readonly #guest: Guest;
   #bitmapIsWhole: boolean;
 
-  /** The last host agent of an `adopted` VM may have died with a diff in its hands. */
-  constructor(cell: Cell, guest: Guest, { adopted }: { adopted: boolean }) {
-    this.#cell = cell;
+  /** The last host agent of an `adopted` VM may have died before it stored a diff. */
+  constructor(jail: Jail, guest: Guest, { adopted }: { adopted: boolean }) {
+    this.#jail = jail;
     this.#guest = guest;
     this.#bitmapIsWhole = !adopted;
   }
 
   stop(): Promise<void> {
-    return callApi(this.#cell, 'PATCH', '/vm', { state: 'Paused' });
+    return callApi(this.#jail, 'PATCH', '/vm', { state: 'Paused' });
   }
 
   start(): Promise<void> {
-    return callApi(this.#cell, 'PATCH', '/vm', { state: 'Resumed' });
+    return callApi(this.#jail, 'PATCH', '/vm', { state: 'Resumed' });
   }
 
   async save(target: SaveTarget): Promise<ByteRange[]> {
@@ -53,7 +53,7 @@ export class FirecrackerMonitor implements Monitor {
       if ((await stat(statePath)).size > MAX_STATE_BYTES) throw new Error("Firecracker's device state is too large.");
       await copyFile(statePath, target.statePath);
       if (useDiff || origin === 'boot') return await moveSparseFile(memoryPath, target.memoryPath, memoryBytes);
-      return await savePrivatePages(this.#cell.pid, memoryBytes, target.memoryPath);
+      return await savePrivatePages(this.#jail.pid, memoryBytes, target.memoryPath);
     } finally {
       await rm(memoryPath, { force: true });
     }
@@ -65,23 +65,23 @@ export class FirecrackerMonitor implements Monitor {
 
   /** Firecracker reopens the file, takes its size and interrupts the guest. */
   growDisk(): Promise<void> {
-    return callApi(this.#cell, 'PATCH', `/drives/${DISK_ID}`, { drive_id: DISK_ID, path_on_host: JAIL.disk });
+    return callApi(this.#jail, 'PATCH', `/drives/${DISK_ID}`, { drive_id: DISK_ID, path_on_host: CHROOT.disk });
   }
 
   /** No connection outlives its call. */
   close(): void {}
 
   async #freshFile(name: string, bytes: number): Promise<string> {
-    const path = join(saveDir(this.#cell), name);
+    const path = join(saveDir(this.#jail), name);
     await rm(path, { force: true });
-    await createOwnedFile(path, this.#cell.uid, bytes);
+    await createOwnedFile(path, this.#jail.uid, bytes);
     return path;
   }
 
   #snapshot(type: 'Diff' | 'Full'): Promise<void> {
-    const paths = { mem_file_path: `${JAIL.saveDir}/memory`, snapshot_path: `${JAIL.saveDir}/state` };
+    const paths = { mem_file_path: `${CHROOT.saveDir}/memory`, snapshot_path: `${CHROOT.saveDir}/state` };
     const timeoutMs = REQUEST_TIMEOUT_MS + Math.ceil(this.#guest.memoryBytes / GIB) * SAVE_MS_PER_GIB;
-    return callApi(this.#cell, 'PUT', '/snapshot/create', { snapshot_type: type, ...paths }, timeoutMs);
+    return callApi(this.#jail, 'PUT', '/snapshot/create', { snapshot_type: type, ...paths }, timeoutMs);
   }
 }
 

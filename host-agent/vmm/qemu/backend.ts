@@ -7,8 +7,8 @@ import { run } from '../../system/run.ts';
 import { findSystemTool } from '../../system/shell.ts';
 import { createOwnedFile } from '../../system/sparse-file.ts';
 import type { Backend, Monitor } from '../backend.ts';
-import type { Cell } from '../cell.ts';
 import type { VmSpec } from '../driver.ts';
+import type { Jail } from '../jail.ts';
 import {
   BLANK_MEMORY_FILE,
   bootScript,
@@ -45,14 +45,14 @@ export async function qemuBackend({ emulate = false } = {}): Promise<Backend> {
     description: `QEMU ${version} ${kvm ? 'on KVM' : `under emulation, because ${problem}`}`,
     compatibilityKey: `qemu-${major}.${minor}-${kvm ? 'kvm' : 'tcg'}/r${MACHINE_REVISION}/${cpuModel()}`,
     overheadBytes: (PROCESS_MIB + (kvm ? 0 : TRANSLATION_CACHE_MIB)) * MIB,
-    async boot(cell, spec) {
+    async boot(jail, spec) {
       // Booting over a file of zeros makes the first save the same as every later one.
-      await createOwnedFile(join(cell.dir, BLANK_MEMORY_FILE), cell.uid, spec.memMib * MIB);
-      return launch(cell, spec, bootScript(setup, cell, spec), (qmp) => qmp.execute('cont'));
+      await createOwnedFile(join(jail.dir, BLANK_MEMORY_FILE), jail.uid, spec.memMib * MIB);
+      return launch(jail, spec, bootScript(setup, jail, spec), (qmp) => qmp.execute('cont'));
     },
-    restore: (cell, spec) =>
-      launch(cell, spec, restoreScript(setup, cell, spec), async (qmp) => {
-        await dropWriteAccess(cell.pid, qmp);
+    restore: (jail, spec) =>
+      launch(jail, spec, restoreScript(setup, jail, spec), async (qmp) => {
+        await dropWriteAccess(jail.pid, qmp);
         await loadState(qmp, stateUri);
       }),
   };
@@ -68,14 +68,14 @@ export function kvmAccess(): { kvm?: QemuSetup['kvm']; problem?: string } {
   return { problem: `only root may open ${KVM_DEVICE}` };
 }
 
-function launch(cell: Cell, spec: VmSpec, script: string, finish: (qmp: Qmp) => Promise<unknown>): Promise<Monitor> {
+function launch(jail: Jail, spec: VmSpec, script: string, finish: (qmp: Qmp) => Promise<unknown>): Promise<Monitor> {
   return Undo.onFailure(async (undo) => {
-    await createOwnedFile(join(cell.dir, SAVED_STATE_FILE), cell.uid, 0);
-    cell.launch(script);
-    const monitor = new QemuMonitor(cell, spec.memMib * MIB);
+    await createOwnedFile(join(jail.dir, SAVED_STATE_FILE), jail.uid, 0);
+    jail.launch(script);
+    const monitor = new QemuMonitor(jail, spec.memMib * MIB);
     undo.add(() => monitor.close());
     const qmp = await monitor.connection();
-    await cell.sealSocketDir();
+    await jail.sealSocketDir();
     await finish(qmp);
     return monitor;
   });

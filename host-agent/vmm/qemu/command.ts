@@ -2,9 +2,9 @@ import { GUEST_MAC } from '../../../shared/protocols/guest/addresses.ts';
 import { tscKhz } from '../../system/cpu.ts';
 import { quote } from '../../system/shell.ts';
 import { KERNEL_ARGUMENTS } from '../backend.ts';
-import { type Cell, TAP_FD } from '../cell.ts';
 import { SOCKET_NAME } from '../control-socket.ts';
 import type { BootSpec, RestoreSpec, VmSpec } from '../driver.ts';
+import { type Jail, TAP_FD } from '../jail.ts';
 
 /** Part of the compatibility key. Raise it with any change to the devices, the CPU or the kernel arguments below. */
 export const MACHINE_REVISION = 2;
@@ -46,27 +46,27 @@ export function inherited(file: keyof typeof FILE_FDS): string {
   return `/proc/self/fd/${FILE_FDS[file]}`;
 }
 
-export function bootScript(setup: QemuSetup, cell: Cell, spec: BootSpec): string {
+export function bootScript(setup: QemuSetup, jail: Jail, spec: BootSpec): string {
   // An emulated guest that times its own clock sometimes hangs, and it has no speculation to mitigate.
   const emulated = [`tsc_early_khz=${tscKhz()}`, 'tsc=reliable', 'mitigations=off', NO_CMPXCHG16B];
   const commandLine = [...KERNEL_ARGUMENTS, 'reboot=t', ...(setup.kvm ? [] : emulated)].join(' ');
   const files = { memory: BLANK_MEMORY_FILE, kernel: spec.kernelPath, initrd: spec.initrdPath };
   const options = ['-kernel', inherited('kernel'), '-initrd', inherited('initrd'), '-append', commandLine];
-  return script(setup, cell, spec, files, options);
+  return script(setup, jail, spec, files, options);
 }
 
-export function restoreScript(setup: QemuSetup, cell: Cell, spec: RestoreSpec): string {
-  return script(setup, cell, spec, { memory: spec.memoryPath, state: spec.statePath }, ['-incoming', 'defer']);
+export function restoreScript(setup: QemuSetup, jail: Jail, spec: RestoreSpec): string {
+  return script(setup, jail, spec, { memory: spec.memoryPath, state: spec.statePath }, ['-incoming', 'defer']);
 }
 
-function script(setup: QemuSetup, cell: Cell, spec: VmSpec, extraFiles: Files, options: string[]): string {
+function script(setup: QemuSetup, jail: Jail, spec: VmSpec, extraFiles: Files, options: string[]): string {
   const files: Files = { disk: spec.diskPath, tools: spec.toolsPath, savedState: SAVED_STATE_FILE, ...extraFiles };
   const opens = Object.entries(files).map(([file, path]) => `${FILE_FDS[file as keyof Files]}<${quote(path)}`);
   const groups = setup.kvm?.groups.length ? `--groups=${setup.kvm.groups.join(',')}` : '--clear-groups';
-  const user = ['setpriv', `--reuid=${cell.uid}`, `--regid=${cell.uid}`, groups, '--no-new-privs'];
+  const user = ['setpriv', `--reuid=${jail.uid}`, `--regid=${jail.uid}`, groups, '--no-new-privs'];
   return [
     `exec ${opens.join(' ')}`,
-    `cd ${quote(cell.socketDir)}`,
+    `cd ${quote(jail.socketDir)}`,
     `exec ${quote(...user, setup.binary, ...machine(setup, spec), ...options)}`,
   ].join('\n');
 }

@@ -2,26 +2,26 @@ import { copyFile, stat } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { ByteRange } from '../../../shared/units.ts';
 import { MAX_STATE_BYTES, type Monitor } from '../backend.ts';
-import type { Cell } from '../cell.ts';
 import { connectToVmm } from '../control-socket.ts';
 import type { SaveTarget } from '../driver.ts';
 import { savePrivatePages } from '../guest-memory.ts';
+import type { Jail } from '../jail.ts';
 import { DISK_NODE, inherited, SAVED_STATE_FILE } from './command.ts';
 import { Qmp } from './qmp.ts';
 
 export class QemuMonitor implements Monitor {
-  readonly #cell: Cell;
+  readonly #jail: Jail;
   readonly #memoryBytes: number;
   #qmp: Qmp | undefined;
 
-  constructor(cell: Cell, memoryBytes: number) {
-    this.#cell = cell;
+  constructor(jail: Jail, memoryBytes: number) {
+    this.#jail = jail;
     this.#memoryBytes = memoryBytes;
   }
 
   /** Connects on first use, because an adopted VMM may be frozen. */
   async connection(): Promise<Qmp> {
-    if (!this.#qmp || this.#qmp.closed) this.#qmp = await Qmp.negotiate(await connectToVmm(this.#cell));
+    if (!this.#qmp || this.#qmp.closed) this.#qmp = await Qmp.negotiate(await connectToVmm(this.#jail));
     return this.#qmp;
   }
 
@@ -38,10 +38,10 @@ export class QemuMonitor implements Monitor {
     if (status.running) throw new Error('A VM must be stopped before it is saved.');
     // The command needs no Xen. It writes a migration stream without RAM, and `live` would give up the drives.
     await this.#execute('xen-save-devices-state', { filename: inherited('savedState'), live: false });
-    const statePath = join(this.#cell.dir, SAVED_STATE_FILE);
+    const statePath = join(this.#jail.dir, SAVED_STATE_FILE);
     if ((await stat(statePath)).size > MAX_STATE_BYTES) throw new Error("QEMU's device state is too large.");
     await copyFile(statePath, target.statePath);
-    return savePrivatePages(this.#cell.pid, this.#memoryBytes, target.memoryPath);
+    return savePrivatePages(this.#jail.pid, this.#memoryBytes, target.memoryPath);
   }
 
   /** Each save has every page written since QEMU started, so there is nothing to forget. */

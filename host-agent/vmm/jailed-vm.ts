@@ -4,53 +4,53 @@ import { log } from '../../shared/log.ts';
 import { Serial } from '../../shared/serial.ts';
 import { type ByteRange, PAGE_BYTES } from '../../shared/units.ts';
 import type { Monitor } from './backend.ts';
-import type { Cell } from './cell.ts';
-import type { VmRecord } from './cell-record.ts';
 import type { SaveTarget, Vm } from './driver.ts';
 import { mappedPages } from './guest-memory.ts';
+import type { Jail } from './jail.ts';
+import type { VmRecord } from './jail-record.ts';
 
-/** A VM of either driver: a VMM in a cell. */
-export class CellVm implements Vm {
+/** A VM of either driver: a VMM in a jail. */
+export class JailedVm implements Vm {
   readonly id: string;
   readonly pid: number;
   readonly cgroup: string;
   readonly compatibilityKey: string;
   readonly exited: Promise<string>;
-  readonly #cell: Cell;
+  readonly #jail: Jail;
   readonly #record: VmRecord;
   readonly #monitor: Monitor;
   readonly #discard: () => Promise<void>;
   readonly #turns = new Serial();
   #destroyed = false;
 
-  constructor(cell: Cell, record: VmRecord, monitor: Monitor, discard: () => Promise<void>) {
+  constructor(jail: Jail, record: VmRecord, monitor: Monitor, discard: () => Promise<void>) {
     this.id = record.id;
     this.pid = record.pid;
-    this.cgroup = cell.cgroup.paths.unified;
+    this.cgroup = jail.cgroup.paths.unified;
     this.compatibilityKey = record.compatibilityKey;
-    this.#cell = cell;
+    this.#jail = jail;
     this.#record = record;
     this.#monitor = monitor;
     this.#discard = discard;
-    this.exited = cell.ended.then((how) => this.#explainExit(how));
+    this.exited = jail.ended.then((how) => this.#explainExit(how));
   }
 
   async connect(port: number): Promise<Socket> {
     if (this.#destroyed) throw new Error(`VM ${this.id} was destroyed.`);
-    return this.#cell.network.connectToGuest(port);
+    return this.#jail.network.connectToGuest(port);
   }
 
   stop(): Promise<void> {
     return this.#turns.run(async () => {
       await this.#monitor.stop();
       // The quota is the guest's. Saving should not be slower for a small shape.
-      await this.#cell.cgroup.limitCpu(undefined);
+      await this.#jail.cgroup.limitCpu(undefined);
     });
   }
 
   start(): Promise<void> {
     return this.#turns.run(async () => {
-      await this.#cell.cgroup.limitCpu(this.#record.cpuPct);
+      await this.#jail.cgroup.limitCpu(this.#record.cpuPct);
       await this.#monitor.start();
     });
   }
@@ -73,17 +73,17 @@ export class CellVm implements Vm {
   }
 
   setFrozen(frozen: boolean): Promise<void> {
-    return this.#cell.cgroup.setFrozen(frozen);
+    return this.#jail.cgroup.setFrozen(frozen);
   }
 
   async usage(): Promise<{ cpuUsec: number; memoryBytes: number }> {
-    const { cgroup } = this.#cell;
+    const { cgroup } = this.#jail;
     const [cpuUsec, charged] = await Promise.all([cgroup.cpuUsec(), cgroup.memoryBytes()]);
     return { cpuUsec, memoryBytes: charged ?? (await this.#residentBytes()) };
   }
 
   consoleTail(): Promise<string> {
-    return this.#cell.consoleTail();
+    return this.#jail.consoleTail();
   }
 
   async destroy(): Promise<void> {
@@ -95,7 +95,7 @@ export class CellVm implements Vm {
   /** Lets go of the VM and leaves it running, for the next host agent to adopt. */
   release(): void {
     this.#monitor.close();
-    this.#cell.release();
+    this.#jail.release();
   }
 
   async #residentBytes(): Promise<number> {
@@ -104,10 +104,10 @@ export class CellVm implements Vm {
 
   async #explainExit(how: string): Promise<string> {
     if (this.#destroyed) return 'The VM was destroyed.';
-    const said = await this.consoleTail();
-    const panic = /Kernel panic - not syncing: (.{1,200})/.exec(said)?.[1];
+    const consoleText = await this.consoleTail();
+    const panic = /Kernel panic - not syncing: (.{1,200})/.exec(consoleText)?.[1];
     if (panic) {
-      log.warn("a guest's kernel panicked", { vm: this.id, console: said });
+      log.warn("a guest's kernel panicked", { vm: this.id, console: consoleText });
       return `The guest's kernel panicked: ${panic.replace(/\.$/, '')}.`;
     }
     return how === 'exited with code 0' ? 'The guest shut down or rebooted itself.' : `The VMM ${how}.`;

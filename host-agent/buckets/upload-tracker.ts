@@ -1,27 +1,27 @@
 import { causeOf, StoreRefusal } from '../../shared/buckets/answers.ts';
-import type { Plan } from './requests.ts';
+import type { ParsedRequest } from './requests.ts';
 
 const FAILURES_MAX = 100;
 const NAMES_SHOWN = 20;
 const PATH_SHOWN_CHARS = 150;
 /** After one of these has worked, the bucket has what the guest last wanted under that key. */
-const FINAL_CALLS: Plan['call'][] = ['put', 'completeUpload', 'delete'];
-const UPLOAD_CALLS: Plan['call'][] = ['put', 'completeUpload', 'beginUpload', 'putPart'];
+const FINAL_CALLS: ParsedRequest['call'][] = ['put', 'completeUpload', 'delete'];
+const UPLOAD_CALLS: ParsedRequest['call'][] = ['put', 'completeUpload', 'beginUpload', 'putPart'];
 
 /** A guest's text, made fit for the item and for a terminal. */
-export function shown(text: string, maxChars: number = PATH_SHOWN_CHARS): string {
+export function sanitize(text: string, maxChars: number = PATH_SHOWN_CHARS): string {
   return text.slice(0, maxChars).replace(/[\p{Cc}\p{Surrogate}]/gu, ' ');
 }
 
 /** Paths for a sentence. A list of `cutAt` paths may be only the start of a longer one. */
-export function listed(paths: string[], cutAt: number = Number.POSITIVE_INFINITY): string {
-  const named = paths.slice(0, NAMES_SHOWN).map((path) => shown(path));
+export function formatPaths(paths: string[], cutAt: number = Number.POSITIVE_INFINITY): string {
+  const named = paths.slice(0, NAMES_SHOWN).map((path) => sanitize(path));
   const more = paths.length - named.length;
   return `${named.join(', ')}${more > 0 ? ` and ${paths.length >= cutAt ? 'at least ' : ''}${more} more` : ''}`;
 }
 
 /** One mount's uploads, as the proxy sees them. Most programs ignore a failed `close`, so failures are kept here. */
-export class Writes {
+export class UploadTracker {
   readonly #underWay = new Set<{ path: string }>();
   #endedAt = Number.NEGATIVE_INFINITY;
   #lastUploaded: string[] = [];
@@ -38,7 +38,7 @@ export class Writes {
     return this.#underWay.size > 0 ? [...new Set([...this.#underWay].map(({ path }) => path))] : this.#lastUploaded;
   }
 
-  async watch({ call, mount, name }: Plan, exchange: () => Promise<void>): Promise<void> {
+  async watch({ call, mount, name }: ParsedRequest, exchange: () => Promise<void>): Promise<void> {
     const path = `${mount.mount_path}/${name}`;
     const isUpload = UPLOAD_CALLS.includes(call);
     const upload = { path };
@@ -61,6 +61,6 @@ export class Writes {
     this.#failures.clear();
     if (failures.length === 0) return undefined;
     const paths = failures.map(([path]) => path);
-    return `${listed(paths, FAILURES_MAX)} did not reach the bucket: ${failures[0]?.[1]}.`;
+    return `${formatPaths(paths, FAILURES_MAX)} did not reach the bucket: ${failures[0]?.[1]}.`;
   }
 }

@@ -18,23 +18,23 @@ export interface VmRecord {
 }
 
 /** What a later host agent needs to adopt a VM or clean up after it. It is written before the things that it names. */
-export interface CellRecord {
+export interface JailRecord {
   cgroup: CgroupPaths;
   socketDir: string;
-  /** Set once the VM is whole. A cell without it is removed instead of adopted. */
+  /** Set once the VM is whole. A jail without it is removed instead of adopted. */
   vm?: VmRecord;
 }
 
 /** Not synced: a power cut that loses the record also ends all that it describes. */
-export async function writeCellRecord(dir: string, record: CellRecord): Promise<void> {
+export async function writeJailRecord(dir: string, record: JailRecord): Promise<void> {
   const path = join(dir, RECORD_FILE);
   await writeFile(`${path}.new`, JSON.stringify({ version: RECORD_VERSION, ...record }));
   await rename(`${path}.new`, path);
 }
 
-export async function readCellRecord(dir: string): Promise<CellRecord | undefined> {
+export async function readJailRecord(dir: string): Promise<JailRecord | undefined> {
   const path = join(dir, RECORD_FILE);
-  let record: CellRecord & { version: number };
+  let record: JailRecord & { version: number };
   try {
     record = JSON.parse(await readFile(path, 'utf8'));
   } catch (error) {

@@ -34,12 +34,12 @@ for pass in 1 2; do
 done 2>/dev/null`;
 
 interface Progress {
-  lookedAt: number;
+  polledAt: number;
   /** Set once the leader is known to have exited. */
   ended?: { details: ProcessDetails; at: number; bytes: number };
 }
 
-export class Endings {
+export class ExitDetector {
   readonly #guest: Guest;
   /** By process, oldest first. */
   readonly #progress = new Map<string, Progress>();
@@ -62,17 +62,17 @@ export class Endings {
         if (bytes === 0 || isOverdue || ended.bytes > AFTER_EXIT_MAX_BYTES) {
           return { ...batch, exit: await this.#end(ended.details) };
         }
-      } else if (performance.now() - progress.lookedAt >= LAST_OUTPUT_QUIET_MS) {
+      } else if (performance.now() - progress.polledAt >= LAST_OUTPUT_QUIET_MS) {
         const details = await this.#guest.getProcess(id);
-        progress.lookedAt = performance.now();
-        if (details.leader_exited) progress.ended = { details, at: progress.lookedAt, bytes: 0 };
+        progress.polledAt = performance.now();
+        if (details.leader_exited) progress.ended = { details, at: progress.polledAt, bytes: 0 };
       }
       if (batch.chunks.length > 0 || performance.now() >= endsAt) return batch;
     }
   }
 
   #progressOf(id: string): Progress {
-    const progress = this.#progress.get(id) ?? { lookedAt: performance.now() };
+    const progress = this.#progress.get(id) ?? { polledAt: performance.now() };
     this.#progress.set(id, progress);
     for (const oldest of this.#progress.keys()) {
       if (this.#progress.size <= PROCESSES_MAX) break;

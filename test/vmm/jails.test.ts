@@ -1,10 +1,10 @@
-// Cells are the same for both drivers, so plain programs stand in for the VMM here.
+// Jails are the same for both drivers, so plain programs stand in for the VMM here.
 import { cpSync, readdirSync, readFileSync, readlinkSync, statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterEach, beforeEach, expect, test } from 'vitest';
 import { findCgroupParents } from '../../host-agent/system/cgroup.ts';
-import { CONSOLE_FILE_BYTES } from '../../host-agent/vmm/cell.ts';
-import { CellPool } from '../../host-agent/vmm/cell-pool.ts';
+import { CONSOLE_FILE_BYTES } from '../../host-agent/vmm/jail.ts';
+import { JailPool } from '../../host-agent/vmm/jail-pool.ts';
 import { Undo } from '../../shared/undo.ts';
 import { openFilesOf } from '../support/proc.ts';
 import { belongings, hostPaths } from './host.ts';
@@ -13,17 +13,17 @@ const undo = new Undo();
 let paths: Awaited<ReturnType<typeof hostPaths>>;
 
 async function openPool(overrides = {}) {
-  const pool = await CellPool.open({ ...paths, ...overrides });
+  const pool = await JailPool.open({ ...paths, ...overrides });
   undo.add(() => pool.close());
   return pool;
 }
 
-async function runningCell(pool, script = 'exec sleep 600') {
-  const cell = await pool.take();
-  undo.add(() => cell.destroy());
-  cell.launch(script);
-  await cell.recordVm({ id: 'stand-in', pid: cell.pid });
-  return cell;
+async function runningJail(pool, script = 'exec sleep 600') {
+  const jail = await pool.take();
+  undo.add(() => jail.destroy());
+  jail.launch(script);
+  await jail.recordVm({ id: 'stand-in', pid: jail.pid });
+  return jail;
 }
 
 function commandOf(pid) {
@@ -41,28 +41,28 @@ beforeEach(async () => {
 afterEach(() => undo.run());
 
 test('keeps only the end of a flood on the console, without control characters', async () => {
-  const cell = await runningCell(await openPool(), "head -c 3000000 /dev/zero | tr '\\0' x; printf '\\n\\033[2Jlast'");
-  expect(await cell.ended).toBe('exited with code 0');
-  expect(await cell.consoleTail()).toMatch(/^x{1000,4096}\n\[2Jlast$/);
-  const bytes = readdirSync(cell.dir).reduce((sum, name) => sum + statSync(join(cell.dir, name)).size, 0);
+  const jail = await runningJail(await openPool(), "head -c 3000000 /dev/zero | tr '\\0' x; printf '\\n\\033[2Jlast'");
+  expect(await jail.ended).toBe('exited with code 0');
+  expect(await jail.consoleTail()).toMatch(/^x{1000,4096}\n\[2Jlast$/);
+  const bytes = readdirSync(jail.dir).reduce((sum, name) => sum + statSync(join(jail.dir, name)).size, 0);
   expect(bytes).toBeLessThan(2 * CONSOLE_FILE_BYTES + 1024);
 });
 
 test('passes the VMM its tap and console and no other descriptor, and leaves this thread at home', async () => {
   const home = readlinkSync('/proc/thread-self/ns/net');
-  const cell = await runningCell(await openPool(), 'exec sleep 600');
-  await expect.poll(() => commandOf(cell.pid), { timeout: 60_000 }).toBe('sleep');
-  const targets = () => openFilesOf(cell.pid);
-  const pipe = join(cell.dir, 'console.pipe');
+  const jail = await runningJail(await openPool(), 'exec sleep 600');
+  await expect.poll(() => commandOf(jail.pid), { timeout: 60_000 }).toBe('sleep');
+  const targets = () => openFilesOf(jail.pid);
+  const pipe = join(jail.dir, 'console.pipe');
   await expect.poll(targets, { timeout: 60_000 }).toEqual(['/dev/null', pipe, pipe, '/dev/net/tun']);
-  expect(() => cell.network.within(() => JSON.parse(''))).toThrow();
+  expect(() => jail.network.within(() => JSON.parse(''))).toThrow();
   expect(readlinkSync('/proc/thread-self/ns/net')).toBe(home);
-  expect(readlinkSync(`/proc/${cell.pid}/ns/net`)).not.toBe(home);
+  expect(readlinkSync(`/proc/${jail.pid}/ns/net`)).not.toBe(home);
 });
 
 test('a successor adopts the living, sees them end, and removes the dead and the half-made', async () => {
   const first = await openPool();
-  const [living, dead, halfMade] = [await runningCell(first), await runningCell(first), await first.take()];
+  const [living, dead, halfMade] = [await runningJail(first), await runningJail(first), await first.take()];
   undo.add(() => halfMade.destroy());
   halfMade.launch('exec sleep 600');
   process.kill(dead.pid, 'SIGKILL');
@@ -72,33 +72,33 @@ test('a successor adopts the living, sees them end, and removes the dead and the
 
   const second = await openPool();
   const adopted = await second.adopt();
-  expect(adopted.map(({ cell }) => cell.pid)).toEqual([living.pid]);
+  expect(adopted.map(({ jail }) => jail.pid)).toEqual([living.pid]);
   expect(await halfMade.ended).toBe('was killed by SIGKILL');
   process.kill(living.pid, 'SIGKILL');
-  expect(await adopted[0].cell.ended).toBe('ended');
-  await second.discard(adopted[0].cell);
+  expect(await adopted[0].jail.ended).toBe('ended');
+  await second.discard(adopted[0].jail);
   await second.close();
   expect(belongings(paths)).toEqual([]);
 });
 
 test('a host agent on a copy of the data folder leaves the VMs of the original alone', async () => {
-  const cell = await runningCell(await openPool());
+  const jail = await runningJail(await openPool());
   const stateDir = join(paths.root, 'copy');
-  cpSync(join(cell.dir, 'cell.json'), join(stateDir, 'cells', cell.dir.split('/').at(-1), 'cell.json'));
+  cpSync(join(jail.dir, 'cell.json'), join(stateDir, 'cells', jail.dir.split('/').at(-1), 'cell.json'));
   expect(await (await openPool({ stateDir, hostKey: `${paths.hostKey}-copy` })).adopt()).toEqual([]);
-  expect(cell.alive).toBe(true);
+  expect(jail.alive).toBe(true);
 });
 
 test('refuses a record from a newer Torpor, and leaves its VM running', async () => {
   const first = await openPool();
-  const cell = await runningCell(first);
+  const jail = await runningJail(first);
   await first.close();
-  writeFileSync(join(cell.dir, 'cell.json'), '{"version":2}');
+  writeFileSync(join(jail.dir, 'cell.json'), '{"version":2}');
   await expect((await openPool()).adopt()).rejects.toThrow('has version 2');
-  expect(cell.alive).toBe(true);
+  expect(jail.alive).toBe(true);
 });
 
-test('replaces a spare cell whose shell has died', async () => {
+test('replaces a spare jail whose shell has died', async () => {
   const pool = await openPool();
   const { unified } = findCgroupParents();
   const members = () =>
@@ -111,7 +111,7 @@ test('replaces a spare cell whose shell has died', async () => {
   expect(shells).toHaveLength(2);
   for (const pid of shells) process.kill(Number(pid), 'SIGKILL');
   await expect.poll(() => shells.filter(commandOf), { timeout: 60_000 }).toEqual([]);
-  expect(await (await runningCell(pool, 'exit 7')).ended).toBe('exited with code 7');
+  expect(await (await runningJail(pool, 'exit 7')).ended).toBe('exited with code 7');
 });
 
 test('refuses names that would not fit a cgroup or a socket', async () => {

@@ -1,12 +1,12 @@
 import { mkdir, writeFile } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import { quote } from '../../system/shell.ts';
-import type { Cell } from '../cell.ts';
 import { SOCKET_NAME } from '../control-socket.ts';
+import type { Jail } from '../jail.ts';
 import type { FirecrackerBinaries } from './binaries.ts';
 
-/** Paths inside every jail. Snapshots hold those of the drives, so they can never change. */
-export const JAIL = {
+/** Paths inside every chroot. Snapshots record the paths of the drives, so those can never change. */
+export const CHROOT = {
   disk: '/disk',
   tools: '/tools',
   kernel: '/kernel',
@@ -17,52 +17,52 @@ export const JAIL = {
   saveDir: '/save',
 } as const;
 
-export type JailFiles = Partial<Record<Exclude<keyof typeof JAIL, 'socketDir' | 'saveDir'>, string>>;
+export type ChrootFiles = Partial<Record<Exclude<keyof typeof CHROOT, 'socketDir' | 'saveDir'>, string>>;
 
 /** Where Firecracker's snapshots land. It can write to files that root makes there, but cannot add or swap one. */
-export function saveDir(cell: Cell): string {
-  return join(cell.dir, 'save');
+export function saveDir(jail: Jail): string {
+  return join(jail.dir, 'save');
 }
 
 /**
- * Makes the cell's process into the jailer, which in turn becomes Firecracker. The files are bound into the jail in a
- * mount namespace of its own, which ends with the process, so the host's mount table never grows.
+ * Makes the jail's shell exec Firecracker's jailer, which in turn becomes Firecracker. The files are bound into the
+ * chroot in a mount namespace that ends with the process, so the host's mount table never grows.
  */
-export async function launchJailed(
+export async function launchWithJailer(
   binaries: FirecrackerBinaries,
-  cell: Cell,
+  jail: Jail,
   id: string,
-  files: JailFiles,
+  files: ChrootFiles,
 ): Promise<void> {
-  const root = join(cell.dir, basename(binaries.firecracker), id, 'root');
+  const root = join(jail.dir, basename(binaries.firecracker), id, 'root');
   const binds = Object.entries(files).map(([name, source]) => ({
     source,
-    target: join(root, JAIL[name as keyof JailFiles]),
+    target: join(root, CHROOT[name as keyof ChrootFiles]),
     access: name === 'disk' ? 'rw' : 'ro',
   }));
   const mounts = [
     ...binds.map(({ source, target, access }) => [source, target, 'none', `bind,${access}`]),
-    [cell.socketDir, join(root, JAIL.socketDir), 'none', 'bind,X-mount.mkdir'],
-    [saveDir(cell), join(root, JAIL.saveDir), 'none', 'bind,X-mount.mkdir'],
+    [jail.socketDir, join(root, CHROOT.socketDir), 'none', 'bind,X-mount.mkdir'],
+    [saveDir(jail), join(root, CHROOT.saveDir), 'none', 'bind,X-mount.mkdir'],
     // The jailer makes device nodes, which would not work in a data folder that is mounted `nodev`.
     ['tmpfs', join(root, 'dev'), 'tmpfs', 'size=64k,nosuid,noexec,X-mount.mkdir'],
   ];
   await mkdir(root, { recursive: true });
   await Promise.all([
-    mkdir(saveDir(cell), { mode: 0o711 }),
-    writeFile(join(cell.dir, 'fstab'), mounts.map((fields) => `${fields.map(fstabField).join(' ')}\n`).join('')),
+    mkdir(saveDir(jail), { mode: 0o711 }),
+    writeFile(join(jail.dir, 'fstab'), mounts.map((fields) => `${fields.map(fstabField).join(' ')}\n`).join('')),
     ...binds.map(({ target }) => writeFile(target, '')),
   ]);
 
   // The process is in its v2 cgroup and its network namespace already, so the jailer is told to keep both.
   const jailer = [
-    ...[binaries.jailer, '--id', id, '--exec-file', binaries.firecracker, '--chroot-base-dir', cell.dir],
-    ...['--uid', cell.uid, '--gid', cell.uid],
-    ...['--cgroup-version', 2, '--parent-cgroup', basename(cell.cgroup.paths.unified)],
-    ...['--', '--api-sock', join(JAIL.socketDir, SOCKET_NAME), '--level', 'Error'],
+    ...[binaries.jailer, '--id', id, '--exec-file', binaries.firecracker, '--chroot-base-dir', jail.dir],
+    ...['--uid', jail.uid, '--gid', jail.uid],
+    ...['--cgroup-version', 2, '--parent-cgroup', basename(jail.cgroup.paths.unified)],
+    ...['--', '--api-sock', join(CHROOT.socketDir, SOCKET_NAME), '--level', 'Error'],
   ];
   const mountThenRun = 'mount --all --no-mtab --fstab fstab && exec "$@"';
-  cell.launch(`exec unshare --mount ${quote('sh', '-c', mountThenRun, 'sh', ...jailer)}`);
+  jail.launch(`exec unshare --mount ${quote('sh', '-c', mountThenRun, 'sh', ...jailer)}`);
 }
 
 function fstabField(text: string): string {

@@ -1,4 +1,4 @@
-// A cell is all that the host sets aside for one VM: a cgroup, a network namespace with its tap and rules, a user id, two
+// A jail is all that the host sets aside for one VM: a cgroup, a network namespace with its tap and rules, a user id, two
 // folders, and a shell that waits inside them. Starting a VM only tells that shell to become the VMM, so the slow
 // steps (forking Node, joining cgroups, configuring the link) can be done ahead of time.
 
@@ -15,7 +15,7 @@ import { GATEWAY_SETUP } from '../network/ruleset.ts';
 import { createTap, LINK_SETUP, setTapOwner } from '../network/tap.ts';
 import { Cgroup } from '../system/cgroup.ts';
 import { quote, SYSTEM_PATH } from '../system/shell.ts';
-import { type CellRecord, type VmRecord, writeCellRecord } from './cell-record.ts';
+import { type JailRecord, type VmRecord, writeJailRecord } from './jail-record.ts';
 
 /** The descriptor on which the VMM inherits the tap. */
 export const TAP_FD = 3;
@@ -53,7 +53,7 @@ echo >&9
 exec 9>&-
 `;
 
-export class Cell {
+export class Jail {
   readonly pid: number;
   /** Root-only, in the data folder. */
   readonly dir: string;
@@ -67,7 +67,7 @@ export class Cell {
   #watcher: FSWatcher | undefined;
   #markEmpty: () => void = () => {};
 
-  private constructor(dir: string, record: CellRecord, pid: number, network: NetworkNamespace, shell?: ChildProcess) {
+  private constructor(dir: string, record: JailRecord, pid: number, network: NetworkNamespace, shell?: ChildProcess) {
     this.pid = pid;
     this.dir = dir;
     this.socketDir = record.socketDir;
@@ -85,11 +85,11 @@ export class Cell {
     this.ended = empty.then(() => status);
   }
 
-  static create(dir: string, record: CellRecord): Promise<Cell> {
+  static create(dir: string, record: JailRecord): Promise<Jail> {
     return Undo.onFailure(async (undo) => {
       await mkdir(dir, { mode: 0o700 });
-      undo.add(() => removeCell(dir, record));
-      await writeCellRecord(dir, record);
+      undo.add(() => removeJail(dir, record));
+      await writeJailRecord(dir, record);
       await mkdir(record.socketDir, { mode: 0o711 });
       await new Cgroup(record.cgroup).create();
 
@@ -97,26 +97,26 @@ export class Cell {
       undo.add(() => network.close());
       const shell = await startShell(dir, network);
       undo.add(() => shell.kill('SIGKILL'));
-      const cell = new Cell(dir, record, shell.pid as number, network, shell);
+      const jail = new Jail(dir, record, shell.pid as number, network, shell);
       await Promise.all([
-        cell.cgroup.add(cell.pid),
-        cell.cgroup.limitTasks(MAX_TASKS),
-        chown(cell.socketDir, cell.uid, cell.uid),
+        jail.cgroup.add(jail.pid),
+        jail.cgroup.limitTasks(MAX_TASKS),
+        chown(jail.socketDir, jail.uid, jail.uid),
       ]);
       await prepare(shell);
-      return cell.#watch();
+      return jail.#watch();
     });
   }
 
   /**
-   * The cell of a VM that still runs. Its process id counts only inside its cgroup, which no stranger joins and no
-   * reboot keeps, so a reused id is never mistaken for the VM.
+   * The jail of a VM that is still running. Its process id is trusted only inside its cgroup, which no other process
+   * joins and no reboot keeps, so a reused id is never mistaken for the VM.
    */
-  static adopt(dir: string, record: CellRecord): Cell | undefined {
+  static adopt(dir: string, record: JailRecord): Jail | undefined {
     const cgroup = new Cgroup(record.cgroup);
     if (!record.vm || !cgroup.has(record.vm.pid)) return undefined;
     try {
-      return new Cell(dir, record, record.vm.pid, NetworkNamespace.ofProcess(record.vm.pid)).#watch();
+      return new Jail(dir, record, record.vm.pid, NetworkNamespace.ofProcess(record.vm.pid)).#watch();
     } catch (error) {
       if (cgroup.has(record.vm.pid)) throw error;
       return undefined;
@@ -136,13 +136,13 @@ export class Cell {
     this.#shell?.stdin?.end(`{\n${script}\n} </dev/null\n`);
   }
 
-  /** Comes before the guest runs, so that a VMM gone bad cannot swap its socket for a link to another's. */
+  /** Call before the guest runs, so that a compromised VMM cannot replace its socket with a link to another VM's. */
   sealSocketDir(): Promise<void> {
     return chown(this.socketDir, 0, 0);
   }
 
   recordVm(vm: VmRecord): Promise<void> {
-    return writeCellRecord(this.dir, { ...this.#record, vm });
+    return writeJailRecord(this.dir, { ...this.#record, vm });
   }
 
   /** The guest chooses these bytes, so control characters are dropped. */
@@ -156,7 +156,7 @@ export class Cell {
       .trim();
   }
 
-  /** Lets go of the cell and leaves it running. */
+  /** Closes this process's handles, and leaves the VMM running. */
   release(): void {
     this.#watcher?.close();
     this.network.close();
@@ -165,13 +165,13 @@ export class Cell {
   async destroy(): Promise<void> {
     this.#shell?.ref();
     this.#shell?.stdin?.destroy();
-    await removeCell(this.dir, this.#record);
+    await removeJail(this.dir, this.#record);
     this.release();
     this.#markEmpty();
     await this.ended;
   }
 
-  get #record(): CellRecord {
+  get #record(): JailRecord {
     return { cgroup: this.cgroup.paths, socketDir: this.socketDir };
   }
 
@@ -182,7 +182,7 @@ export class Cell {
 }
 
 /** The folder goes last, because its record is what lets a later call finish the job. */
-export async function removeCell(dir: string, record: CellRecord | undefined): Promise<void> {
+export async function removeJail(dir: string, record: JailRecord | undefined): Promise<void> {
   if (record) {
     await new Cgroup(record.cgroup).destroy();
     await rm(record.socketDir, { recursive: true, force: true });

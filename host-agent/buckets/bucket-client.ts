@@ -11,16 +11,16 @@ import { type DiskFolder, type DiskItem, getDisk } from '../../shared/store/disk
 import { SECOND_MS } from '../../shared/units.ts';
 import type { Host } from '../host.ts';
 
-export type LinkServices = Pick<Host, 'table' | 'secrets' | 'uplink'>;
+export type ClientServices = Pick<Host, 'table' | 'secrets' | 'uplink'>;
 
 /** Keys that were replaced are in use for at most this long. */
 const FRESH_MS = 10 * SECOND_MS;
-/** Bounds the reads of the table that a guest can cause by being refused. */
+/** Each refused request reads the keys from the table again, so this limits how often a guest can cause that. */
 const READS_APART_MS = 200;
 const ROLE_RENEW_MS = (ROLE_SESSION_SECONDS / 2) * SECOND_MS;
 
-/** The disk is deleted, or the host can no longer get its keys. */
-export class DiskLost extends TorporError {}
+/** The bucket has been unregistered, or the host can no longer get its keys. */
+export class BucketAccessLost extends TorporError {}
 
 interface Session {
   disk: DiskItem;
@@ -29,16 +29,19 @@ interface Session {
   keysAt: number;
 }
 
-/** A host's way to one disk, under its newest credentials. They are in clear only here, in memory. */
-export class DiskLink {
-  readonly #host: LinkServices;
+/**
+ * A host's client for one registered bucket (a *disk* in the API), with its newest credentials. They are in clear only
+ * here, in memory.
+ */
+export class BucketClient {
+  readonly #host: ClientServices;
   readonly #diskId: string;
   readonly #find: () => Promise<DiskItem | undefined>;
   #session: Session | undefined;
   #reading: Promise<Session> | undefined;
   #readAt = Number.NEGATIVE_INFINITY;
 
-  constructor(host: LinkServices, accountId: string, disk: Pick<DiskFolder, 'disk_id' | 'name'>) {
+  constructor(host: ClientServices, accountId: string, disk: Pick<DiskFolder, 'disk_id' | 'name'>) {
     this.#host = host;
     this.#diskId = disk.disk_id;
     this.#find = () => getDisk(host.table, accountId, disk);
@@ -72,21 +75,21 @@ export class DiskLink {
   }
 
   #read(): Promise<Session> {
-    this.#reading ??= this.#readAnew().finally(() => {
+    this.#reading ??= this.#reload().finally(() => {
       this.#readAt = performance.now();
       this.#reading = undefined;
     });
     return this.#reading;
   }
 
-  async #readAnew(): Promise<Session> {
+  async #reload(): Promise<Session> {
     await sleep(Math.max(0, this.#readAt + READS_APART_MS - performance.now()));
     try {
       this.#session = await this.#renewed(this.#session);
     } catch (error) {
       if (hasCode(error, 'forbidden', 'conflict')) {
         this.#session = undefined;
-        throw new DiskLost(error.code, error.message);
+        throw new BucketAccessLost(error.code, error.message);
       }
       // An outage of the table, KMS or STS is no reason to stop using keys that may well work.
       log.warn("could not read a disk's keys", { disk_id: this.#diskId, error });

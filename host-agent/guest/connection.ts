@@ -20,11 +20,11 @@ import { headerMaxBytes, RESULTS, Refusal, Reply } from './replies.ts';
 export const ANSWER_MS = scaled(2 * MINUTE_MS);
 /** The guest starts an agent that has died again, which takes seconds under emulation. Its port is closed meanwhile. */
 const RESTART_WAIT_MS = scaled(30 * SECOND_MS);
-const RESTART_LOOK_EVERY_MS = 100;
-const NUDGE_EVERY_MS = 3 * SECOND_MS;
-const IDLE_LINKS_MAX = 4;
+const RESTART_POLL_MS = 100;
+const CONTINUE_EVERY_MS = 3 * SECOND_MS;
+const IDLE_CONNECTIONS_MAX = 4;
 const TIMER_MAX_MS = 2 ** 31 - 1;
-/** About twice those of the longest listing. */
+/** About twice the arrays, objects and members of the longest directory listing. */
 const JSON_PARTS_MAX = 20 * LISTING_MAX_ENTRIES;
 const [QUOTE, BACKSLASH, BRACKET, BRACE, COLON] = Buffer.from('"\\[{:');
 const NO_BYTES = Buffer.alloc(0);
@@ -48,7 +48,7 @@ export function malformed(): TorporError {
   return unreachable('sent an answer that breaks the protocol');
 }
 
-interface Reception {
+interface PendingReply {
   headerMaxBytes: number;
   /** First just the prefix, then the whole frame. */
   frame: Buffer;
@@ -58,20 +58,20 @@ interface Reception {
 }
 
 /** One connection to the agent, with one call at a time. Any fault but a refusal ends it for good. */
-export class Link {
-  /** Told of the fault that ends the link, even between calls. */
+export class AgentConnection {
+  /** Called with the failure that ends the connection, even between calls. */
   onFailure: ((reason: Error) => void) | undefined;
-  readonly #pool: LinkPool;
+  readonly #pool: ConnectionPool;
   #socket: Socket | undefined;
   #failure: Error | undefined;
-  #reception: Reception | undefined;
+  #pending: PendingReply | undefined;
 
-  constructor(pool: LinkPool) {
+  constructor(pool: ConnectionPool) {
     this.#pool = pool;
   }
 
   get usable(): boolean {
-    return !this.#failure && !this.#reception;
+    return !this.#failure && !this.#pending;
   }
 
   /** `args` may be a function, for values that must be fresh when they are sent. */
@@ -84,18 +84,21 @@ export class Link {
     const late = (): void => this.fail(unreachable(`did not answer within ${Math.round(timeoutMs)} ms`));
     const timer = setTimeout(late, Math.min(timeoutMs, TIMER_MAX_MS));
     const overdueAt = performance.now() + Math.max(0, timeoutMs - ANSWER_MS);
-    const nudges = setInterval(() => performance.now() > overdueAt && this.#pool.nudge(), NUDGE_EVERY_MS);
+    const continuing = setInterval(
+      () => performance.now() > overdueAt && this.#pool.continueAgent(),
+      CONTINUE_EVERY_MS,
+    );
     try {
       const frame = await new Promise<Buffer>((resolve, reject) => {
         const prefix = Buffer.alloc(PREFIX_BYTES);
-        this.#reception = { headerMaxBytes: headerMaxBytes(call), frame: prefix, filled: 0, resolve, reject };
+        this.#pending = { headerMaxBytes: headerMaxBytes(call), frame: prefix, filled: 0, resolve, reject };
         const request = (): object => ({ call, args: typeof args === 'function' ? args() : args });
         this.#send(request, body).catch((error) => this.fail(error));
       });
       return this.#decode(call, frame);
     } finally {
       clearTimeout(timer);
-      clearInterval(nudges);
+      clearInterval(continuing);
     }
   }
 
@@ -104,13 +107,13 @@ export class Link {
     this.#failure = reason;
     this.#socket?.destroy();
     this.#pool.forget(this);
-    this.#reception?.reject(reason);
-    this.#reception = undefined;
+    this.#pending?.reject(reason);
+    this.#pending = undefined;
     this.onFailure?.(reason);
   }
 
-  /** Ends the link after a `connect` call, and gives its connection to the caller. */
-  surrender(): Socket {
+  /** After a `connect` call, hands the socket to the caller and closes this object. */
+  detachSocket(): Socket {
     const socket = this.#socket;
     if (this.#failure || !socket) throw this.#failure;
     this.#socket = undefined;
@@ -143,7 +146,7 @@ export class Link {
         const mayReturn = isErrno(error, 'ECONNREFUSED') && performance.now() < endsAt;
         if (!mayReturn) throw unreachable(`cannot be reached: ${messageOf(error)}`, error);
       }
-      await sleep(RESTART_LOOK_EVERY_MS);
+      await sleep(RESTART_POLL_MS);
       if (this.#failure) throw this.#failure;
     }
   }
@@ -163,13 +166,13 @@ export class Link {
   }
 
   #receive(data: Buffer): void {
-    const reception = this.#reception;
+    const pending = this.#pending;
     // An answer to a request that is not yet all sent would let a guest pile up unsent bytes on the host.
-    if (!reception || !gather(reception, data) || this.#socket?.writableLength) {
+    if (!pending || !gather(pending, data) || this.#socket?.writableLength) {
       this.fail(malformed());
-    } else if (reception.filled === reception.frame.length) {
-      this.#reception = undefined;
-      reception.resolve(reception.frame);
+    } else if (pending.filled === pending.frame.length) {
+      this.#pending = undefined;
+      pending.resolve(pending.frame);
     }
   }
 
@@ -194,18 +197,18 @@ export class Link {
 }
 
 /** Adds `data` to the frame. Gives `false` if the frame is out of bounds, or `data` goes past its end. */
-function gather(reception: Reception, data: Buffer): boolean {
-  let used = data.copy(reception.frame, reception.filled);
-  reception.filled += used;
-  if (reception.filled === PREFIX_BYTES) {
-    const headerBytes = reception.frame.readUInt32BE(0);
-    const bodyBytes = reception.frame.readUInt32BE(4);
-    if (headerBytes === 0 || headerBytes > reception.headerMaxBytes || bodyBytes > BLOCK_BYTES) return false;
+function gather(pending: PendingReply, data: Buffer): boolean {
+  let used = data.copy(pending.frame, pending.filled);
+  pending.filled += used;
+  if (pending.filled === PREFIX_BYTES) {
+    const headerBytes = pending.frame.readUInt32BE(0);
+    const bodyBytes = pending.frame.readUInt32BE(4);
+    if (headerBytes === 0 || headerBytes > pending.headerMaxBytes || bodyBytes > BLOCK_BYTES) return false;
     const frame = Buffer.allocUnsafe(PREFIX_BYTES + headerBytes + bodyBytes);
-    reception.frame.copy(frame, 0, 0, PREFIX_BYTES);
-    reception.frame = frame;
+    pending.frame.copy(frame, 0, 0, PREFIX_BYTES);
+    pending.frame = frame;
     const more = data.copy(frame, PREFIX_BYTES, used);
-    reception.filled += more;
+    pending.filled += more;
     used += more;
   }
   return used === data.length;
@@ -231,22 +234,22 @@ function parseJson(json: Buffer): unknown {
   }
 }
 
-export class LinkPool {
+export class ConnectionPool {
   readonly connect: (port: number) => Promise<Socket>;
   /** A new object after each `interrupt`, so that a caller can tell one from a failure of the guest. */
   lastInterruption: { reason: Error } | undefined;
-  readonly #links = new Set<Link>();
-  #idle: Link[] = [];
-  #isNudging = false;
+  readonly #connections = new Set<AgentConnection>();
+  #idle: AgentConnection[] = [];
+  #isContinuing = false;
 
   constructor(connect: (port: number) => Promise<Socket>) {
     this.connect = connect;
   }
 
-  /** An agent that was stopped in the middle of a call is continued by any new connection. */
-  nudge(): void {
-    if (this.#isNudging) return;
-    this.#isNudging = true;
+  /** Opens a connection and drops it. That sends SIGCONT to an agent that was stopped in the middle of a call. */
+  continueAgent(): void {
+    if (this.#isContinuing) return;
+    this.#isContinuing = true;
     void this.connect(GUEST_AGENT_PORT)
       // The overdue call reports an agent that cannot be reached.
       .then(
@@ -254,21 +257,21 @@ export class LinkPool {
         () => {},
       )
       .finally(() => {
-        this.#isNudging = false;
+        this.#isContinuing = false;
       });
   }
 
-  /** The link must be given back or closed. */
-  take(): Link {
-    const link = this.#idle.pop() ?? new Link(this);
-    this.#links.add(link);
-    return link;
+  /** The caller must release the connection or close it. */
+  take(): AgentConnection {
+    const connection = this.#idle.pop() ?? new AgentConnection(this);
+    this.#connections.add(connection);
+    return connection;
   }
 
-  giveBack(link: Link): void {
-    link.onFailure = undefined;
-    if (link.usable && this.#idle.length < IDLE_LINKS_MAX) this.#idle.push(link);
-    else link.close();
+  release(connection: AgentConnection): void {
+    connection.onFailure = undefined;
+    if (connection.usable && this.#idle.length < IDLE_CONNECTIONS_MAX) this.#idle.push(connection);
+    else connection.close();
   }
 
   async call<Name extends CallName>(
@@ -276,25 +279,25 @@ export class LinkPool {
     args: Calls[Name]['args'] | (() => Calls[Name]['args']),
     options?: CallOptions,
   ): Promise<Answer<Calls[Name]['result']>> {
-    const link = this.take();
+    const connection = this.take();
     try {
-      return await link.call(call, args, options);
+      return await connection.call(call, args, options);
     } finally {
-      this.giveBack(link);
+      this.release(connection);
     }
   }
 
-  forget(link: Link): void {
-    this.#links.delete(link);
-    this.#idle = this.#idle.filter((other) => other !== link);
+  forget(connection: AgentConnection): void {
+    this.#connections.delete(connection);
+    this.#idle = this.#idle.filter((other) => other !== connection);
   }
 
   closeIdle(): void {
-    for (const link of this.#idle) link.close();
+    for (const connection of this.#idle) connection.close();
   }
 
   interrupt(reason: Error): void {
     this.lastInterruption = { reason };
-    for (const link of [...this.#links]) link.fail(reason);
+    for (const connection of [...this.#connections]) connection.fail(reason);
   }
 }
