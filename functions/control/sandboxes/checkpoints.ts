@@ -17,9 +17,11 @@ import { inheritanceOf, type SandboxItem } from '../../../shared/store/sandbox-i
 import { rollbackOf, stateOf } from '../../../shared/store/sandbox-state.ts';
 import { orderSandbox } from '../../../shared/store/sandboxes.ts';
 import type { Caller } from '../caller.ts';
+import { stableId } from '../idempotency/attempt.ts';
 import { isReady, type ReadyCheckpoint } from './checkpoint-pins.ts';
 import { madeBy } from './copies.ts';
 import { started, wrongState } from './lookup.ts';
+import { findPreviousCheckpoint } from './retries.ts';
 
 export type CheckpointFields = Pick<CheckpointItem, 'purpose'> &
   Partial<Pick<CheckpointItem, 'id' | 'name' | 'type' | 'children'>>;
@@ -46,7 +48,7 @@ export async function readyCheckpoint(caller: Caller, id: string): Promise<Ready
   );
 }
 
-/** Stores a checkpoint that waits for its snapshot. The caller then asks the sandbox for it, by `wanting`. */
+/** Stores a checkpoint that waits for its snapshot. The caller then asks the sandbox for it, by `requestCheckpoint`. */
 export async function insertCheckpoint(
   caller: Caller,
   source: SandboxItem,
@@ -82,13 +84,13 @@ export async function withdrawCheckpoint({ table }: Caller, { id, sandbox_id }: 
   await withdrawCopy(table, sandbox_id, id);
 }
 
-export function wanting({ checkpoints_wanted }: SandboxItem, id: string): SandboxEdit {
+export function requestCheckpoint({ checkpoints_wanted }: SandboxItem, id: string): SandboxEdit {
   if (checkpoints_wanted.length < WANTED_MAX) return { checkpoints_wanted: [...checkpoints_wanted, id] };
   throw new TorporError('too_many_requests', `The sandbox already has ${WANTED_MAX} snapshots or forks under way.`);
 }
 
 /** Waits out a start, and refuses a sandbox whose present state cannot be had. */
-export async function savable(caller: Caller, seen: SandboxItem, action: string): Promise<SandboxItem> {
+export async function awaitSavable(caller: Caller, seen: SandboxItem, action: string): Promise<SandboxItem> {
   const item = await started(caller, seen, LIFECYCLE_WAIT_MS);
   if (!['running', 'pausing', 'paused'].includes(item.status)) throw wrongState(item, action);
   return item;
@@ -100,13 +102,13 @@ export async function beginCheckpoint(
   seen: SandboxItem,
   fields: CheckpointFields,
 ): Promise<CheckpointItem> {
-  const source = await savable(caller, seen, 'take a snapshot');
+  const source = await awaitSavable(caller, seen, 'take a snapshot');
   const checkpoint = await insertCheckpoint(caller, source, fields);
   try {
     await orderSandbox(caller, source, (item) => {
       if (item.status === 'paused') return { deliver: { to: [checkpoint.id] } };
       if (['running', 'pausing', 'resuming'].includes(item.status) && !rollbackOf(stateOf(item)))
-        return wanting(item, checkpoint.id);
+        return requestCheckpoint(item, checkpoint.id);
       throw wrongState(item, 'take a snapshot');
     });
   } catch (error) {
@@ -129,4 +131,19 @@ export async function awaitCheckpoint(
   };
   if (seen.status !== 'creating') return seen;
   return (await poll(outcome, { timeoutMs, signal: caller.signal })) ?? seen;
+}
+
+/** Takes a listed checkpoint. It is still `creating` if the time ran out. */
+export async function takeCheckpoint(
+  caller: Caller,
+  source: SandboxItem,
+  request: Pick<CheckpointFields, 'name' | 'type'>,
+): Promise<CheckpointItem> {
+  const id = stableId(caller, 'snap');
+  const begun =
+    (await findPreviousCheckpoint(caller, id)) ??
+    (await beginCheckpoint(caller, source, { ...request, id, purpose: 'user' }));
+  const item = await awaitCheckpoint(caller, begun);
+  if (item.reason) throw new TorporError('internal', `The snapshot failed. ${item.reason}`, { id: item.id });
+  return item;
 }

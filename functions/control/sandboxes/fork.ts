@@ -12,7 +12,7 @@ import { requireOperator } from '../caller.ts';
 import { connectivityOf } from '../network/fields.ts';
 import { keyToRestore } from '../placement/place.ts';
 import { isReady } from './checkpoint-pins.ts';
-import { awaitCheckpoint, beginCheckpoint, savable } from './checkpoints.ts';
+import { awaitCheckpoint, awaitSavable, beginCheckpoint } from './checkpoints.ts';
 import { shapeNamed } from './create.ts';
 import { watch } from './lookup.ts';
 import { admitAndCreate, reserveSandboxes, storeSandboxes } from './new-sandboxes.ts';
@@ -39,7 +39,7 @@ export async function forkSandbox(
   const earlier = await findPreviousAttempt(caller, request.count);
   if (earlier) return awaitChildren(caller, earlier, deadline);
   if (request.host_id) requireOperator(caller, 'Choosing a host');
-  const source = await savable(caller, seen, 'fork');
+  const source = await awaitSavable(caller, seen, 'fork');
   const labels = mergeLabels(source.labels, request.labels ?? undefined);
   const connectivity = await connectivityOf(caller, request, source);
   const envs = await envsOf(caller, request.envs, source);

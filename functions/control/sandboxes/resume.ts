@@ -12,7 +12,7 @@ import { resume } from '../../../shared/store/sandbox-transitions.ts';
 import { changeSandbox, orderSandbox } from '../../../shared/store/sandboxes.ts';
 import type { ResumeSandbox } from '../../../shared/wire/sandboxes.ts';
 import { admit } from '../billing/admission.ts';
-import { type Caller, orderedByCaller } from '../caller.ts';
+import { type Caller, orderedByCaller, requireOperator } from '../caller.ts';
 import { keyToRestore, place } from '../placement/place.ts';
 import { hasLeft, ownSandbox, settled, started, watch, wrongState } from './lookup.ts';
 
@@ -138,6 +138,7 @@ export async function awaitRunning(caller: Caller, item: SandboxItem): Promise<S
 }
 
 export async function resumeSandbox(caller: Caller, seen: SandboxItem, request: ResumeSandbox): Promise<SandboxItem> {
+  if (request.host_id) requireOperator(caller, 'Choosing a host');
   const cause = request.cold ? 'cold resume' : 'resume';
   // Whoever resumes a sandbox wants it running, so a pause that waits for other clients is called off.
   const item = await changeSandbox(caller.table, seen, ({ pause_when_idle }) =>

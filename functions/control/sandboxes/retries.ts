@@ -44,7 +44,7 @@ export function findPreviousAttempt(caller: Caller, count: number): Promise<Sand
 }
 
 /** The checkpoint that an earlier attempt asked its sandbox for. One that was only stored is removed. */
-export function askedEarlier(caller: Caller, id: string): Promise<CheckpointItem | undefined> {
+export function findPreviousCheckpoint(caller: Caller, id: string): Promise<CheckpointItem | undefined> {
   const { table } = caller;
   return madeEarlier(caller, async () => {
     const seen = await getCheckpoint(table, id);

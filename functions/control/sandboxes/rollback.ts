@@ -8,12 +8,12 @@ import { Undo } from '../../../shared/undo.ts';
 import type { Caller } from '../caller.ts';
 import { stableId } from '../idempotency/attempt.ts';
 import { pinCheckpoint } from './checkpoint-pins.ts';
-import { insertCheckpoint, readyCheckpoint, wanting, withdrawCheckpoint } from './checkpoints.ts';
+import { insertCheckpoint, readyCheckpoint, requestCheckpoint, withdrawCheckpoint } from './checkpoints.ts';
 import { recordRollback } from './copies.ts';
 import { sameMachine, shapeNamed } from './create.ts';
 import { started, wrongState } from './lookup.ts';
 import { awaitRunning, beginResume } from './resume.ts';
-import { askedEarlier } from './retries.ts';
+import { findPreviousCheckpoint } from './retries.ts';
 
 /** Taking over another sandbox's state copies its processes, which must not reach more than they could there. */
 async function refuseWiderEgress({ table }: Caller, sandbox: SandboxItem, target: CheckpointItem): Promise<void> {
@@ -38,7 +38,7 @@ export async function rollBack(
   const { table } = caller;
   const undoId = stableId(caller, 'snap');
   // One write both asks for the undo checkpoint and orders the rollback.
-  if (await askedEarlier(caller, undoId)) return awaitRollback(caller, seen, undoId);
+  if (await findPreviousCheckpoint(caller, undoId)) return awaitRollback(caller, seen, undoId);
   const target = await readyCheckpoint(caller, checkpointId);
   const sandbox = await started(caller, seen, LIFECYCLE_WAIT_MS);
   if (isDoomed(sandbox.status)) throw wrongState(sandbox, 'roll back');
@@ -67,7 +67,7 @@ export async function rollBack(
         from: { saved, shared },
         edit(newest) {
           if (!isOurs(newest)) throw new TorporError('conflict', 'Another rollback is under way.');
-          return { ...wanting(newest, undoId), incoming: undefined };
+          return { ...requestCheckpoint(newest, undoId), incoming: undefined };
         },
       },
     });

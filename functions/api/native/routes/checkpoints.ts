@@ -10,13 +10,11 @@ import { CheckpointView, CreateCheckpoint, ListCheckpoints, Rollback } from '../
 import { pageOf } from '../../../../shared/wire/common.ts';
 import { SANDBOX } from '../../../../shared/wire/guest-routes.ts';
 import { ForkMany, ForkOne, SandboxView } from '../../../../shared/wire/sandboxes.ts';
-import { stableId } from '../../../control/idempotency/attempt.ts';
 import { paged } from '../../../control/paging.ts';
-import { awaitCheckpoint, beginCheckpoint, ownCheckpoint } from '../../../control/sandboxes/checkpoints.ts';
+import { ownCheckpoint, takeCheckpoint } from '../../../control/sandboxes/checkpoints.ts';
 import { shapeNamed } from '../../../control/sandboxes/create.ts';
 import { forkSandbox } from '../../../control/sandboxes/fork.ts';
 import { ownSandbox } from '../../../control/sandboxes/lookup.ts';
-import { askedEarlier } from '../../../control/sandboxes/retries.ts';
 import { rollBack } from '../../../control/sandboxes/rollback.ts';
 import type { AddRoute } from '../../http/context.ts';
 import { sandboxView } from '../sandbox-view.ts';
@@ -73,12 +71,7 @@ export function checkpointRoutes(add: AddRoute): void {
       data: CheckpointView,
     },
     async ({ caller, param, body }) => {
-      const source = await ownSandbox(caller, param('id'));
-      const id = stableId(caller, 'snap');
-      const begun =
-        (await askedEarlier(caller, id)) ?? (await beginCheckpoint(caller, source, { ...body, id, purpose: 'user' }));
-      const item = await awaitCheckpoint(caller, begun);
-      if (item.reason) throw new TorporError('internal', `The snapshot failed. ${item.reason}`, { id: item.id });
+      const item = await takeCheckpoint(caller, await ownSandbox(caller, param('id')), body);
       return success(checkpointView(item), item.status === 'creating' ? 202 : 200);
     },
   );

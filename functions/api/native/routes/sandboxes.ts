@@ -19,7 +19,6 @@ import {
   SandboxView,
 } from '../../../../shared/wire/sandboxes.ts';
 import type { Caller } from '../../../control/caller.ts';
-import { requireOperator } from '../../../control/caller.ts';
 import { createSandbox } from '../../../control/sandboxes/create.ts';
 import { destroySandbox } from '../../../control/sandboxes/destroy.ts';
 import { listSandboxes } from '../../../control/sandboxes/list.ts';
@@ -113,11 +112,8 @@ export function sandboxRoutes(add: AddRoute): void {
 
   add(
     { ...lifecycle, path: `${SANDBOX}/resume`, summary: 'Carry on from the pause', body: ResumeSandbox },
-    async ({ caller, param, body }) => {
-      const item = await ownSandbox(caller, param('id'));
-      if (body.host_id) requireOperator(caller, 'Choosing a host');
-      return outcome(caller, await resumeSandbox(caller, item, body));
-    },
+    async ({ caller, param, body }) =>
+      outcome(caller, await resumeSandbox(caller, await ownSandbox(caller, param('id')), body)),
   );
 
   add(
