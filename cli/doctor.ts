@@ -1,13 +1,13 @@
 import { constants, existsSync } from 'node:fs';
 import { copyFile, mkdtemp, open, readFile, rm, statfs, writeFile } from 'node:fs/promises';
 import { dirname, join, resolve } from 'node:path';
-import { NetworkNamespace } from '../host-agent/network/namespace.ts';
 import { CONTROLLERS, findCgroupParents } from '../host-agent/system/cgroup.ts';
 import { kvmProblem } from '../host-agent/system/cpu.ts';
 import { run } from '../host-agent/system/run.ts';
 import { findSystemTool } from '../host-agent/system/shell.ts';
 import { chooseBackend } from '../host-agent/vmm/open.ts';
 import { isErrno, messageOf } from '../shared/errors.ts';
+import { NetworkNamespace } from '../shared/system/network-namespace.ts';
 import { GIB, KIB, PAGE_BYTES } from '../shared/units.ts';
 
 /** With a `warn`, sandboxes still run. With a `fail`, they do not. */

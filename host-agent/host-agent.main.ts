@@ -1,5 +1,6 @@
 import { mkdirSync } from 'node:fs';
 import { join } from 'node:path';
+import { egressSettings, Uplink } from '../gateway/index.ts';
 import { backoffMs, sleep } from '../shared/async.ts';
 import { Bucket } from '../shared/aws/bucket.ts';
 import { Queues } from '../shared/aws/queues.ts';
@@ -17,8 +18,6 @@ import { SECOND_MS } from '../shared/units.ts';
 import { Bases } from './bases/bases.ts';
 import { seedFolder, seedImage } from './bases/image.ts';
 import { PRUNE_SEEDS_EVERY_MS, pruneMachineCache } from './bases/retention.ts';
-import { egressSettings } from './connectivity/settings.ts';
-import { Uplink } from './connectivity/uplink.ts';
 import { EVICT_EVERY_MS, evictCollected } from './eviction.ts';
 import { HEALTH_EVERY_MS, Health } from './health.ts';
 import type { Host } from './host.ts';

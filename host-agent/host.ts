@@ -1,8 +1,8 @@
+import type { Uplink } from '../gateway/index.ts';
 import type { Table } from '../shared/aws/table.ts';
 import type { Storage } from '../shared/protocols/storage/storage.ts';
 import type { Secrets } from '../shared/secrets/secrets.ts';
 import type { Bases } from './bases/bases.ts';
-import type { Uplink } from './connectivity/uplink.ts';
 import type { Lease } from './lease.ts';
 import type { Vmm } from './vmm/driver.ts';
 import type { Watchdog } from './watchdog/watchdog.ts';

@@ -9,6 +9,7 @@ const FOLDERS = [
   'cli',
   'console',
   'functions',
+  'gateway',
   'host-agent',
   'sync',
   'storage-server',

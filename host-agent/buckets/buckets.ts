@@ -3,17 +3,17 @@
 
 import type { Server } from 'node:net';
 import { isDeepStrictEqual } from 'node:util';
+import { listenTcp } from '../../gateway/index.ts';
 import { sleep } from '../../shared/async.ts';
 import { TorporError } from '../../shared/errors.ts';
 import { log } from '../../shared/log.ts';
 import { BUCKET_PROXY_PORT, GATEWAY_ADDRESS } from '../../shared/protocols/guest/addresses.ts';
 import type { Mount } from '../../shared/store/disks.ts';
 import { dropsMemory, stateOf } from '../../shared/store/sandbox-state.ts';
+import { NetworkNamespace } from '../../shared/system/network-namespace.ts';
 import { scaled } from '../../shared/timeouts.ts';
 import { SECOND_MS } from '../../shared/units.ts';
-import { listenTcp } from '../connectivity/sockets.ts';
 import type { Guest } from '../guest/guest.ts';
-import { NetworkNamespace } from '../network/namespace.ts';
 import type { Ownership } from '../sandbox/ownership.ts';
 import { BucketClient, type ClientServices } from './bucket-client.ts';
 import { Copies } from './copies.ts';

@@ -6,7 +6,7 @@ import { ndjson } from '../../shared/http/answers.ts';
 import { serve } from '../../shared/http/route.ts';
 import { SECOND_MS } from '../../shared/units.ts';
 import type { CopyFrame, CopyResult } from '../../shared/wire/disks.ts';
-import type { Admission } from '../connectivity/routes.ts';
+import type { Admission } from '../http/connections.ts';
 import type { Buckets } from './buckets.ts';
 
 const PROGRESS_EVERY_MS = SECOND_MS;

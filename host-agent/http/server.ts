@@ -21,9 +21,9 @@ import {
 } from '../../shared/wire/guest-routes.ts';
 import { audit } from '../audit.ts';
 import { bucketRoutes } from '../buckets/routes.ts';
-import { connectivityRoutes } from '../connectivity/routes.ts';
 import type { HostedSandbox } from '../sandbox/hosted-sandbox.ts';
 import type { AddRoute, Admitted, AuditedAction } from './admitted.ts';
+import { connectivityRoutes } from './connections.ts';
 import { fileRoutes } from './files.ts';
 import { processRoutes } from './processes.ts';
 

@@ -1,3 +1,4 @@
+import { Connectivity } from '../../gateway/index.ts';
 import { DISK_SIZES_MIB } from '../../shared/catalog.ts';
 import { TorporError } from '../../shared/errors.ts';
 import type { VolumeFiles } from '../../shared/protocols/storage/storage.ts';
@@ -8,8 +9,8 @@ import type { Stopwatch } from '../../shared/time.ts';
 import { scaled } from '../../shared/timeouts.ts';
 import { MIB, SECOND_MS } from '../../shared/units.ts';
 import { Buckets } from '../buckets/buckets.ts';
-import { Connectivity } from '../connectivity/connectivity.ts';
 import { warnOfExpiry } from '../expiry-warning.ts';
+import { AuthorizedKeys } from '../guest/authorized-keys.ts';
 import type { Host } from '../host.ts';
 import { LeaseLapsed } from '../lease.ts';
 import type { Vm } from '../vmm/driver.ts';
@@ -47,6 +48,8 @@ export class HostedSandbox {
   readonly volume: Volume;
   readonly gate = new Gate();
   readonly connectivity: Connectivity;
+  /** Those of the present VM. */
+  authorizedKeys = new AuthorizedKeys();
   readonly buckets: Buckets;
   readonly autosave: Autosave;
   readonly freezer: Freezer;
@@ -159,7 +162,7 @@ export class HostedSandbox {
     if (this.isAgentSilent) return;
     if (!this.#isSetUp) {
       this.#isSetUp = true;
-      await this.connectivity.installKeys(machine.guest);
+      await this.authorizedKeys.installOnWake(machine.guest, this.ownership.item);
       await this.buckets.wake(machine.guest);
       this.ownership.checkMayRun();
       watch?.lap('wake');
@@ -311,6 +314,7 @@ export class HostedSandbox {
     this.#guestStopped();
     machine?.guest.interrupt(reason);
     this.buckets.stop();
+    this.authorizedKeys = new AuthorizedKeys();
     await Promise.all([this.connectivity.detach(), machine?.vm.destroy()]);
     if (this.machine !== machine) return;
     this.machine = undefined;

@@ -7,15 +7,15 @@ import { closeSync, type FSWatcher } from 'node:fs';
 import { chown, mkdir, readFile, rm } from 'node:fs/promises';
 import type { Socket } from 'node:net';
 import { join } from 'node:path';
+import { GATEWAY_SETUP } from '../../gateway/index.ts';
 import { checked, libc } from '../../shared/system/libc.ts';
+import { NetworkNamespace } from '../../shared/system/network-namespace.ts';
 import { Undo } from '../../shared/undo.ts';
 import { KIB } from '../../shared/units.ts';
-import { NetworkNamespace } from '../network/namespace.ts';
-import { GATEWAY_SETUP } from '../network/ruleset.ts';
-import { createTap, LINK_SETUP, setTapOwner } from '../network/tap.ts';
 import { Cgroup } from '../system/cgroup.ts';
 import { quote, SYSTEM_PATH } from '../system/shell.ts';
 import { type JailRecord, type VmRecord, writeJailRecord } from './jail-record.ts';
+import { createTap, LINK_SETUP, setTapOwner } from './tap.ts';
 
 /** The descriptor on which the VMM inherits the tap. */
 export const TAP_FD = 3;

@@ -114,5 +114,4 @@ export const HOST_PATHS = {
   tunnel: '/tunnel',
   preview: '/preview',
   shell: '/shell',
-  peer: '/peer',
 } as const;

@@ -15,8 +15,10 @@ vi.mock('../../host-agent/buckets/proxy.ts', () => ({
     cutAll() {}
   },
 }));
-vi.mock('../../host-agent/network/namespace.ts', () => ({ NetworkNamespace: { ofProcess: () => ({ close() {} }) } }));
-vi.mock('../../host-agent/connectivity/sockets.ts', () => ({ listenTcp: () => ({ close() {} }) }));
+vi.mock('../../shared/system/network-namespace.ts', () => ({
+  NetworkNamespace: { ofProcess: () => ({ close() {} }) },
+}));
+vi.mock('../../gateway/sockets.ts', () => ({ listenTcp: () => ({ close() {} }) }));
 
 beforeEach(() => vi.useFakeTimers());
 afterEach(() => vi.useRealTimers());

@@ -4,14 +4,14 @@
 import { execFile, execFileSync, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { promisify } from 'node:util';
-import { Egress } from '../../host-agent/connectivity/egress.ts';
-import { Gateway } from '../../host-agent/connectivity/gateway.ts';
-import { Peers } from '../../host-agent/connectivity/peers.ts';
-import { Uplink } from '../../host-agent/connectivity/uplink.ts';
-import { NetworkNamespace } from '../../host-agent/network/namespace.ts';
-import { GATEWAY_SETUP } from '../../host-agent/network/ruleset.ts';
+import { Egress } from '../../gateway/egress.ts';
+import { Gateway } from '../../gateway/gateway.ts';
+import { Peers } from '../../gateway/peers.ts';
+import { GATEWAY_SETUP } from '../../gateway/ruleset.ts';
+import { Uplink } from '../../gateway/uplink.ts';
 import { EgressRules } from '../../shared/network/egress-rules.ts';
 import { GATEWAY_ADDRESS, GUEST_ADDRESS, TAP_NAME } from '../../shared/protocols/guest/addresses.ts';
+import { NetworkNamespace } from '../../shared/system/network-namespace.ts';
 import { AT } from './outside.ts';
 
 async function hold(flags, script) {

@@ -1,6 +1,6 @@
 /** @module-tag long */
 import { afterAll, beforeAll, expect, test } from 'vitest';
-import { PASS_HEADER, signPass } from '../../host-agent/connectivity/peer-pass.ts';
+import { PASS_HEADER, signPass } from '../../gateway/peer-pass.ts';
 import { Table } from '../../shared/aws/table.ts';
 import { findNetwork } from '../../shared/store/networks.ts';
 import { getSandbox } from '../../shared/store/sandboxes.ts';

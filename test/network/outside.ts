@@ -8,10 +8,10 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { decode, encode, TRUNCATED_RESPONSE } from 'dns-packet';
 import { WebSocketServer } from 'ws';
-import { framed, framesOf } from '../../host-agent/connectivity/framing.ts';
-import { connectTcp, listenTcp, openUdp } from '../../host-agent/connectivity/sockets.ts';
-import { NetworkNamespace } from '../../host-agent/network/namespace.ts';
+import { framed, framesOf } from '../../gateway/framing.ts';
+import { connectTcp, listenTcp, openUdp } from '../../gateway/sockets.ts';
 import { splice } from '../../shared/network/splice.ts';
+import { NetworkNamespace } from '../../shared/system/network-namespace.ts';
 import { makePackages } from './packages.ts';
 
 /** The first five are in a range kept for documentation, which counts as public. */

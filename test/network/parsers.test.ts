@@ -4,10 +4,10 @@ import { connect } from 'node:tls';
 import { decode, encode } from 'dns-packet';
 import fc from 'fast-check';
 import { describe, expect, test, vi } from 'vitest';
-import { parseClientHello } from '../../host-agent/connectivity/client-hello.ts';
-import { replyTo } from '../../host-agent/connectivity/dns-server.ts';
-import { datagram, parsePacket, Reassembly, refusalOf } from '../../host-agent/connectivity/packets.ts';
-import { Refusals } from '../../host-agent/connectivity/refusals.ts';
+import { parseClientHello } from '../../gateway/client-hello.ts';
+import { replyTo } from '../../gateway/dns-server.ts';
+import { datagram, parsePacket, Reassembly, refusalOf } from '../../gateway/packets.ts';
+import { Refusals } from '../../gateway/refusals.ts';
 
 const SEEDED = { seed: 7, numRuns: 3000 };
 

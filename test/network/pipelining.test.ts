@@ -4,10 +4,10 @@ import { once } from 'node:events';
 import { createServer } from 'node:http';
 import { connect } from 'node:net';
 import { expect, onTestFinished, test } from 'vitest';
-import { NetworkNamespace } from '../../host-agent/network/namespace.ts';
 import { onUpgrade } from '../../shared/http/upgrade.ts';
 import { machineAddresses } from '../../shared/network/address-policy.ts';
 import { relayRequest } from '../../shared/network/http-relay.ts';
+import { NetworkNamespace } from '../../shared/system/network-namespace.ts';
 import { eventually } from '../support/stack.ts';
 
 const get = (more = '') => `GET / HTTP/1.1\r\nHost: a\r\n${more}\r\n`;

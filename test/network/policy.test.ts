@@ -2,7 +2,7 @@ import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 import { parsePresets } from '../../functions/control/network/presets.ts';
 import { parsePreviewUrl, previewIn, previewTemplate } from '../../functions/control/network/preview-url.ts';
-import { Uplink } from '../../host-agent/connectivity/uplink.ts';
+import { Uplink } from '../../gateway/uplink.ts';
 import { AddressPolicy } from '../../shared/network/address-policy.ts';
 import { EgressRules, normalizeRules } from '../../shared/network/egress-rules.ts';
 

@@ -1,8 +1,8 @@
 import type { Socket } from 'node:net';
-import type { Endpoint } from '../../shared/network/ipv4.ts';
-import { abort } from '../../shared/network/splice.ts';
-import { scaled } from '../../shared/timeouts.ts';
-import { SECOND_MS } from '../../shared/units.ts';
+import type { Endpoint } from '../shared/network/ipv4.ts';
+import { abort } from '../shared/network/splice.ts';
+import { scaled } from '../shared/timeouts.ts';
+import { SECOND_MS } from '../shared/units.ts';
 import type { Flow, Flows, Outlet } from './flows.ts';
 import { type Packet, refusalOf } from './packets.ts';
 

@@ -1,8 +1,8 @@
 // Finds the server name in the first bytes of a TLS connection. They come from a guest.
 import type { Socket } from 'node:net';
-import { hostName } from '../../shared/network/egress-rules.ts';
-import { scaled } from '../../shared/timeouts.ts';
-import { KIB, SECOND_MS } from '../../shared/units.ts';
+import { hostName } from '../shared/network/egress-rules.ts';
+import { scaled } from '../shared/timeouts.ts';
+import { KIB, SECOND_MS } from '../shared/units.ts';
 
 const HELLO_MAX_BYTES = 32 * KIB;
 /** The bytes are parsed again after each read, so the reads are bounded too. */

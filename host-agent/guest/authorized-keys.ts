@@ -1,10 +1,12 @@
 import { TorporError } from '../../shared/errors.ts';
+import { log } from '../../shared/log.ts';
 import { newProcessId } from '../../shared/process-ids.ts';
 import { TOOLS_DIR } from '../../shared/protocols/guest/layout.ts';
 import { Serial } from '../../shared/serial.ts';
+import type { SandboxItem } from '../../shared/store/sandbox-item.ts';
 import { scaled } from '../../shared/timeouts.ts';
 import { SECOND_MS } from '../../shared/units.ts';
-import type { Guest } from '../guest/guest.ts';
+import type { Guest } from './guest.ts';
 
 const TIMEOUT_MS = scaled(15 * SECOND_MS);
 /** The comment on the lines that Torpor wrote. All others are the user's, and stay. */
@@ -28,6 +30,14 @@ export class AuthorizedKeys {
 
   install(guest: Guest, keys: string[] = []): Promise<void> {
     return this.#turns.run(() => this.#write(guest, keys.map((key) => `${key} ${MARK}\n`).join('')));
+  }
+
+  /** For a guest that has just woken. Only a new sandbox waits: any other has its keys, or a tunnel waits for them. */
+  async installOnWake(guest: Guest, item: SandboxItem): Promise<void> {
+    const installing = this.install(guest, item.ssh_pubkeys).catch((error: unknown) => {
+      log.warn('could not install SSH keys', { sandbox_id: item.id, error });
+    });
+    if (!item.running_at) await installing;
   }
 
   async #write(guest: Guest, lines: string): Promise<void> {

@@ -1,7 +1,7 @@
 import { setMaxListeners } from 'node:events';
 import type { Socket } from 'node:net';
-import type { Endpoint } from '../../shared/network/ipv4.ts';
-import { abort, whenClosed } from '../../shared/network/splice.ts';
+import type { Endpoint } from '../shared/network/ipv4.ts';
+import { abort, whenClosed } from '../shared/network/splice.ts';
 
 /** One connection, or one exchange of datagrams, with the reason why it is allowed. */
 export class Flow {

@@ -1,6 +1,6 @@
-import type { Endpoint } from '../../shared/network/ipv4.ts';
-import { GUEST_ADDRESS } from '../../shared/protocols/guest/addresses.ts';
-import { KIB, MINUTE_MS } from '../../shared/units.ts';
+import type { Endpoint } from '../shared/network/ipv4.ts';
+import { GUEST_ADDRESS } from '../shared/protocols/guest/addresses.ts';
+import { KIB, MINUTE_MS } from '../shared/units.ts';
 import { type Flow, Flows, type Outlet, type SendDatagram } from './flows.ts';
 import { DATAGRAM_MAX_BYTES, datagram, type Packet, refusalOf } from './packets.ts';
 import { flowKey } from './streams.ts';

@@ -3,12 +3,12 @@
 import type { Socket as DatagramSocket } from 'node:dgram';
 import { lookup } from 'node:dns/promises';
 import { isIP, type Socket } from 'node:net';
-import { messageOf } from '../../shared/errors.ts';
-import { AddressPolicy, machineAddresses } from '../../shared/network/address-policy.ts';
-import { AddressRefused, type Dial, firstToAnswer, proxyHeadersOf, tunnel } from '../../shared/network/dial.ts';
-import { HTTP_PORT } from '../../shared/network/egress-rules.ts';
-import { blockHas, type Endpoint } from '../../shared/network/ipv4.ts';
-import { NetworkNamespace } from '../network/namespace.ts';
+import { messageOf } from '../shared/errors.ts';
+import { AddressPolicy, machineAddresses } from '../shared/network/address-policy.ts';
+import { AddressRefused, type Dial, firstToAnswer, proxyHeadersOf, tunnel } from '../shared/network/dial.ts';
+import { HTTP_PORT } from '../shared/network/egress-rules.ts';
+import { blockHas, type Endpoint } from '../shared/network/ipv4.ts';
+import { NetworkNamespace } from '../shared/system/network-namespace.ts';
 import {
   forwardingResolver,
   PLACEHOLDER_BLOCK,

@@ -3,12 +3,12 @@ import { createSocket, type Socket as DatagramSocket } from 'node:dgram';
 import { once } from 'node:events';
 import { closeSync } from 'node:fs';
 import { createServer, type Server, Socket } from 'node:net';
-import { log } from '../../shared/log.ts';
-import { addressNumber, type Endpoint } from '../../shared/network/ipv4.ts';
-import { ignoreErrors } from '../../shared/network/splice.ts';
-import { checked, libc } from '../../shared/system/libc.ts';
-import { scaled } from '../../shared/timeouts.ts';
-import { KIB, MINUTE_MS, SECOND_MS } from '../../shared/units.ts';
+import { log } from '../shared/log.ts';
+import { addressNumber, type Endpoint } from '../shared/network/ipv4.ts';
+import { ignoreErrors } from '../shared/network/splice.ts';
+import { checked, libc } from '../shared/system/libc.ts';
+import { scaled } from '../shared/timeouts.ts';
+import { KIB, MINUTE_MS, SECOND_MS } from '../shared/units.ts';
 
 /** A network namespace, or the agent's own. */
 export interface Place {

@@ -3,10 +3,10 @@
 import { once } from 'node:events';
 import type { Socket } from 'node:net';
 import type { Question } from 'dns-packet';
-import { mapLimit } from '../../shared/async.ts';
-import { type EgressRules, HTTP_PORT, isWebPort } from '../../shared/network/egress-rules.ts';
-import type { Endpoint } from '../../shared/network/ipv4.ts';
-import { type Meter, splice } from '../../shared/network/splice.ts';
+import { mapLimit } from '../shared/async.ts';
+import { type EgressRules, HTTP_PORT, isWebPort } from '../shared/network/egress-rules.ts';
+import type { Endpoint } from '../shared/network/ipv4.ts';
+import { type Meter, splice } from '../shared/network/splice.ts';
 import { AddressBook } from './address-book.ts';
 import { peekServerName } from './client-hello.ts';
 import { BACKLOG_MAX_BYTES } from './datagrams.ts';

@@ -1,5 +1,5 @@
 import type { Question } from 'dns-packet';
-import { SECOND_MS } from '../../shared/units.ts';
+import { SECOND_MS } from '../shared/units.ts';
 import type { Resolution, Resolver } from './resolver.ts';
 
 const NAMES_MAX = 1024;

@@ -8,7 +8,7 @@ import {
   TAP_NAME,
 } from '../../shared/protocols/guest/addresses.ts';
 import { checked, libc } from '../../shared/system/libc.ts';
-import type { NetworkNamespace } from './namespace.ts';
+import type { NetworkNamespace } from '../../shared/system/network-namespace.ts';
 
 const TUNSETIFF = 0x4004_54ca;
 const TUNSETPERSIST = 0x4004_54cb;

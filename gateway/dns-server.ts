@@ -9,13 +9,13 @@ import {
   RECURSION_DESIRED,
   TRUNCATED_RESPONSE,
 } from 'dns-packet';
-import { log } from '../../shared/log.ts';
-import { hostName } from '../../shared/network/egress-rules.ts';
-import { GATEWAY_ADDRESS } from '../../shared/protocols/guest/addresses.ts';
-import { SECOND_MS } from '../../shared/units.ts';
-import { DNS_PORT } from '../network/ruleset.ts';
+import { log } from '../shared/log.ts';
+import { hostName } from '../shared/network/egress-rules.ts';
+import { GATEWAY_ADDRESS } from '../shared/protocols/guest/addresses.ts';
+import { SECOND_MS } from '../shared/units.ts';
 import { framed, framesOf } from './framing.ts';
 import { RCODE, type Resolution, type Resolver } from './resolver.ts';
+import { DNS_PORT } from './ruleset.ts';
 import { listenTcp, openUdp, type Place } from './sockets.ts';
 
 const QUERY_MAX_BYTES = 1024;

@@ -1,10 +1,10 @@
 import { close, closeSync, constants, openSync } from 'node:fs';
 import koffi from 'koffi';
-import { log } from '../../shared/log.ts';
-import { GUEST_ADDRESS } from '../../shared/protocols/guest/addresses.ts';
-import { checked, libc } from '../../shared/system/libc.ts';
-import { TUN_NAME } from '../network/ruleset.ts';
+import { log } from '../shared/log.ts';
+import { GUEST_ADDRESS } from '../shared/protocols/guest/addresses.ts';
+import { checked, libc } from '../shared/system/libc.ts';
 import { PACKET_MAX_BYTES, type Packet, parsePacket, Reassembly } from './packets.ts';
+import { TUN_NAME } from './ruleset.ts';
 import type { Place } from './sockets.ts';
 
 const TUNSETIFF = 0x4004_54ca;

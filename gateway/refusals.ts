@@ -1,5 +1,5 @@
-import { log } from '../../shared/log.ts';
-import { SECOND_MS } from '../../shared/units.ts';
+import { log } from '../shared/log.ts';
+import { SECOND_MS } from '../shared/units.ts';
 
 /** Together these bound the writes that a guest can cause: 17 in ten seconds. */
 const DESTINATIONS_PER_WRITE_MAX = 16;

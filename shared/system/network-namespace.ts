@@ -1,10 +1,10 @@
 import { once } from 'node:events';
 import { closeSync, existsSync, openSync, writeFileSync } from 'node:fs';
 import { Socket } from 'node:net';
-import { GUEST_ADDRESS } from '../../shared/protocols/guest/addresses.ts';
-import { checked, libc } from '../../shared/system/libc.ts';
-import { scaled } from '../../shared/timeouts.ts';
-import { SECOND_MS } from '../../shared/units.ts';
+import { GUEST_ADDRESS } from '../protocols/guest/addresses.ts';
+import { scaled } from '../timeouts.ts';
+import { SECOND_MS } from '../units.ts';
+import { checked, libc } from './libc.ts';
 
 const CLONE_NEWNET = 0x4000_0000;
 const AF_INET = 2;

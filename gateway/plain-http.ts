@@ -2,11 +2,11 @@
 import { Agent, createServer, type IncomingMessage, type ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
 import type { Duplex } from 'node:stream';
-import { answerAndClose, asksFor, type HeaderList, headersOf, onUpgrade } from '../../shared/http/upgrade.ts';
-import { hostName } from '../../shared/network/egress-rules.ts';
-import { type Relay, relayRequest, relayUpgrade, without } from '../../shared/network/http-relay.ts';
-import { abort, type Meter, whenClosed } from '../../shared/network/splice.ts';
-import { KIB, MINUTE_MS } from '../../shared/units.ts';
+import { answerAndClose, asksFor, type HeaderList, headersOf, onUpgrade } from '../shared/http/upgrade.ts';
+import { hostName } from '../shared/network/egress-rules.ts';
+import { type Relay, relayRequest, relayUpgrade, without } from '../shared/network/http-relay.ts';
+import { abort, type Meter, whenClosed } from '../shared/network/splice.ts';
+import { KIB, MINUTE_MS } from '../shared/units.ts';
 import type { Flow } from './flows.ts';
 import type { Destination, Uplink } from './uplink.ts';
 

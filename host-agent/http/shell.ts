@@ -6,9 +6,9 @@ import type { Readable } from 'node:stream';
 import { sleep } from '../../shared/async.ts';
 import { hasCode, messageOf, TorporError } from '../../shared/errors.ts';
 import { KIB, SECOND_MS } from '../../shared/units.ts';
-import { type Admitted, commandOf } from '../http/admitted.ts';
-import { follow } from '../http/follow.ts';
 import type { Visit } from '../sandbox/gate.ts';
+import { type Admitted, commandOf } from './admitted.ts';
+import { follow } from './follow.ts';
 
 const [KEYSTROKES, RESIZE] = [0, 1];
 const FRAME_HEADER_BYTES = 5;

@@ -1,20 +1,20 @@
 // All of a sandbox's networking on its host. It keeps no settings of its own: each decision reads the item.
-import { log } from '../../shared/log.ts';
-import { EgressRules } from '../../shared/network/egress-rules.ts';
-import type { Meter } from '../../shared/network/splice.ts';
-import { recordAction } from '../../shared/store/audit.ts';
-import { isCapped, NO_TRAFFIC, type Traffic } from '../../shared/store/connectivity.ts';
-import type { SandboxItem } from '../../shared/store/sandbox-item.ts';
-import { MINUTE_MS } from '../../shared/units.ts';
-import type { Guest } from '../guest/guest.ts';
-import type { Host } from '../host.ts';
-import type { Ownership } from '../sandbox/ownership.ts';
-import { AuthorizedKeys } from './authorized-keys.ts';
+import type { Socket } from 'node:net';
+import type { Table } from '../shared/aws/table.ts';
+import { TorporError } from '../shared/errors.ts';
+import { log } from '../shared/log.ts';
+import { EgressRules } from '../shared/network/egress-rules.ts';
+import type { Meter } from '../shared/network/splice.ts';
+import { recordAction } from '../shared/store/audit.ts';
+import { isCapped, NO_TRAFFIC, type Traffic } from '../shared/store/connectivity.ts';
+import type { SandboxItem } from '../shared/store/sandbox-item.ts';
+import { MINUTE_MS } from '../shared/units.ts';
 import { Egress } from './egress.ts';
 import { Flows } from './flows.ts';
 import { Gateway } from './gateway.ts';
 import { Peers } from './peers.ts';
 import { Refusals } from './refusals.ts';
+import type { Uplink } from './uplink.ts';
 
 /** Counted apart, so that a preview's visitors cannot crowd out the owner. */
 const TUNNELS_MAX = 128;
@@ -23,24 +23,29 @@ const PREVIEWS_MAX = 192;
 const SAVE_TRAFFIC_AFTER_MS = MINUTE_MS;
 const NOTHING = new EgressRules(['none']);
 
+/** A sandbox's item as its host knows it now, and the way to store byte counts on it. */
+interface OwnedItem {
+  readonly item: SandboxItem;
+  write(change: () => { traffic: Traffic }): Promise<unknown>;
+}
+
 export class Connectivity {
   readonly tunnels = new Flows(TUNNELS_MAX);
   readonly previews = new Flows(PREVIEWS_MAX);
   readonly traffic: Traffic;
-  readonly peers: Peers;
+  readonly #peers: Peers;
   /** There is one for as long as there is a VM. */
-  gateway: Gateway | undefined;
-  readonly #ownership: Ownership;
+  #gateway: Gateway | undefined;
+  readonly #ownership: OwnedItem;
   readonly #egress: Egress;
   readonly #refusals: Refusals;
   readonly #touch: () => void;
-  #keys = new AuthorizedKeys();
   #parsed: { from: SandboxItem; rules: EgressRules } | undefined;
   #saveTimer: NodeJS.Timeout | undefined;
   #saving: Promise<unknown> = Promise.resolve();
 
   /** `touch` is told of traffic, which keeps a sandbox from an idle pause. */
-  constructor({ table, uplink }: Pick<Host, 'table' | 'uplink'>, ownership: Ownership, touch: () => void) {
+  constructor({ table, uplink }: { table: Table; uplink: Uplink }, ownership: OwnedItem, touch: () => void) {
     this.#ownership = ownership;
     this.#touch = touch;
     this.traffic = { ...(ownership.item.traffic ?? NO_TRAFFIC) };
@@ -49,7 +54,7 @@ export class Connectivity {
     );
     const onRefusal = (destination: string): void => this.#refusals.note(destination);
     this.#egress = new Egress(uplink, { rules: () => this.#rules(), meter: this.meter('used_bytes'), onRefusal });
-    this.peers = new Peers(table, { item: () => ownership.item, meter: touch, onRefusal });
+    this.#peers = new Peers(table, { item: () => ownership.item, meter: touch, onRefusal });
   }
 
   get item(): SandboxItem {
@@ -66,34 +71,33 @@ export class Connectivity {
       this.traffic[counter] += bytes;
       this.#touch();
       this.#saveLater();
-      if (this.capped && !wasCapped) this.#review();
+      if (this.capped && !wasCapped) this.review();
     };
   }
 
   /** Comes before a guest runs, and is harmless while it does. Until then the guest reaches nothing. */
   start(vmPid: number): void {
-    this.gateway ??= new Gateway(vmPid, { egress: this.#egress, peers: this.peers, meter: this.#touch });
-    this.#review();
-    this.gateway.start();
+    this.#gateway ??= new Gateway(vmPid, { egress: this.#egress, peers: this.#peers, meter: this.#touch });
+    this.review();
+    this.#gateway.start();
   }
 
   /** Puts the item's settings in force, for open connections too. */
-  async apply(guest: Guest | undefined): Promise<void> {
-    this.#review();
-    if (guest) await this.#keys.install(guest, this.item.ssh_pubkeys);
+  review(): void {
+    this.#gateway?.review();
+    this.previews.review();
   }
 
-  /** For a guest that has just woken. Only a new sandbox waits: any other has its keys, or a tunnel waits for them. */
-  async installKeys(guest: Guest): Promise<void> {
-    const installing = this.#keys.install(guest, this.item.ssh_pubkeys).catch((error: unknown) => {
-      log.warn('could not install SSH keys', { sandbox_id: this.item.id, error });
-    });
-    if (!this.item.running_at) await installing;
+  /** Lets in a member of a private network, if its host's pass is good. `accept` gives the link from that host. */
+  async admitPeer(passText: string, accept: () => Socket): Promise<void> {
+    const pass = await this.#peers.check(passText);
+    if (!pass || !this.#gateway) throw new TorporError('unauthorized', 'The host found no valid pass.');
+    await this.#gateway.admitPeer(pass, accept);
   }
 
   /** Resets every connection while the guest can still hear of it, so that it does not wake up waiting on one. */
   stop(): void {
-    this.gateway?.stop();
+    this.#gateway?.stop();
     this.tunnels.cutAll();
     this.previews.cutAll();
     this.#saveTraffic();
@@ -102,15 +106,9 @@ export class Connectivity {
   /** Lets go of a VM that is ending, and waits for what is still to be written. It never rejects. */
   async detach(): Promise<void> {
     this.stop();
-    this.gateway?.close();
-    this.gateway = undefined;
-    this.#keys = new AuthorizedKeys();
+    this.#gateway?.close();
+    this.#gateway = undefined;
     await Promise.all([this.#saving, this.#refusals.flush()]);
-  }
-
-  #review(): void {
-    this.gateway?.review();
-    this.previews.review();
   }
 
   #rules(): EgressRules {
@@ -132,7 +130,7 @@ export class Connectivity {
       .then(() => this.#ownership.write(() => ({ traffic: { ...this.traffic } })))
       .catch((error: unknown) => {
         log.warn('could not store byte counts', { sandbox_id: this.item.id, error });
-        if (this.gateway) this.#saveLater();
+        if (this.#gateway) this.#saveLater();
       });
   }
 }

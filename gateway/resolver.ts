@@ -1,9 +1,9 @@
 import { createHash, randomInt } from 'node:crypto';
 import { type Answer, decode, encode, type Question, RECURSION_DESIRED } from 'dns-packet';
-import { isInternalName } from '../../shared/network/dial.ts';
-import { addressNumber, addressText, type Block, type Endpoint } from '../../shared/network/ipv4.ts';
-import { scaled } from '../../shared/timeouts.ts';
-import { SECOND_MS } from '../../shared/units.ts';
+import { isInternalName } from '../shared/network/dial.ts';
+import { addressNumber, addressText, type Block, type Endpoint } from '../shared/network/ipv4.ts';
+import { scaled } from '../shared/timeouts.ts';
+import { SECOND_MS } from '../shared/units.ts';
 import { framed, framesOf } from './framing.ts';
 import { connectTcp, openUdp, type Place } from './sockets.ts';
 

@@ -1,4 +1,6 @@
 import type { Context, Hono } from 'hono';
+import type { Flow } from '../../gateway/index.ts';
+import { PASS_HEADER, peerPath } from '../../gateway/index.ts';
 import { hasCode, TorporError } from '../../shared/errors.ts';
 import { success } from '../../shared/http/answers.ts';
 import { TUNNEL_PROTOCOL, Upgrade } from '../../shared/http/upgrade.ts';
@@ -6,11 +8,9 @@ import { guestPort } from '../../shared/network/ports.ts';
 import { type Meter, splice } from '../../shared/network/splice.ts';
 import { SANDBOX } from '../../shared/wire/guest-routes.ts';
 import { HOST_PATHS } from '../../shared/wire/network.ts';
-import type { Admitted } from '../http/admitted.ts';
 import type { Visit } from '../sandbox/gate.ts';
 import type { HostedSandbox } from '../sandbox/hosted-sandbox.ts';
-import type { Flow } from './flows.ts';
-import { PASS_HEADER } from './peer-pass.ts';
+import type { Admitted } from './admitted.ts';
 import { serveShell } from './shell.ts';
 
 export interface Admission {
@@ -38,18 +38,21 @@ export function connectivityRoutes(app: Hono, { hostedOf, ticketed, admit }: Adm
   app.get(`${SANDBOX}${HOST_PATHS.traffic}`, (c) => success(ticketed(c).connectivity.traffic));
 
   app.post(`${SANDBOX}${HOST_PATHS.apply}`, async (c) => {
-    const { ownership, connectivity, buckets, gate } = ticketed(c);
+    const { ownership, connectivity, authorizedKeys, buckets, gate } = ticketed(c);
     await ownership.refresh();
-    await connectivity.apply(c.req.query('keys') ? gate.enter()?.guest : undefined);
+    connectivity.review();
+    const guest = c.req.query('keys') && gate.enter()?.guest;
+    if (guest) await authorizedKeys.install(guest, ownership.item.ssh_pubkeys);
     await buckets.apply();
     return success(connectivity.traffic);
   });
 
   app.post(`${SANDBOX}${HOST_PATHS.tunnel}/:port`, async (c) => {
-    const { connectivity } = ticketed(c);
-    const { visit } = admit(c);
+    const { connectivity, authorizedKeys } = ticketed(c);
+    const { visit, item } = admit(c);
+    connectivity.review();
     // It may be for SSH, whose keys are written after a start. Any other use is no reason to fail over them.
-    await connectivity.apply(visit.guest).catch(() => {});
+    await authorizedKeys.install(visit.guest, item.ssh_pubkeys).catch(() => {});
     return joinToPort(c, visit, connectivity.tunnels.open(), visit.touch);
   });
 
@@ -77,12 +80,10 @@ export function connectivityRoutes(app: Hono, { hostedOf, ticketed, admit }: Adm
     return c.body(null);
   });
 
-  app.post(`${SANDBOX}${HOST_PATHS.peer}`, async (c) => {
+  app.post(peerPath(':id'), async (c) => {
     const connectivity = hostedOf(c.req.param('id') ?? '')?.connectivity;
-    const pass = await connectivity?.peers.check(c.req.header(PASS_HEADER) ?? '');
-    if (!pass || !connectivity?.gateway) throw new TorporError('unauthorized', 'The host found no valid pass.');
-    const upgrade = Upgrade.of(c, TUNNEL_PROTOCOL);
-    await connectivity.gateway.admitPeer(pass, () => upgrade.accept());
+    if (!connectivity) throw new TorporError('unauthorized', 'The host found no valid pass.');
+    await connectivity.admitPeer(c.req.header(PASS_HEADER) ?? '', () => Upgrade.of(c, TUNNEL_PROTOCOL).accept());
     return c.body(null);
   });
 }

@@ -1,5 +1,5 @@
 // The few IPv4 packets that the gateway reads and writes itself. All that it reads comes from a guest.
-import { addressNumber, addressText, type Endpoint } from '../../shared/network/ipv4.ts';
+import { addressNumber, addressText, type Endpoint } from '../shared/network/ipv4.ts';
 
 const [ICMP, TCP, UDP] = [1, 6, 17];
 const IP_HEADER_BYTES = 20;

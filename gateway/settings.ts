@@ -1,8 +1,8 @@
 import { getServers } from 'node:dns';
 import { isIPv4 } from 'node:net';
-import { type AddressRanges, listIn, rangesFromEnvironment } from '../../shared/network/address-policy.ts';
-import type { Endpoint } from '../../shared/network/ipv4.ts';
-import { DNS_PORT } from '../network/ruleset.ts';
+import { type AddressRanges, listIn, rangesFromEnvironment } from '../shared/network/address-policy.ts';
+import type { Endpoint } from '../shared/network/ipv4.ts';
+import { DNS_PORT } from './ruleset.ts';
 
 export interface EgressSettings {
   /** The path of the network namespace from which guests' connections are made, or `none`. @default the agent's */

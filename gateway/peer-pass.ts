@@ -2,9 +2,11 @@
 // tickets, so a pass is signed with the network's own secret, which only those who can read the table have.
 import { createHmac, timingSafeEqual } from 'node:crypto';
 import { z } from 'zod';
-import { CLOCK_SKEW_MAX_MS, TICKET_TTL_MS } from '../../shared/limits.ts';
+import { CLOCK_SKEW_MAX_MS, TICKET_TTL_MS } from '../shared/limits.ts';
 
 export const PASS_HEADER = 'x-torpor-pass';
+/** Where a host takes such connections. Its version is that of the pass, and not that of the API's calls. */
+export const peerPath = (sandboxId: string): string => `/v1/sandboxes/${sandboxId}/peer`;
 
 const Port = z.int().min(0).max(65535);
 const Claims = z.object({

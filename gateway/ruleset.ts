@@ -4,8 +4,8 @@
 // The first packet of a TCP connection goes to the gateway. If that connects onward, it writes the packet back, and
 // TPROXY hands it to a listener in the namespace, whose kernel does the rest. So a guest's `connect` succeeds only
 // when the other end's has.
-import { RESERVED_PORTS } from '../../shared/network/ports.ts';
-import { GATEWAY_ADDRESS, GUEST_ADDRESS, TAP_NAME } from '../../shared/protocols/guest/addresses.ts';
+import { RESERVED_PORTS } from '../shared/network/ports.ts';
+import { GATEWAY_ADDRESS, GUEST_ADDRESS, TAP_NAME } from '../shared/protocols/guest/addresses.ts';
 
 export const TUN_NAME = 'gateway0';
 export const DNS_PORT = 53;
