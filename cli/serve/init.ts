@@ -2,10 +2,16 @@
 import { createPublicKey } from 'node:crypto';
 import { existsSync, mkdirSync, renameSync, writeFileSync } from 'node:fs';
 import { dirname, join, resolve } from 'node:path';
+import {
+  createAccount,
+  createKey,
+  getAccount,
+  keysOf,
+  OPERATOR_ACCOUNT_ID,
+} from '../../functions/control/store/accounts.ts';
 import { Table } from '../../shared/aws/table.ts';
 import { requiredSetting, serviceAddress } from '../../shared/config.ts';
 import { ensureKeyFile } from '../../shared/secrets/key-file.ts';
-import { createAccount, createKey, getAccount, keysOf, OPERATOR_ACCOUNT_ID } from '../../shared/store/accounts.ts';
 import { newTicketKeys, signingKey } from '../../shared/tickets.ts';
 import { provision } from './provision.ts';
 import { applySettings, DEPLOYMENT_SETTINGS, formatSettings, readSettingsFile, SERVE_SETTINGS } from './settings.ts';

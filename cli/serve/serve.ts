@@ -1,8 +1,8 @@
+import { getAccount, OPERATOR_ACCOUNT_ID } from '../../functions/control/store/accounts.ts';
 import { Table } from '../../shared/aws/table.ts';
 import { stopSignal } from '../../shared/child.ts';
 import { serviceAddress } from '../../shared/config.ts';
 import { messageOf } from '../../shared/errors.ts';
-import { getAccount, OPERATOR_ACCOUNT_ID } from '../../shared/store/accounts.ts';
 import { signingKey } from '../../shared/tickets.ts';
 import { Undo } from '../../shared/undo.ts';
 import { say } from '../terminal.ts';

@@ -1,5 +1,6 @@
 import { chmodSync, chownSync, mkdirSync, readFileSync, rmSync } from 'node:fs';
 import { dirname, join } from 'node:path';
+import { authenticate, createAccount, createKey, OPERATOR_ACCOUNT_ID } from '../../functions/control/store/accounts.ts';
 import { emulationWarning } from '../../host-agent/emulation.ts';
 import { guestMemoryMib } from '../../host-agent/settings.ts';
 import type { ServiceAddress } from '../../shared/aws/clients.ts';
@@ -7,7 +8,6 @@ import { Table } from '../../shared/aws/table.ts';
 import { ENDPOINT_SETTINGS } from '../../shared/config.ts';
 import { SHUTDOWN_PAUSE_TIMEOUT_MS } from '../../shared/limits.ts';
 import { ensureKeyFile } from '../../shared/secrets/key-file.ts';
-import { authenticate, createAccount, createKey, OPERATOR_ACCOUNT_ID } from '../../shared/store/accounts.ts';
 import { Undo } from '../../shared/undo.ts';
 import { MINUTE_MS } from '../../shared/units.ts';
 import type { VmmChoice } from '../../shared/vmm-choices.ts';

@@ -1,10 +1,10 @@
 import { sleep } from '../../shared/async.ts';
 import { WORK_CGROUP } from '../../shared/protocols/guest/layout.ts';
 import type { Storage } from '../../shared/protocols/storage/storage.ts';
-import { Stopwatch } from '../../shared/time.ts';
 import { scaled } from '../../shared/timeouts.ts';
 import { SECOND_MS } from '../../shared/units.ts';
 import type { Guest } from '../guest/guest.ts';
+import { Stopwatch } from '../stopwatch.ts';
 import type { Gate } from './gate.ts';
 import type { Machine } from './machine.ts';
 import type { Ownership } from './ownership.ts';

@@ -1,11 +1,11 @@
 import { TorporError } from '../../shared/errors.ts';
 import { log } from '../../shared/log.ts';
 import type { Storage, VolumeFiles } from '../../shared/protocols/storage/storage.ts';
-import type { Stopwatch } from '../../shared/time.ts';
 import { scaled } from '../../shared/timeouts.ts';
 import { MIB, MINUTE_MS, SECOND_MS } from '../../shared/units.ts';
 import { createGuest } from '../guest/client.ts';
 import type { Guest } from '../guest/guest.ts';
+import type { Stopwatch } from '../stopwatch.ts';
 import type { Vm, Vmm, VmSpec } from '../vmm/driver.ts';
 
 export type Size = Pick<VmSpec, 'vcpu' | 'memMib' | 'cpuQuotaPct'>;

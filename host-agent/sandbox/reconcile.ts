@@ -18,8 +18,8 @@ import {
   regainHost,
 } from '../../shared/store/sandbox-transitions.ts';
 import { isDiskLoss } from '../../shared/system/local-file.ts';
-import { Stopwatch } from '../../shared/time.ts';
 import type { Host } from '../host.ts';
+import { Stopwatch } from '../stopwatch.ts';
 import { clause, rethrowIfOurs } from './failures.ts';
 import { type HostedSandbox, PAUSED } from './hosted-sandbox.ts';
 import { nextStep, type Step } from './plan.ts';

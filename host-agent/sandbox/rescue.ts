@@ -1,8 +1,8 @@
 import { writeFile } from 'node:fs/promises';
 import { DISK_SIZES_MIB } from '../../shared/catalog.ts';
 import type { SavedState } from '../../shared/store/sandbox-state.ts';
-import { Stopwatch } from '../../shared/time.ts';
 import type { Host } from '../host.ts';
+import { Stopwatch } from '../stopwatch.ts';
 import type { HostedSandbox } from './hosted-sandbox.ts';
 
 /** Every snapshot has device state. Nothing reads that of one whose disk is only ever booted. */

@@ -4,7 +4,7 @@ import { log } from '../../shared/log.ts';
 import type { SandboxEdit } from '../../shared/store/sandbox-edit.ts';
 import type { SandboxItem } from '../../shared/store/sandbox-item.ts';
 import { orderedBy, pause } from '../../shared/store/sandbox-transitions.ts';
-import { Stopwatch } from '../../shared/time.ts';
+import { Stopwatch } from '../stopwatch.ts';
 import { rethrowIfOurs, sentence } from './failures.ts';
 import type { HostedSandbox } from './hosted-sandbox.ts';
 

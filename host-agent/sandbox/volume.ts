@@ -2,9 +2,9 @@ import type { Storage, VolumeFiles } from '../../shared/protocols/storage/storag
 import { pin } from '../../shared/snapshots/pins.ts';
 import type { SnapshotRef } from '../../shared/snapshots/ref.ts';
 import type { SandboxItem } from '../../shared/store/sandbox-item.ts';
-import type { Stopwatch } from '../../shared/time.ts';
 import { MIB } from '../../shared/units.ts';
 import type { Host } from '../host.ts';
+import type { Stopwatch } from '../stopwatch.ts';
 import type { Ownership } from './ownership.ts';
 import { Uploader } from './uploader.ts';
 

@@ -2,8 +2,8 @@ import { once } from 'node:events';
 import { createServer, request } from 'node:http';
 import { afterEach } from 'vitest';
 import { edgeServer } from '../../functions/api/edge/edge-server.ts';
+import { createKey } from '../../functions/control/store/accounts.ts';
 import { listen } from '../../shared/http/server.ts';
-import { createKey } from '../../shared/store/accounts.ts';
 import { useWorlds } from '../billing/support.ts';
 
 const SWITCHING = 'HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: tcp-tunnel\r\n\r\n';

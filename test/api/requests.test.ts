@@ -1,8 +1,8 @@
 // What the API refuses, and that a refusal changes nothing.
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
+import { getKey } from '../../functions/control/store/accounts.ts';
 import { Transport } from '../../sdk/transport.ts';
 import { Table } from '../../shared/aws/table.ts';
-import { getKey } from '../../shared/store/accounts.ts';
 import { getHost } from '../../shared/store/hosts.ts';
 import { mintTicket, newTicketKeys, signingKey } from '../../shared/tickets.ts';
 import { GUEST_ROUTES, TICKET_HEADER } from '../../shared/wire/guest-routes.ts';

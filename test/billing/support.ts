@@ -1,12 +1,12 @@
 import { randomUUID } from 'node:crypto';
 import { afterAll, beforeAll } from 'vitest';
 import { createApp } from '../../functions/api/app.ts';
+import { createAccount, createKey, OPERATOR_ACCOUNT_ID } from '../../functions/control/store/accounts.ts';
 import { Queues } from '../../shared/aws/queues.ts';
 import { Table } from '../../shared/aws/table.ts';
 import { ensureTable } from '../../shared/aws/table-schema.ts';
 import { SHAPES } from '../../shared/catalog.ts';
 import { newId } from '../../shared/ids.ts';
-import { createAccount, createKey, OPERATOR_ACCOUNT_ID } from '../../shared/store/accounts.ts';
 import { recordRun } from '../../shared/store/ledger.ts';
 import { applyEdit } from '../../shared/store/sandbox-edit.ts';
 import { sandboxKey } from '../../shared/store/sandbox-item.ts';

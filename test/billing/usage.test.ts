@@ -1,10 +1,10 @@
 import { expect, test } from 'vitest';
+import { addRateCard } from '../../functions/control/store/rates.ts';
 import { runMetering } from '../../functions/workers/metering/worker.ts';
 import { sweep } from '../../functions/workers/sweeper.ts';
 import { checkpointKey, withCheckpointKeys } from '../../shared/store/checkpoints.ts';
 import { acquireLease, getHost } from '../../shared/store/hosts.ts';
 import { filedOf } from '../../shared/store/ledger.ts';
-import { addRateCard } from '../../shared/store/rates.ts';
 import { recordSample } from '../../shared/store/samples.ts';
 import { flushFollowUps, getSandbox } from '../../shared/store/sandboxes.ts';
 import { DAY_MS, HOUR_MS, MIB, MINUTE_MS } from '../../shared/units.ts';

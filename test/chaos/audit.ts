@@ -1,13 +1,13 @@
 // The checks at the end of a trial, once every fault is healed. Each adds to the trial's findings.
 import { execFile } from 'node:child_process';
 import { promisify } from 'node:util';
+import { OPERATOR_ACCOUNT_ID } from '../../functions/control/store/accounts.ts';
 import { mapLimit } from '../../shared/async.ts';
 import { allShards } from '../../shared/aws/shards.ts';
 import type { Key } from '../../shared/aws/table.ts';
 import { isFinal, isInBetween, isStarting } from '../../shared/lifecycle.ts';
 import { ABANDONED_AFTER_MS } from '../../shared/limits.ts';
 import { programPath } from '../../shared/programs.ts';
-import { OPERATOR_ACCOUNT_ID } from '../../shared/store/accounts.ts';
 import { CHECKPOINT_PREFIX } from '../../shared/store/checkpoints.ts';
 import type { SandboxItem } from '../../shared/store/sandbox-item.ts';
 import { getSandbox, sandboxesOf } from '../../shared/store/sandboxes.ts';

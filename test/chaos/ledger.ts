@@ -1,5 +1,5 @@
 // The ledger against what was seen from outside: the VMMs that ran, and the calls that guests answered.
-import { OPERATOR_ACCOUNT_ID } from '../../shared/store/accounts.ts';
+import { OPERATOR_ACCOUNT_ID } from '../../functions/control/store/accounts.ts';
 import { arrivalsOf, type Entry, filedOf } from '../../shared/store/ledger.ts';
 import type { SandboxItem } from '../../shared/store/sandbox-item.ts';
 import { scaled } from '../../shared/timeouts.ts';

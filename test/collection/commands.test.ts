@@ -1,11 +1,11 @@
 import { execFile } from 'node:child_process';
 import { beforeEach, expect, test } from 'vitest';
+import { createAccount, OPERATOR_ACCOUNT_ID } from '../../functions/control/store/accounts.ts';
 import { newTemplateId, templateKey, withTemplateKeys } from '../../functions/control/store/templates.ts';
 import { verify } from '../../functions/workers/collection/verify.ts';
 import { programPath } from '../../shared/programs.ts';
 import { manifestKey, packKey } from '../../shared/snapshots/keys.ts';
 import { pin, pinsOf } from '../../shared/snapshots/pins.ts';
-import { createAccount, OPERATOR_ACCOUNT_ID } from '../../shared/store/accounts.ts';
 import { acquireLease, setHostBases } from '../../shared/store/hosts.ts';
 import { checkpoint, destroy, fork, Guest, pausedSandbox } from './holders.ts';
 import { rewritten, upload } from './pages.ts';

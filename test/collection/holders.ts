@@ -2,10 +2,10 @@
 
 import { isReady, pinCheckpoint, pinFor } from '../../functions/control/sandboxes/checkpoint-pins.ts';
 import { beginDestroy } from '../../functions/control/sandboxes/destroy.ts';
+import { OPERATOR_ACCOUNT_ID } from '../../functions/control/store/accounts.ts';
 import { getHolder } from '../../functions/control/store/holders.ts';
 import { newId } from '../../shared/ids.ts';
 import { pin } from '../../shared/snapshots/pins.ts';
-import { OPERATOR_ACCOUNT_ID } from '../../shared/store/accounts.ts';
 import { checkpointKey, deleteCheckpoint, getCheckpoint, withCheckpointKeys } from '../../shared/store/checkpoints.ts';
 import { inheritanceOf, sandboxKey } from '../../shared/store/sandbox-item.ts';
 import { changeSandbox, getSandbox, insertSandbox } from '../../shared/store/sandboxes.ts';

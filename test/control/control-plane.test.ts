@@ -3,13 +3,13 @@
 import { afterAll, beforeAll, beforeEach, expect, test } from 'vitest';
 import { createApp } from '../../functions/api/app.ts';
 import { place } from '../../functions/control/placement/place.ts';
+import { createAccount, createKey, OPERATOR_ACCOUNT_ID } from '../../functions/control/store/accounts.ts';
 import { sweep } from '../../functions/workers/sweeper.ts';
 import { NotOwner, Ownership } from '../../host-agent/sandbox/ownership.ts';
 import { Queues } from '../../shared/aws/queues.ts';
 import { Table } from '../../shared/aws/table.ts';
 import { ensureTable } from '../../shared/aws/table-schema.ts';
 import { newId } from '../../shared/ids.ts';
-import { createAccount, createKey, OPERATOR_ACCOUNT_ID } from '../../shared/store/accounts.ts';
 import { acquireLease, endLease, getHost, release, renewLease } from '../../shared/store/hosts.ts';
 import { changeSandbox, getSandbox } from '../../shared/store/sandboxes.ts';
 import { newTicketKeys, signingKey } from '../../shared/tickets.ts';

@@ -1,5 +1,5 @@
+import { OPERATOR_ACCOUNT_ID } from '../../functions/control/store/accounts.ts';
 import { ensureFork } from '../../functions/workers/triggers/target.ts';
-import { OPERATOR_ACCOUNT_ID } from '../../shared/store/accounts.ts';
 
 export const TRIGGER_ID = 'trg-test';
 

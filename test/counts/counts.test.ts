@@ -1,11 +1,11 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { accountMetrics } from '../../functions/control/billing/account-metrics.ts';
+import { getCounts, totalsOf } from '../../functions/control/store/totals.ts';
 import { INDEX_LAG_MS, settleBatch } from '../../functions/workers/bookkeeping/settle.ts';
 import { runBookkeeping } from '../../functions/workers/bookkeeping/worker.ts';
 import { mapLimit } from '../../shared/async.ts';
 import { isFinal, STATUSES } from '../../shared/lifecycle.ts';
-import { getCounts, totalsOf } from '../../shared/store/counts.ts';
 import { getSandbox } from '../../shared/store/sandboxes.ts';
 import { HOUR_MS } from '../../shared/units.ts';
 import { dieAfter, stallingAfter, sum, T0, tampered, useWorlds } from '../billing/support.ts';

@@ -1,4 +1,5 @@
 import { expect, test, vi } from 'vitest';
+import { createAccount } from '../../functions/control/store/accounts.ts';
 import { getMigration } from '../../functions/control/store/migration.ts';
 import { openDefaults, openRecipe } from '../../functions/control/store/recipe-envs.ts';
 import { getRecipe, recipeKey } from '../../functions/control/store/templates.ts';
@@ -6,7 +7,6 @@ import { findTrigger, openCommand } from '../../functions/control/store/triggers
 import { LAST_PASS_AFTER_MS, runMigration } from '../../functions/workers/migration/worker.ts';
 import { mapLimit } from '../../shared/async.ts';
 import { newId } from '../../shared/ids.ts';
-import { createAccount } from '../../shared/store/accounts.ts';
 import { checkpointKey } from '../../shared/store/checkpoints.ts';
 import { getHost } from '../../shared/store/hosts.ts';
 import { openEnvs } from '../../shared/store/sandbox-envs.ts';

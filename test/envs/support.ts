@@ -1,5 +1,5 @@
 import { inspect } from 'node:util';
-import { OPERATOR_ACCOUNT_ID } from '../../shared/store/accounts.ts';
+import { OPERATOR_ACCOUNT_ID } from '../../functions/control/store/accounts.ts';
 
 export const ACCOUNT = OPERATOR_ACCOUNT_ID;
 export const SECRET = 'hunter2';

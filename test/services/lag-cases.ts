@@ -1,10 +1,10 @@
 // The control plane while its indexes are behind, as DynamoDB's can be.
 import { expect, test, vi } from 'vitest';
 import { place } from '../../functions/control/placement/place.ts';
+import { OPERATOR_ACCOUNT_ID } from '../../functions/control/store/accounts.ts';
 import { INDEX_LAG_MS, settleBatch } from '../../functions/workers/bookkeeping/settle.ts';
 import { sweep } from '../../functions/workers/sweeper.ts';
 import { allShards } from '../../shared/aws/shards.ts';
-import { OPERATOR_ACCOUNT_ID } from '../../shared/store/accounts.ts';
 import { acquireLease, getHost, reserve } from '../../shared/store/hosts.ts';
 import { getSandbox } from '../../shared/store/sandboxes.ts';
 import { HOUR_MS } from '../../shared/units.ts';

@@ -3,11 +3,11 @@
 import { randomUUID } from 'node:crypto';
 import { afterAll, beforeAll, onTestFinished } from 'vitest';
 import { createApp } from '../../functions/api/app.ts';
+import { createAccount, createKey, OPERATOR_ACCOUNT_ID } from '../../functions/control/store/accounts.ts';
 import { Queues } from '../../shared/aws/queues.ts';
 import { Table } from '../../shared/aws/table.ts';
 import { ensureTable } from '../../shared/aws/table-schema.ts';
 import { newId } from '../../shared/ids.ts';
-import { createAccount, createKey, OPERATOR_ACCOUNT_ID } from '../../shared/store/accounts.ts';
 import { acquireLease, renewLease } from '../../shared/store/hosts.ts';
 import { changeSandbox, getSandbox } from '../../shared/store/sandboxes.ts';
 import { newTicketKeys, signingKey } from '../../shared/tickets.ts';

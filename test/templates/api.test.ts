@@ -1,10 +1,10 @@
 // The host of this stack is drained, so builds wait and no VM runs.
 import { randomBytes } from 'node:crypto';
 import { afterAll, beforeAll, expect, test } from 'vitest';
+import { createAccount, createKey } from '../../functions/control/store/accounts.ts';
 import { templateKey } from '../../functions/control/store/templates.ts';
 import { Transport } from '../../sdk/transport.ts';
 import { Table } from '../../shared/aws/table.ts';
-import { createAccount, createKey } from '../../shared/store/accounts.ts';
 import { MIB } from '../../shared/units.ts';
 import { BUILDS_AT_ONCE_MAX } from '../../shared/wire/templates.ts';
 import { collect, eventually, frames, SHAPE, startStack } from '../support/stack.ts';

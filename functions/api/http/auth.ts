@@ -1,11 +1,11 @@
 import type { Context } from 'hono';
 import { invalid, TorporError } from '../../../shared/errors.ts';
 import { clientGone } from '../../../shared/http/input.ts';
-import { authenticate } from '../../../shared/store/accounts.ts';
 import { CLIENT_HEADER } from '../../../shared/wire/guest-routes.ts';
 import type { Actor, Caller, ControlServices } from '../../control/caller.ts';
 import { hashOf } from '../../control/network/secrets.ts';
 import { authenticateToken } from '../../control/network/tokens.ts';
+import { authenticate } from '../../control/store/accounts.ts';
 import type { ApiEnv } from './context.ts';
 import type { Credential } from './revocation/watch.ts';
 

@@ -5,9 +5,9 @@ import { Table } from '../../../shared/aws/table.ts';
 import { requiredSetting } from '../../../shared/config.ts';
 import { messageOf } from '../../../shared/errors.ts';
 import { log } from '../../../shared/log.ts';
-import { authenticate, createAccount, createKey, OPERATOR_ACCOUNT_ID } from '../../../shared/store/accounts.ts';
 import { newTicketKeys } from '../../../shared/tickets.ts';
 import { SECOND_MS } from '../../../shared/units.ts';
+import { authenticate, createAccount, createKey, OPERATOR_ACCOUNT_ID } from '../../control/store/accounts.ts';
 import { parseTicketSecret, readSecret, writeSecret } from '../../control/ticket-secret.ts';
 
 const REPORT_ATTEMPTS_MAX = 5;

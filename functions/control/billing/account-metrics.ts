@@ -2,13 +2,13 @@ import { encodeTime } from 'ulid';
 import type { Table } from '../../../shared/aws/table.ts';
 import { invalid } from '../../../shared/errors.ts';
 import { NO_TRAFFIC } from '../../../shared/store/connectivity.ts';
-import { endedSince, type Totals, totalsOf } from '../../../shared/store/counts.ts';
-import type { Window } from '../../../shared/store/day-pages.ts';
 import type { SandboxItem } from '../../../shared/store/sandbox-item.ts';
 import { sandboxesOf } from '../../../shared/store/sandboxes.ts';
 import { timestamp } from '../../../shared/time.ts';
 import { DAY_MS, HOUR_MS, SECOND_MS } from '../../../shared/units.ts';
 import type { AccountMetrics, AccountSeries, Bucket, WindowQuery } from '../../../shared/wire/usage.ts';
+import type { Window } from '../store/day-pages.ts';
+import { endedSince, type Totals, totalsOf } from '../store/totals.ts';
 import { accountSpans } from './spans.ts';
 import { bucketStart, cut, windowOf } from './windows.ts';
 

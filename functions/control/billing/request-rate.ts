@@ -1,8 +1,8 @@
 // A token bucket as one number: the time up to which the account has used its allowance. Each request moves it on by
 // its share of a minute, and it may be at most a minute ahead of the clock.
 import { ITEM_VERSION, type Key, newWriteId, type Table } from '../../../shared/aws/table.ts';
-import { accountPartition } from '../../../shared/store/accounts.ts';
 import { MINUTE_MS } from '../../../shared/units.ts';
+import { accountPartition } from '../store/accounts.ts';
 
 const USEC_PER_MS = 1000;
 const MINUTE_USEC = MINUTE_MS * USEC_PER_MS;

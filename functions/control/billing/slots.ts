@@ -7,10 +7,10 @@ import type { Generational, Table } from '../../../shared/aws/table.ts';
 import { TorporError } from '../../../shared/errors.ts';
 import { isStarting } from '../../../shared/lifecycle.ts';
 import { ABANDONED_AFTER_MS } from '../../../shared/limits.ts';
-import { accountPartition } from '../../../shared/store/accounts.ts';
 import type { SandboxItem } from '../../../shared/store/sandbox-item.ts';
 import { hasUnsavedWork, isInterrupted, isLeaving, stateOf } from '../../../shared/store/sandbox-state.ts';
 import { getSandbox } from '../../../shared/store/sandboxes.ts';
+import { accountPartition } from '../store/accounts.ts';
 import { listActive, READS_AT_ONCE } from '../store/recent-runs.ts';
 
 /** A race is lost only when another request made progress. */

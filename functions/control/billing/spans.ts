@@ -1,7 +1,7 @@
 import type { Table } from '../../../shared/aws/table.ts';
-import { pagesIn, type Window } from '../../../shared/store/day-pages.ts';
 import { type Entry, runId } from '../../../shared/store/ledger.ts';
 import type { SandboxItem } from '../../../shared/store/sandbox-item.ts';
+import { pagesIn, type Window } from '../store/day-pages.ts';
 import { allRunsOf, recentRuns, withFiled } from '../store/recent-runs.ts';
 import type { SandboxSummary } from '../store/retention.ts';
 

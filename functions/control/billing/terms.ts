@@ -2,9 +2,9 @@
 // shares. Each API process keeps them for a moment. Nothing is ever charged from these copies.
 import assert from 'node:assert';
 import type { Table } from '../../../shared/aws/table.ts';
-import { type AccountItem, getAccount } from '../../../shared/store/accounts.ts';
-import { type RateCard, rateCards } from '../../../shared/store/rates.ts';
 import { SECOND_MS } from '../../../shared/units.ts';
+import { type AccountItem, getAccount } from '../store/accounts.ts';
+import { type RateCard, rateCards } from '../store/rates.ts';
 
 /** A change made through another process is in force here within this time. */
 const KEPT_MS = 5 * SECOND_MS;

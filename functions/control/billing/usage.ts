@@ -1,14 +1,14 @@
 import type { Table } from '../../../shared/aws/table.ts';
 import { invalid, TorporError } from '../../../shared/errors.ts';
 import { idPattern } from '../../../shared/ids.ts';
-import type { Window } from '../../../shared/store/day-pages.ts';
 import type { Entry } from '../../../shared/store/ledger.ts';
-import { costOf, MICROCREDITS, type RateCard, rateCards } from '../../../shared/store/rates.ts';
 import type { SandboxItem } from '../../../shared/store/sandbox-item.ts';
 import { getSandbox } from '../../../shared/store/sandboxes.ts';
 import { timestamp } from '../../../shared/time.ts';
 import { DAY_MS, SECOND_MS } from '../../../shared/units.ts';
 import type { Amounts, Usage, UsageQuery, UsageRow } from '../../../shared/wire/usage.ts';
+import type { Window } from '../store/day-pages.ts';
+import { costOf, MICROCREDITS, type RateCard, rateCards } from '../store/rates.ts';
 import { getSummary, type SandboxSummary } from '../store/retention.ts';
 import { accountSpans, sandboxSpans } from './spans.ts';
 import { hasLabels, storedBytes } from './stored-bytes.ts';

@@ -1,7 +1,7 @@
 import { invalid } from '../../../shared/errors.ts';
-import type { Window } from '../../../shared/store/day-pages.ts';
 import { DAY_MS, HOUR_MS } from '../../../shared/units.ts';
 import type { Bucket, WindowQuery } from '../../../shared/wire/usage.ts';
+import type { Window } from '../store/day-pages.ts';
 
 /** Keeps an answer well below the 6 MB that Lambda can return. A year by the hour fits. */
 export const ROWS_MAX = 10_000;

@@ -14,8 +14,7 @@ import {
   diskKey,
   disksOf,
 } from '../../../shared/store/disks.ts';
-import { timestamp } from '../../../shared/time.ts';
-import type { CreateDisk, DiskCredentials, DiskTrust, DiskView } from '../../../shared/wire/disks.ts';
+import type { CreateDisk, DiskCredentials, DiskTrust } from '../../../shared/wire/disks.ts';
 import { type Caller, isOperator } from '../caller.ts';
 import { stableId } from '../idempotency/attempt.ts';
 
@@ -33,11 +32,6 @@ export async function ownDisk({ table, actor }: Caller, ref: string): Promise<Di
 export function folderOf(disk: DiskItem, subPath?: string | null): DiskFolder {
   const prefix = [disk.sub_path, subPath].map((path) => (path ? `${path}/` : '')).join('');
   return { disk_id: disk.id, name: disk.name, prefix };
-}
-
-export function diskView({ id, name, config, sub_path, role_arn, created_at, rotated_at }: DiskItem): DiskView {
-  const times = { created_at: timestamp(created_at), rotated_at: timestamp(rotated_at) };
-  return { id, name, kind: 's3', config, sub_path, role_arn, ...times };
 }
 
 export function diskTrust({ actor }: Caller): DiskTrust {

@@ -1,13 +1,7 @@
 import { invalid, TorporError } from '../../../shared/errors.ts';
 import { isDoomed } from '../../../shared/lifecycle.ts';
-import { timestamp } from '../../../shared/time.ts';
 import { KIB, SECOND_MS } from '../../../shared/units.ts';
-import {
-  type CreateTrigger,
-  type PatchTrigger,
-  TriggerCommand,
-  type TriggerView,
-} from '../../../shared/wire/triggers.ts';
+import { type CreateTrigger, type PatchTrigger, TriggerCommand } from '../../../shared/wire/triggers.ts';
 import type { Caller } from '../caller.ts';
 import { madeEarlier, stableId } from '../idempotency/attempt.ts';
 import { connectivityOf } from '../network/fields.ts';
@@ -16,9 +10,7 @@ import { ownSandbox, wrongState } from '../sandboxes/lookup.ts';
 import { mergeLabels } from '../sandboxes/settings.ts';
 import {
   changeTrigger,
-  commandOf,
   findTrigger,
-  forkOf,
   insertTrigger,
   type StoredCommand,
   scheduledAt,
@@ -42,18 +34,6 @@ export async function ownTrigger({ table, actor }: Caller, ref: string): Promise
   const trigger = await findTrigger(table, actor.account_id, ref);
   if (!trigger) throw noSuchTrigger();
   return trigger;
-}
-
-export function triggerView(trigger: TriggerItem): TriggerView {
-  const { id, name, sandbox_id, after, timeout_seconds, max_concurrent, every_seconds, enabled, created_by } = trigger;
-  const { env, args, ...command } = commandOf(trigger);
-  return {
-    ...{ id, name, sandbox_id, fork: forkOf(trigger) },
-    command: { ...command, args: args ?? undefined, env: env ? Object.keys(env) : undefined },
-    ...{ after, timeout_seconds, max_concurrent, every_seconds, enabled, created_by },
-    next_run_at: timestamp(trigger.due_at),
-    created_at: timestamp(trigger.created_at),
-  };
 }
 
 function asJson(field: string, value: object): string {

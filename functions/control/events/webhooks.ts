@@ -5,7 +5,7 @@ import { idPattern } from '../../../shared/ids.ts';
 import { AddressPolicy, rangesFromEnvironment } from '../../../shared/network/address-policy.ts';
 import { timestamp } from '../../../shared/time.ts';
 import { SECOND_MS } from '../../../shared/units.ts';
-import type { CreateWebhook, DeliveryView, PatchWebhook, WebhookView } from '../../../shared/wire/webhooks.ts';
+import type { CreateWebhook, PatchWebhook } from '../../../shared/wire/webhooks.ts';
 import type { Caller } from '../caller.ts';
 import { madeEarlier, stableId, stableSecret } from '../idempotency/attempt.ts';
 import {
@@ -26,31 +26,13 @@ import { hostOf } from './webhook-url.ts';
 
 const OVERLAP_SECONDS = 86400;
 
+/** A secret is shown only when it is made. */
+export type WithSecret = { webhook: WebhookItem; secret: string };
+
 export async function ownWebhook({ table, actor }: Caller, id: string): Promise<WebhookItem> {
   const webhook = await getWebhook(table, actor.account_id, id);
   if (!webhook) throw new TorporError('not_found', 'There is no such webhook.');
   return webhook;
-}
-
-export function webhookView({
-  id,
-  url,
-  events,
-  description,
-  enabled,
-  created_by,
-  created_at,
-}: WebhookItem): WebhookView {
-  return { id, url, events, description, enabled, created_by, created_at: timestamp(created_at) };
-}
-
-export function deliveryView(delivery: DeliveryItem): DeliveryView {
-  const { body, status, attempts, response_status, reason, attempted_at, due_at } = delivery;
-  return {
-    ...{ event: JSON.parse(body), status, attempts, response_status, reason },
-    attempted_at: timestamp(attempted_at),
-    next_attempt_at: status === 'pending' ? timestamp(due_at) : undefined,
-  };
 }
 
 /** Only a courtesy. The check that counts is made at every connection. */
@@ -66,13 +48,13 @@ async function newSecret(caller: Caller, id: string): Promise<{ secret: string; 
   return { secret, sealed_secret: await caller.secrets.seal(secret, { purpose: 'webhook', id }) };
 }
 
-export async function createWebhook(caller: Caller, request: CreateWebhook): Promise<WebhookView> {
+export async function createWebhook(caller: Caller, request: CreateWebhook): Promise<WithSecret> {
   const { table, actor } = caller;
   checkUrl(request.url);
   const id = stableId(caller, 'wh');
   const { secret, sealed_secret } = await newSecret(caller, id);
   const made = await madeEarlier(caller, () => getWebhook(table, actor.account_id, id));
-  if (made) return { ...webhookView(made), secret };
+  if (made) return { webhook: made, secret };
   if ((await webhooksOf(table, actor.account_id)).length >= WEBHOOKS_PER_ACCOUNT_MAX) {
     throw new TorporError('conflict', `An account may have ${WEBHOOKS_PER_ACCOUNT_MAX} webhooks. Delete one first.`);
   }
@@ -82,7 +64,7 @@ export async function createWebhook(caller: Caller, request: CreateWebhook): Pro
     ...{ enabled: true, ...request, events: request.events ?? undefined },
   };
   await table.advance(webhook);
-  return { ...webhookView(webhook), secret };
+  return { webhook, secret };
 }
 
 export function patchWebhook({ table }: Caller, seen: WebhookItem, request: PatchWebhook): Promise<WebhookItem> {
@@ -99,7 +81,7 @@ export async function rotateSecret(
   caller: Caller,
   seen: WebhookItem,
   overlapSeconds: number = OVERLAP_SECONDS,
-): Promise<WebhookView> {
+): Promise<WithSecret> {
   const { secret, sealed_secret } = await newSecret(caller, seen.id);
   const until = Date.now() + overlapSeconds * SECOND_MS;
   const webhook = await caller.table.change(seen, (newest) => ({
@@ -107,7 +89,7 @@ export async function rotateSecret(
     sealed_secret,
     retiring: overlapSeconds > 0 ? { sealed_secret: newest.sealed_secret, until } : undefined,
   }));
-  return { ...webhookView(webhook), secret };
+  return { webhook, secret };
 }
 
 function requireEnabled({ enabled }: WebhookItem): void {

@@ -1,11 +1,11 @@
 import type { Table } from '../../../shared/aws/table.ts';
 import type { Status } from '../../../shared/lifecycle.ts';
-import { totalOf, totalsOf } from '../../../shared/store/counts.ts';
 import type { SandboxItem } from '../../../shared/store/sandbox-item.ts';
 import { activeSandboxesOf, sandboxesOf } from '../../../shared/store/sandboxes.ts';
 import type { Page, PageQuery } from '../../../shared/wire/common.ts';
 import { hasLabels } from '../billing/stored-bytes.ts';
 import { paged, pagedWithTotal } from '../paging.ts';
+import { totalOf, totalsOf } from '../store/totals.ts';
 
 /** With these a sandbox is always on a host, so the list need not pass the paused and the dead. */
 const HOSTED: (Status | undefined)[] = ['creating', 'running', 'pausing', 'resuming'];

@@ -1,9 +1,9 @@
 import { shardOf } from '../../../shared/aws/shards.ts';
 import { type Generational, ITEM_VERSION, type Key, type Table } from '../../../shared/aws/table.ts';
 import { newId } from '../../../shared/ids.ts';
-import { type AccountItem, accountPartition, OPERATOR_ACCOUNT_ID } from '../../../shared/store/accounts.ts';
 import { type Entry, runId } from '../../../shared/store/ledger.ts';
-import { costOf, type RateCard, rateCards } from '../../../shared/store/rates.ts';
+import { type AccountItem, accountPartition, OPERATOR_ACCOUNT_ID } from './accounts.ts';
+import { costOf, type RateCard, rateCards } from './rates.ts';
 import { recentRuns, withFiled } from './recent-runs.ts';
 
 /** What an account has been charged. Runs are charged in numbered batches, each by one write of this item. */

@@ -2,10 +2,10 @@
 // then deletes its item, and leaves a summary for usage reports and metrics.
 import { shardOf } from '../../../shared/aws/shards.ts';
 import type { Key, Table } from '../../../shared/aws/table.ts';
-import { accountPartition } from '../../../shared/store/accounts.ts';
 import { standingKeys } from '../../../shared/store/counts.ts';
 import type { SandboxItem } from '../../../shared/store/sandbox-item.ts';
 import { DAY_MS } from '../../../shared/units.ts';
+import { accountPartition } from './accounts.ts';
 
 /**
  * An ended sandbox's item is kept at least this long. That is far longer than an `Idempotency-Key` is, so a retried

@@ -6,11 +6,11 @@ import { shardOf } from '../../../shared/aws/shards.ts';
 import type { Generational, Key, Table } from '../../../shared/aws/table.ts';
 import { integerSetting } from '../../../shared/config.ts';
 import { idPattern, newId } from '../../../shared/ids.ts';
-import { accountPartition } from '../../../shared/store/accounts.ts';
 import { timestamp } from '../../../shared/time.ts';
 import { scaled } from '../../../shared/timeouts.ts';
 import { DAY_MS, SECOND_MS } from '../../../shared/units.ts';
 import type { EventSource, RunView } from '../../../shared/wire/triggers.ts';
+import { accountPartition } from './accounts.ts';
 import type { TriggerItem } from './triggers.ts';
 
 export const RUNS_DUE = 'RUNS';

@@ -10,8 +10,8 @@ import {
   sealVariables,
   type Variables,
 } from '../../../shared/secrets/variables.ts';
-import { accountPartition } from '../../../shared/store/accounts.ts';
 import { type AfterRun, type TriggerCommand, type TriggerFork, TriggerName } from '../../../shared/wire/triggers.ts';
+import { accountPartition } from './accounts.ts';
 
 /** An account's triggers share a partition, which is read whole to find one by id. */
 export const TRIGGERS_PER_ACCOUNT_MAX = 100;

@@ -2,9 +2,9 @@
 import { shardOf } from '../../../shared/aws/shards.ts';
 import type { Generational, Key, Table } from '../../../shared/aws/table.ts';
 import { idPattern } from '../../../shared/ids.ts';
-import { accountPartition } from '../../../shared/store/accounts.ts';
 import type { SandboxEventType, TorporEvent } from '../../../shared/wire/events.ts';
 import type { DeliveryStatus } from '../../../shared/wire/webhooks.ts';
+import { accountPartition } from './accounts.ts';
 import { expiring } from './trigger-runs.ts';
 
 export const WEBHOOKS_PER_ACCOUNT_MAX = 20;

@@ -2,7 +2,6 @@
 import { DEFAULT_IMAGE, DISK_SIZES_MIB, IMAGES } from '../../../shared/catalog.ts';
 import { invalid, TorporError } from '../../../shared/errors.ts';
 import { ABANDONED_AFTER_MS } from '../../../shared/limits.ts';
-import { atLine, refuseLine } from '../../../shared/templates/refusal.ts';
 import { Undo } from '../../../shared/undo.ts';
 import {
   BUILD_TIMEOUT_DEFAULT_SECONDS,
@@ -32,6 +31,7 @@ import { select } from './context/select.ts';
 import { readTree } from './context/tree.ts';
 import { getUpload, readUploads, takeUpload, type UploadItem, unusable } from './context/uploads.ts';
 import { digestOf, stepDigest } from './digest.ts';
+import { atLine, refuseLine } from './dockerfile/line-errors.ts';
 import { Planner } from './dockerfile/plan.ts';
 import { findTemplates, isReady, recipeOf } from './lookup.ts';
 import { stableTemplateId, templateMadeEarlier } from './retries.ts';

@@ -40,9 +40,3 @@ export async function* logFrames(
   }
   yield [{ final: true, status: 'failed', reason: 'The template was deleted.' }];
 }
-
-export async function* asText(batches: AsyncIterable<TemplateLogFrame[]>): AsyncGenerator<Buffer> {
-  for await (const frames of batches) {
-    if (frames.length > 0) yield Buffer.from(frames.map(({ line }) => `${line}\n`).join(''));
-  }
-}

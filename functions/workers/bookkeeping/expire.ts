@@ -10,12 +10,13 @@ import { mapLimit } from '../../../shared/async.ts';
 import type { Table } from '../../../shared/aws/table.ts';
 import { deleteAll, deleteTrail } from '../../../shared/store/audit.ts';
 import { checkpointsOf } from '../../../shared/store/checkpoints.ts';
-import { type Counts, getCounts, isCounted } from '../../../shared/store/counts.ts';
+import { isCounted } from '../../../shared/store/counts.ts';
 import { deleteSamples } from '../../../shared/store/samples.ts';
 import { type SandboxItem, sandboxKey } from '../../../shared/store/sandbox-item.ts';
 import { getSandbox } from '../../../shared/store/sandboxes.ts';
 import { DAY_MS } from '../../../shared/units.ts';
 import { ENDED_KEPT_MS, putSummary, retentionKey, scheduleDeletion } from '../../control/store/retention.ts';
+import { type Counts, getCounts } from '../../control/store/totals.ts';
 import { tryEach } from '../../control/try-each.ts';
 
 /** A sandbox that something still descends from is looked at again after this long. */

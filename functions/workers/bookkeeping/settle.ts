@@ -9,19 +9,12 @@ import { mapLimit, sleep } from '../../../shared/async.ts';
 import { shardOf } from '../../../shared/aws/shards.ts';
 import type { Table } from '../../../shared/aws/table.ts';
 import { isInBetween } from '../../../shared/lifecycle.ts';
-import {
-  type Counts,
-  getCounts,
-  isCounted,
-  recount,
-  type StandingEntry,
-  standingOf,
-  unsettledOf,
-} from '../../../shared/store/counts.ts';
+import { isCounted, type StandingEntry, standingOf } from '../../../shared/store/counts.ts';
 import { withIndexKeys } from '../../../shared/store/sandbox-edit.ts';
 import type { SandboxItem } from '../../../shared/store/sandbox-item.ts';
 import { getSandbox } from '../../../shared/store/sandboxes.ts';
 import { SECOND_MS } from '../../../shared/units.ts';
+import { type Counts, getCounts, recount, unsettledOf } from '../../control/store/totals.ts';
 
 /** The partitions of `by_due` that name counts with a batch. */
 export const COUNTS_DUE = 'COUNTS';

@@ -1,10 +1,11 @@
 import { mapLimit } from '../../../shared/async.ts';
 import type { Table } from '../../../shared/aws/table.ts';
 import { log } from '../../../shared/log.ts';
-import { allUnsettled, COUNTS_PREFIX, type StandingEntry } from '../../../shared/store/counts.ts';
+import type { StandingEntry } from '../../../shared/store/counts.ts';
 import { SECOND_MS } from '../../../shared/units.ts';
 import { deleteRecordIfDue, ONCE_DUE } from '../../control/store/idempotency.ts';
 import { RETENTION_DUE, RETENTION_PREFIX } from '../../control/store/retention.ts';
+import { allUnsettled, COUNTS_PREFIX } from '../../control/store/totals.ts';
 import { dueKeys, inFairOrder } from '../due-keys.ts';
 import { expireSandboxes } from './expire.ts';
 import { COUNTS_DUE, canSettle, settleBatch } from './settle.ts';

@@ -1,13 +1,14 @@
 import type { Table } from '../../../shared/aws/table.ts';
-import { getAccount } from '../../../shared/store/accounts.ts';
-import { allUnsettled, type StandingEntry } from '../../../shared/store/counts.ts';
-import type { RateCard } from '../../../shared/store/rates.ts';
+import type { StandingEntry } from '../../../shared/store/counts.ts';
 import { orderedBy, pause } from '../../../shared/store/sandbox-transitions.ts';
 import { getSandbox, orderSandbox } from '../../../shared/store/sandboxes.ts';
 import { HOUR_MS } from '../../../shared/units.ts';
 import type { Services } from '../../control/services.ts';
+import { getAccount } from '../../control/store/accounts.ts';
 import { hasCredit, isUnlimited, type Watch, watchKey } from '../../control/store/credit.ts';
+import type { RateCard } from '../../control/store/rates.ts';
 import { listActive } from '../../control/store/recent-runs.ts';
+import { allUnsettled } from '../../control/store/totals.ts';
 import { tryEach } from '../../control/try-each.ts';
 
 /** An admitted start reaches a host, and the index shows any sandbox that can run, well within this time. */

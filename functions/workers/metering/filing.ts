@@ -9,7 +9,6 @@
 // Steps 2 to 5 can be repeated by anyone at any time, so a worker may die between any two writes or run twice at once.
 import { mapLimit } from '../../../shared/async.ts';
 import type { Table } from '../../../shared/aws/table.ts';
-import { addToPages, BATCH_MAX_BYTES } from '../../../shared/store/day-pages.ts';
 import {
   arrivalKey,
   arrivalsOf,
@@ -19,8 +18,9 @@ import {
   putFiled,
   runId,
 } from '../../../shared/store/ledger.ts';
-import { costOf, rateCards } from '../../../shared/store/rates.ts';
 import { getTally, type Tally } from '../../control/store/credit.ts';
+import { addToPages, BATCH_MAX_BYTES } from '../../control/store/day-pages.ts';
+import { costOf, rateCards } from '../../control/store/rates.ts';
 
 const BATCH_MAX_RUNS = 200;
 const AT_ONCE = 8;

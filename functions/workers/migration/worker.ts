@@ -7,10 +7,10 @@ import { mapLimit } from '../../../shared/async.ts';
 import type { Table } from '../../../shared/aws/table.ts';
 import { hasCode } from '../../../shared/errors.ts';
 import { log } from '../../../shared/log.ts';
-import type { AccountItem } from '../../../shared/store/accounts.ts';
 import { listHosts } from '../../../shared/store/hosts.ts';
 import { DAY_MS, MINUTE_MS, SECOND_MS } from '../../../shared/units.ts';
 import type { Services } from '../../control/services.ts';
+import type { AccountItem } from '../../control/store/accounts.ts';
 import { getMigration, MIGRATION_KEY, type MigrationItem } from '../../control/store/migration.ts';
 import { LISTS, type List, type Listed, type Migrating } from './steps.ts';
 

@@ -1,7 +1,7 @@
 // Runs take turns. A lane's item lists those that have a seat, and remembers the pause or destroy that their sandbox is
 // owed, which the last to leave carries out. A run ends only after it has left, so no seat is lost with a worker.
 import type { Generational, Table } from '../../../shared/aws/table.ts';
-import { accountPartition } from '../../../shared/store/accounts.ts';
+import { accountPartition } from '../../control/store/accounts.ts';
 import { expiring, getRun, isWaiting, type RunItem, waitingPartition } from '../../control/store/trigger-runs.ts';
 
 export type Ending = 'pause' | 'destroy';

@@ -1,7 +1,7 @@
 // The trust rule: the queue that a message came from picks its trigger, and nothing in the message does.
 import { listIn } from '../../../shared/network/address-policy.ts';
-import { OPERATOR_ACCOUNT_ID } from '../../../shared/store/accounts.ts';
 import { TriggerName } from '../../../shared/wire/triggers.ts';
+import { OPERATOR_ACCOUNT_ID } from '../../control/store/accounts.ts';
 
 /** By the queue's name. */
 export type Sources = Map<string, { account_id: string; trigger: string }>;

@@ -1,20 +1,6 @@
 import { TorporError } from '../../../../shared/errors.ts';
 import { idPattern } from '../../../../shared/ids.ts';
 import { isDoomed } from '../../../../shared/lifecycle.ts';
-import {
-  type AccountItem,
-  allAccounts,
-  createAccount,
-  createKey,
-  getAccount,
-  getKey,
-  type KeyItem,
-  keysOf,
-  revokeKey,
-  setQuotas,
-} from '../../../../shared/store/accounts.ts';
-import { totalOf, totalsOf } from '../../../../shared/store/counts.ts';
-import { MICROCREDITS, toMicrocredits } from '../../../../shared/store/rates.ts';
 import { timestamp } from '../../../../shared/time.ts';
 import {
   AccountView,
@@ -32,11 +18,24 @@ import {
 import { PageQuery, pageOf } from '../../../../shared/wire/common.ts';
 import { refillRequests } from '../../../control/billing/request-rate.ts';
 import { forgetTerms } from '../../../control/billing/terms.ts';
-import type { Caller } from '../../../control/caller.ts';
-import { isOperator, requireOperator } from '../../../control/caller.ts';
+import { type Caller, isOperator, requireOperator } from '../../../control/caller.ts';
 import { stableId, stableSecret } from '../../../control/idempotency/attempt.ts';
 import { paged } from '../../../control/paging.ts';
+import {
+  type AccountItem,
+  allAccounts,
+  createAccount,
+  createKey,
+  getAccount,
+  getKey,
+  type KeyItem,
+  keysOf,
+  revokeKey,
+  setQuotas,
+} from '../../../control/store/accounts.ts';
 import { addGrant, balanceOf, type Grant, grantsOf, isUnlimited } from '../../../control/store/credit.ts';
+import { MICROCREDITS, toMicrocredits } from '../../../control/store/rates.ts';
+import { totalOf, totalsOf } from '../../../control/store/totals.ts';
 import type { AddRoute } from '../../http/context.ts';
 
 function accountView({ id, name, created_at, concurrent_sandboxes, requests_per_minute }: AccountItem): AccountView {

@@ -1,5 +1,4 @@
 import { trailOf } from '../../../../shared/store/audit.ts';
-import { addRateCard, MICROCREDITS, type RateCard, rateCards, toMicrocredits } from '../../../../shared/store/rates.ts';
 import { timestamp } from '../../../../shared/time.ts';
 import { RateCardView, Rates, SetRates } from '../../../../shared/wire/accounts.ts';
 import { pageOf } from '../../../../shared/wire/common.ts';
@@ -21,6 +20,7 @@ import { forgetTerms } from '../../../control/billing/terms.ts';
 import { usageOf } from '../../../control/billing/usage.ts';
 import { paged } from '../../../control/paging.ts';
 import { ownSandbox } from '../../../control/sandboxes/lookup.ts';
+import { addRateCard, MICROCREDITS, type RateCard, rateCards, toMicrocredits } from '../../../control/store/rates.ts';
 import type { AddRoute } from '../../http/context.ts';
 import { usageCsv } from '../csv.ts';
 import { chosenAccount } from './accounts.ts';

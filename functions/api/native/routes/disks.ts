@@ -1,14 +1,20 @@
 import type { CopyOrder } from '../../../../shared/buckets/host-routes.ts';
-import { disksOf } from '../../../../shared/store/disks.ts';
-import { DISK_ROUTES } from '../../../../shared/wire/disks.ts';
+import { type DiskItem, disksOf } from '../../../../shared/store/disks.ts';
+import { timestamp } from '../../../../shared/time.ts';
+import { DISK_ROUTES, type DiskView } from '../../../../shared/wire/disks.ts';
 import { attach, attachmentsOf, detach } from '../../../control/buckets/attachments.ts';
-import { createDisk, diskTrust, diskView, folderOf, ownDisk, rotateDisk } from '../../../control/buckets/disks.ts';
+import { createDisk, diskTrust, folderOf, ownDisk, rotateDisk } from '../../../control/buckets/disks.ts';
 import { deleteDisk } from '../../../control/buckets/entries.ts';
 import { reachGuest } from '../../../control/guest/reach-guest.ts';
 import { paged } from '../../../control/paging.ts';
 import { ownSandbox } from '../../../control/sandboxes/lookup.ts';
 import type { AddRoute } from '../../http/context.ts';
 import { relay } from './guest.ts';
+
+function diskView({ id, name, config, sub_path, role_arn, created_at, rotated_at }: DiskItem): DiskView {
+  const times = { created_at: timestamp(created_at), rotated_at: timestamp(rotated_at) };
+  return { id, name, kind: 's3', config, sub_path, role_arn, ...times };
+}
 
 export function diskRoutes(add: AddRoute): void {
   add(DISK_ROUTES.create, async ({ caller, body }) => diskView(await createDisk(caller, body)));

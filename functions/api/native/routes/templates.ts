@@ -16,7 +16,7 @@ import { paged } from '../../../control/paging.ts';
 import { markDeleted, templatesOf } from '../../../control/store/templates.ts';
 import { getUpload, removeUpload, storeUpload } from '../../../control/templates/context/uploads.ts';
 import { createTemplate } from '../../../control/templates/create.ts';
-import { asText, logFrames } from '../../../control/templates/logs.ts';
+import { logFrames } from '../../../control/templates/logs.ts';
 import { findTemplates, noSuchTemplate, ownTemplate, recipeOf } from '../../../control/templates/lookup.ts';
 import type { AddRoute } from '../../http/context.ts';
 import { templateView } from '../template-view.ts';
@@ -52,6 +52,12 @@ function contextRoutes(add: AddRoute): void {
       throw new TorporError('conflict', 'A build has this upload, and removes it when it ends.');
     },
   );
+}
+
+async function* asText(batches: AsyncIterable<TemplateLogFrame[]>): AsyncGenerator<Buffer> {
+  for await (const frames of batches) {
+    if (frames.length > 0) yield Buffer.from(frames.map(({ line }) => `${line}\n`).join(''));
+  }
 }
 
 export function templateRoutes(add: AddRoute): void {

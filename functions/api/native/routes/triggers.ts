@@ -1,3 +1,4 @@
+import { timestamp } from '../../../../shared/time.ts';
 import { Ok, PageQuery, pageOf } from '../../../../shared/wire/common.ts';
 import {
   CreateTrigger,
@@ -7,16 +8,41 @@ import {
   RunView,
   TriggerView,
 } from '../../../../shared/wire/triggers.ts';
-import { fireTrigger, ownRun, runsOf, runView } from '../../../control/events/runs.ts';
-import { createTrigger, ownTrigger, patchTrigger, triggerView } from '../../../control/events/triggers.ts';
+import { fireTrigger, ownRun, runsOf } from '../../../control/events/runs.ts';
+import { createTrigger, ownTrigger, patchTrigger } from '../../../control/events/triggers.ts';
 import { paged } from '../../../control/paging.ts';
-import { eventOf } from '../../../control/store/trigger-runs.ts';
-import { deleteTrigger, triggersOf } from '../../../control/store/triggers.ts';
+import { eventOf, type RunItem } from '../../../control/store/trigger-runs.ts';
+import { commandOf, deleteTrigger, forkOf, type TriggerItem, triggersOf } from '../../../control/store/triggers.ts';
 import type { AddRoute } from '../../http/context.ts';
 
 const TRIGGERS = '/v1/triggers';
 const TRIGGER = `${TRIGGERS}/:ref`;
 const RUNS = `${TRIGGER}/runs`;
+
+function triggerView(trigger: TriggerItem): TriggerView {
+  const { id, name, sandbox_id, after, timeout_seconds, max_concurrent, every_seconds, enabled, created_by } = trigger;
+  const { env, args, ...command } = commandOf(trigger);
+  return {
+    ...{ id, name, sandbox_id, fork: forkOf(trigger) },
+    command: { ...command, args: args ?? undefined, env: env ? Object.keys(env) : undefined },
+    ...{ after, timeout_seconds, max_concurrent, every_seconds, enabled, created_by },
+    next_run_at: timestamp(trigger.due_at),
+    created_at: timestamp(trigger.created_at),
+  };
+}
+
+function runView(run: RunItem): RunView {
+  const { id, trigger_id, source, event_id, sandbox_id, process_id, ended_at } = run;
+  return {
+    ...{ id, trigger_id, source, event_id, sandbox_id, process_id },
+    status: process_id || run.outcome ? 'running' : 'queued',
+    reason: run.waiting,
+    ...(ended_at !== undefined && run.outcome),
+    created_at: timestamp(run.created_at),
+    started_at: timestamp(run.started_at),
+    ended_at: timestamp(ended_at),
+  };
+}
 
 export function triggerRoutes(add: AddRoute): void {
   add(
@@ -60,7 +86,10 @@ export function triggerRoutes(add: AddRoute): void {
       body: FireTrigger,
       data: RunView,
     },
-    async ({ caller, param, body }) => fireTrigger(caller, await ownTrigger(caller, param('ref')), body),
+    async ({ caller, param, body }) => {
+      const { run, duplicate } = await fireTrigger(caller, await ownTrigger(caller, param('ref')), body);
+      return { ...runView(run), duplicate: duplicate || undefined };
+    },
   );
 
   add(

@@ -1,3 +1,4 @@
+import { timestamp } from '../../../../shared/time.ts';
 import { Ok, PageQuery, pageOf } from '../../../../shared/wire/common.ts';
 import {
   CreateWebhook,
@@ -10,21 +11,36 @@ import {
 import {
   createWebhook,
   deliveriesOf,
-  deliveryView,
   ownWebhook,
   patchWebhook,
   pingWebhook,
   retryDelivery,
   rotateSecret,
-  webhookView,
+  type WithSecret,
 } from '../../../control/events/webhooks.ts';
 import { paged } from '../../../control/paging.ts';
-import { webhooksOf } from '../../../control/store/webhooks.ts';
+import { type DeliveryItem, type WebhookItem, webhooksOf } from '../../../control/store/webhooks.ts';
 import type { AddRoute } from '../../http/context.ts';
 
 const WEBHOOKS = '/v1/webhooks';
 const WEBHOOK = `${WEBHOOKS}/:id`;
 const DELIVERIES = `${WEBHOOK}/deliveries`;
+
+function webhookView(webhook: WebhookItem): WebhookView {
+  const { id, url, events, description, enabled, created_by, created_at } = webhook;
+  return { id, url, events, description, enabled, created_by, created_at: timestamp(created_at) };
+}
+
+const viewWithSecret = ({ webhook, secret }: WithSecret): WebhookView => ({ ...webhookView(webhook), secret });
+
+function deliveryView(delivery: DeliveryItem): DeliveryView {
+  const { body, status, attempts, response_status, reason, attempted_at, due_at } = delivery;
+  return {
+    ...{ event: JSON.parse(body), status, attempts, response_status, reason },
+    attempted_at: timestamp(attempted_at),
+    next_attempt_at: status === 'pending' ? timestamp(due_at) : undefined,
+  };
+}
 
 export function webhookRoutes(add: AddRoute): void {
   add(
@@ -36,7 +52,7 @@ export function webhookRoutes(add: AddRoute): void {
       body: CreateWebhook,
       data: WebhookView,
     },
-    ({ caller, body }) => createWebhook(caller, body),
+    async ({ caller, body }) => viewWithSecret(await createWebhook(caller, body)),
   );
 
   add(
@@ -69,7 +85,7 @@ export function webhookRoutes(add: AddRoute): void {
       data: WebhookView,
     },
     async ({ caller, param, body }) =>
-      rotateSecret(caller, await ownWebhook(caller, param('id')), body.overlap_seconds),
+      viewWithSecret(await rotateSecret(caller, await ownWebhook(caller, param('id')), body.overlap_seconds)),
   );
 
   add(

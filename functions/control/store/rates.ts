@@ -1,9 +1,9 @@
 import assert from 'node:assert';
-import type { Table } from '../aws/table.ts';
-import { TorporError } from '../errors.ts';
-import { HOUR_MS, KIB } from '../units.ts';
+import type { Table } from '../../../shared/aws/table.ts';
+import { TorporError } from '../../../shared/errors.ts';
+import type { Entry } from '../../../shared/store/ledger.ts';
+import { HOUR_MS, KIB } from '../../../shared/units.ts';
 import type { Window } from './day-pages.ts';
-import type { Entry } from './ledger.ts';
 
 /** Every stored amount is a whole number of millionths of a credit. */
 export const MICROCREDITS = 1_000_000;

@@ -1,8 +1,8 @@
 import { createHash, randomBytes, timingSafeEqual } from 'node:crypto';
-import type { Key, Table } from '../aws/table.ts';
-import { integerSetting } from '../config.ts';
-import { newId } from '../ids.ts';
-import { GRANT_MAX_CREDITS } from '../wire/accounts.ts';
+import type { Key, Table } from '../../../shared/aws/table.ts';
+import { integerSetting } from '../../../shared/config.ts';
+import { newId } from '../../../shared/ids.ts';
+import { GRANT_MAX_CREDITS } from '../../../shared/wire/accounts.ts';
 import { MICROCREDITS } from './rates.ts';
 
 // Accounts and keys have key prefixes of their own, so that a host's role can be denied both.

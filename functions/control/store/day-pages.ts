@@ -1,9 +1,9 @@
 // The roll-up that usage is read from: an account's entries, packed by each UTC day that they touch. A page keeps
 // whole entries and not sums, so any window and any label is answered exactly, from a few items a month.
 import { deflateRawSync, inflateRawSync } from 'node:zlib';
-import type { Generational, Table } from '../aws/table.ts';
-import { DAY_MS, KIB } from '../units.ts';
-import type { Entry } from './ledger.ts';
+import type { Generational, Table } from '../../../shared/aws/table.ts';
+import type { Entry } from '../../../shared/store/ledger.ts';
+import { DAY_MS, KIB } from '../../../shared/units.ts';
 
 /** A page this large never changes again, and the day goes on in the next. */
 const PAGE_FULL_BYTES = 32 * KIB;
