@@ -36,7 +36,7 @@ test('the SDK calls every route of the API, and no other', async () => {
 });
 
 test('it relies on an idempotency key just where the API honours one', async () => {
-  const methods = sources.split('\n\n').filter((method) => /\bmaking\(|repeat: 'keyed'/.test(method));
+  const methods = sources.split('\n\n').filter((method) => /\bidempotentBody\(|repeat: 'keyed'/.test(method));
   // A template's context is sent by the same method, and a second copy of a part does no harm.
   expect(routesIn(methods.join('')).filter((route) => !route.includes('template-contexts'))).toEqual(
     await served(({ parameters }) => JSON.stringify(parameters).includes('Idempotency-Key')),
