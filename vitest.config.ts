@@ -1,26 +1,51 @@
+import { fileURLToPath } from 'node:url';
 import { defineConfig } from 'vitest/config';
-import { VmsFirst } from './test/support/vms-first.ts';
+import { LongestFirst } from './test/support/longest-first.ts';
 
 const MINUTE_MS = 60_000;
+const PRELOAD = fileURLToPath(new URL('test/support/short-lived.cjs', import.meta.url));
+
+/** What every way of running tests has in common. */
+export const common = {
+  // Tests run as root, and should leave no file of root's in the checkout.
+  cache: false as const,
+  // A file waits on timers for about a quarter of its time, so it takes three to keep two cores busy.
+  maxWorkers: 3,
+  sequence: { sequencer: LongestFirst },
+  // The limits only catch hangs.
+  testTimeout: 5 * MINUTE_MS,
+  hookTimeout: 20 * MINUTE_MS,
+  execArgv: ['--require', PRELOAD],
+  // Node loads the release's SDK as it was built, without Vite's transforms.
+  server: { deps: { external: [/\/releases\//] } },
+  env: {
+    AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED: 'true',
+    AWS_EC2_METADATA_DISABLED: 'true',
+    AWS_ACCESS_KEY_ID: 'local',
+    AWS_SECRET_ACCESS_KEY: 'local',
+    NODE_OPTIONS: `--require ${JSON.stringify(PRELOAD)}`,
+    TORPOR_LOG_LEVEL: 'warn',
+    TORPOR_EGRESS_NAMESPACE: 'none',
+  },
+};
+
+/** These run a second time on moto and MinIO, so that nothing depends on a quirk of the embedded services. */
+const outside = {
+  name: 'outside',
+  include: [
+    'test/snapshots/{golden,guesses,host-disk,lazy,model}.test.ts',
+    'test/collection/collect.test.ts',
+    'test/control/control-plane.test.ts',
+  ],
+  env: { ...common.env, TORPOR_TEST_OUTSIDE: 'dynamodb,sqs,s3' },
+};
 
 export default defineConfig({
   test: {
-    // Tests run as root, and should leave no file of root's in the checkout.
-    cache: false,
-    include: ['test/**/*.test.ts'],
-    // An emulated guest keeps one core busy, so two files at a time suit a small machine. The limits only catch hangs.
-    maxWorkers: 2,
-    sequence: { sequencer: VmsFirst },
-    tags: [{ name: 'long', description: 'Left to `npm run test:long`, to keep `npm test` well within its limit.' }],
-    testTimeout: 5 * MINUTE_MS,
-    hookTimeout: 10 * MINUTE_MS,
-    env: {
-      AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED: 'true',
-      AWS_EC2_METADATA_DISABLED: 'true',
-      AWS_ACCESS_KEY_ID: 'local',
-      AWS_SECRET_ACCESS_KEY: 'local',
-      TORPOR_LOG_LEVEL: 'warn',
-      TORPOR_EGRESS_NAMESPACE: 'none',
-    },
+    ...common,
+    projects: [
+      { test: { ...common, name: 'main', include: ['test/**/*.test.ts'] } },
+      { test: { ...common, ...outside } },
+    ],
   },
 });

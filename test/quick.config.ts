@@ -1,5 +1,5 @@
 import { defineConfig } from 'vitest/config';
-import base from '../vitest.config.ts';
+import { common } from '../vitest.config.ts';
 
 /** Tests that need no guest, no root and no installed tool, and take seconds. `npm test` runs them too. */
 const QUICK = [
@@ -23,4 +23,4 @@ const QUICK = [
   'templates/dockerfile',
 ];
 
-export default defineConfig({ test: { ...base.test, include: QUICK.map((files) => `test/${files}.test.ts`) } });
+export default defineConfig({ test: { ...common, include: QUICK.map((files) => `test/${files}.test.ts`) } });

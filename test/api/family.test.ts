@@ -28,9 +28,7 @@ while True:
 const add = (sandbox, amount) =>
   sandbox.sh(`until exec 3<>/dev/tcp/127.0.0.1/7000; do sleep 0.2; done 2>/dev/null; echo ${amount} >&3; cat <&3`);
 
-test('eight live forks continue one Python process and then diverge, while the source streams on', {
-  tags: 'long',
-}, async () => {
+test('eight live forks continue one Python process and then diverge, while the source streams on', async () => {
   const source = await stack.create({ envs: { KEPT: 'yes' }, labels: { job: 'a' } });
   await source.call('POST', '/processes', { cmd: 'python3', args: ['-c', SUMMER] });
   const [pid, secret] = (await add(source, 100)).split(' ');

@@ -163,9 +163,7 @@ describe('files', () => {
     expect((await sandbox.read('/atomic/file')).toString()).toBe('old');
   });
 
-  test('1 GiB goes in and out with the same hash, and no Node process on the host passes 300 MiB', {
-    tags: 'long',
-  }, async () => {
+  test('1 GiB goes in and out with the same hash, and no Node process on the host passes 300 MiB', async () => {
     const noise = createCipheriv('aes-128-ctr', Buffer.alloc(16), Buffer.alloc(16));
     const [sent, received] = [createHash('sha256'), createHash('sha256')];
     async function* content() {
@@ -200,7 +198,6 @@ test.each([
   ['exhausts memory', 'while :; do tail /dev/zero; touch /run/oom; done', 'ls /run/oom'],
 ])(
   'a command that %s hurts only its own sandbox, which can still be paused and destroyed',
-  { tags: 'long' },
   async (_what, script, check) => {
     const [victim, neighbour] = [await stack.create(), await stack.create()];
     const { process_id } = await victim.call('POST', '/processes', { cmd: 'bash', args: ['-c', script] });

@@ -163,7 +163,7 @@ os.write(1, b"".join(b"\\x82\\xac%d\\n\\xe2" % i for i in range(n, 200000)) + b"
   await sandbox.destroy();
 });
 
-test('a reboot and a cold resume keep the files and drop the processes', { tags: 'long' }, async () => {
+test('a reboot and a cold resume keep the files and drop the processes', async () => {
   const sandbox = await stack.create({ name: 'cold' });
   await startKeeper(sandbox);
   const state = 'cat /root/kept; hostname; pgrep -cx bash; true';

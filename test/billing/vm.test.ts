@@ -1,4 +1,3 @@
-/** @module-tag long */
 import { afterAll, afterEach, beforeAll, expect, test } from 'vitest';
 import { Transport } from '../../sdk/transport.ts';
 import { sleep } from '../../shared/async.ts';

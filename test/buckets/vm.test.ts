@@ -1,5 +1,4 @@
 // The cases share one sandbox, and run in order.
-/** @module-tag long */
 import { execFileSync } from 'node:child_process';
 import { createHash, randomBytes } from 'node:crypto';
 import { readdirSync, readFileSync } from 'node:fs';

@@ -37,9 +37,7 @@ test('random operations under random faults lose nothing', { timeout: 10 * MINUT
   expect(operations.write.ok).toBeGreaterThan(0);
 });
 
-test('acknowledged changes to files survive a storage server, and one that is lost is caught', {
-  tags: 'long',
-}, async () => {
+test('acknowledged changes to files survive a storage server, and one that is lost is caught', async () => {
   await trial.cluster.startAll();
   const files = await firstSandbox(trial, { checkpoint_interval_seconds: 0 });
   for (const kind of ['mkdir', 'move', 'delete', 'upload']) await must(ops.changeFile, files, kind);
@@ -60,7 +58,7 @@ test('acknowledged changes to files survive a storage server, and one that is lo
 });
 
 let subject;
-test('a host that leaves the pointer on an old snapshot is caught', { tags: 'long' }, async () => {
+test('a host that leaves the pointer on an old snapshot is caught', async () => {
   await trial.cluster.startAll();
   await withBugs(['stale-pointer'], async () => {
     subject = await firstSandbox(trial, { host_id: 'host-2', checkpoint_interval_seconds: 0 });
@@ -71,7 +69,7 @@ test('a host that leaves the pointer on an old snapshot is caught', { tags: 'lon
   expect(trial.findings).toEqual([found('journal', /holds "boot( w\d+)+", and not "boot( w\d+)+"/)]);
 });
 
-test('a host that runs on without a lease is caught', { tags: 'long' }, async () => {
+test('a host that runs on without a lease is caught', async () => {
   const { table } = trial.cluster;
   await withBugs(['no-fence'], async () => {
     await trial.cluster.writesSettled();
@@ -90,9 +88,7 @@ test('a host that runs on without a lease is caught', { tags: 'long' }, async ()
   await checkSettled(trial);
 });
 
-test('writes that are acknowledged and dropped are caught: packs, ledger entries and freed room', {
-  tags: 'long',
-}, async () => {
+test('writes that are acknowledged and dropped are caught: packs, ledger entries and freed room', async () => {
   await withBugs(['lost-packs', 'lost-runs', 'kept-room'], async () => {
     await must(ops.write, subject);
     await must(ops.pause, subject);

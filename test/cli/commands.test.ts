@@ -1,5 +1,4 @@
 // The built CLI against a real stack, which it finds with no URL or key.
-/** @module-tag long */
 import { randomBytes } from 'node:crypto';
 import * as fs from 'node:fs';
 import { connect } from 'node:net';

@@ -1,5 +1,4 @@
 // The host's own storage code writes and reads these snapshots, in this process and without VMs.
-/** @module-tag long */
 import { mkdtempSync, readdirSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';

@@ -77,22 +77,27 @@ async function ordered(queueUrl) {
 
 const edit = (item, fields) => changeSandbox(table, item, (newest) => storedEdit(newest, fields));
 
-test('racing placements fill every host exactly, and room is given back once', async () => {
-  await Promise.all([addHost('a', 1024), addHost('b', 512), addHost('c', 300)]);
-  const outcomes = await Promise.allSettled(
-    Array.from({ length: 20 }, () => place(table, { sandboxId: 'x', memMib: 256 })),
-  );
-  const owners = outcomes.flatMap(({ value }) => value ?? []);
-  expect(
-    owners
-      .map(({ host_id }) => host_id)
-      .sort()
-      .join(''),
-  ).toBe('aaaabbc');
-  expect(new Set(outcomes.flatMap(({ reason }) => reason?.code ?? []))).toEqual(new Set(['no_capacity']));
-  for (const { host_id, reservation_id } of [...owners, ...owners]) await release(table, host_id, reservation_id, 256);
-  expect(await getHost(table, 'a')).toMatchObject({ free_mib: 1024, reservations: {} });
-});
+// moto loses compare-and-swap races.
+test.skipIf(process.env.TORPOR_TEST_OUTSIDE)(
+  'racing placements fill every host exactly, and room is given back once',
+  async () => {
+    await Promise.all([addHost('a', 1024), addHost('b', 512), addHost('c', 300)]);
+    const outcomes = await Promise.allSettled(
+      Array.from({ length: 20 }, () => place(table, { sandboxId: 'x', memMib: 256 })),
+    );
+    const owners = outcomes.flatMap(({ value }) => value ?? []);
+    expect(
+      owners
+        .map(({ host_id }) => host_id)
+        .sort()
+        .join(''),
+    ).toBe('aaaabbc');
+    expect(new Set(outcomes.flatMap(({ reason }) => reason?.code ?? []))).toEqual(new Set(['no_capacity']));
+    for (const { host_id, reservation_id } of [...owners, ...owners])
+      await release(table, host_id, reservation_id, 256);
+    expect(await getHost(table, 'a')).toMatchObject({ free_mib: 1024, reservations: {} });
+  },
+);
 
 test('placement prefers the host with the bytes, and takes only one that can restore the memory', async () => {
   await Promise.all([addHost('big', 8192), addHost('home', 256, 'old'), addHost('kin', 256, 'old')]);

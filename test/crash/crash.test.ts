@@ -1,6 +1,5 @@
 // Resume, pause and destroy are each run once to find their durable steps. Then the API or the agent, whichever takes a
 // step, is killed just before it and just after it, with a sandbox for each case.
-/** @module-tag long */
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { sweep } from '../../functions/workers/sweeper.ts';
 import { mapLimit, sleep } from '../../shared/async.ts';

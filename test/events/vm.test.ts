@@ -1,4 +1,3 @@
-/** @module-tag long */
 import { createHash } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';

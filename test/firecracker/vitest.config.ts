@@ -1,15 +1,15 @@
 import { defineConfig } from 'vitest/config';
 import { scaled } from '../../shared/timeouts.ts';
-import base from '../../vitest.config.ts';
+import { common } from '../../vitest.config.ts';
 
 export default defineConfig({
   test: {
-    ...base.test,
+    ...common,
     // Not `*.test.ts`, so that `npm test` never picks them up.
     include: ['test/firecracker/*.suite.ts'],
     maxWorkers: 1,
     reporters: ['verbose'],
-    testTimeout: scaled(base.test.testTimeout),
-    hookTimeout: scaled(base.test.hookTimeout),
+    testTimeout: scaled(common.testTimeout),
+    hookTimeout: scaled(common.hookTimeout),
   },
 });

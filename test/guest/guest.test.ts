@@ -1,5 +1,4 @@
 // One VM serves all of these, in this order: the later groups damage it.
-/** @module-tag long */
 import { afterAll, beforeAll, describe } from 'vitest';
 import { fileCases } from './file-cases.ts';
 import { bootGuest } from './guest-vm.ts';

@@ -76,7 +76,7 @@ const zoneOf = (stack) =>
   HostedZone.fromHostedZoneAttributes(stack, 'Zone', { hostedZoneId: 'Z123', zoneName: 'example.com' });
 
 beforeAll(async () => {
-  await Promise.all([toolPath('cfn-lint'), toolPath('shellcheck'), installPackages(['systemd'])]);
+  await Promise.all([toolPath('cfn-lint'), installPackages(['shellcheck', 'systemd'])]);
 }, INSTALL_TIMEOUT_MS);
 afterAll(() => rmSync(dir, { recursive: true, force: true }));
 
@@ -303,7 +303,7 @@ describe('an instance', () => {
       return join(dir, kind);
     });
     const bootstrap = join(custom.machine('Hosts').release, 'machine/bootstrap.sh');
-    expect(await attempt(await toolPath('shellcheck'), [bootstrap, ...scripts])).toEqual({ code: 0, output: '' });
+    expect(await attempt('shellcheck', [bootstrap, ...scripts])).toEqual({ code: 0, output: '' });
   });
 
   test('has units that pass systemd-analyze verify', async () => {

@@ -1,10 +1,10 @@
 import { defineConfig } from 'vitest/config';
 import { MINUTE_MS } from '../../shared/units.ts';
-import base from '../../vitest.config.ts';
+import { common } from '../../vitest.config.ts';
 
 export default defineConfig({
   test: {
-    ...base.test,
+    ...common,
     // Not `*.test.ts`, so that `npm test` never picks it up.
     include: ['test/infra/*.suite.ts'],
     reporters: ['verbose'],

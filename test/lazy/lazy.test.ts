@@ -1,4 +1,3 @@
-/** @module-tag long */
 import { afterAll, beforeAll, test } from 'vitest';
 import { startStack } from '../support/stack.ts';
 import { LAZY_STACK, lazyScenario } from './scenario.ts';

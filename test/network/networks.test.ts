@@ -1,4 +1,3 @@
-/** @module-tag long */
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { PASS_HEADER, signPass } from '../../gateway/peer-pass.ts';
 import { Table } from '../../shared/aws/table.ts';

@@ -29,13 +29,9 @@ test.each([
     'pip install -q --no-compile --cert /srv/mirror.pem -i https://mirror.test/simple greeting && python3 -m greeting',
     'CONNECT mirror.test:443',
   ],
-])(
-  "%s installs through the operator's proxy and resolver, knowing of neither",
-  { tags: 'long' },
-  async (tool, script, asked) => {
-    outside.forget();
-    expect(await box.sh(script)).toBe(`hello from ${tool}`);
-    expect(outside.proxied.map((line) => line.replace('/./', '/'))).toContain(asked);
-    expect(outside.queries).toContain('mirror.test');
-  },
-);
+])("%s installs through the operator's proxy and resolver, knowing of neither", async (tool, script, asked) => {
+  outside.forget();
+  expect(await box.sh(script)).toBe(`hello from ${tool}`);
+  expect(outside.proxied.map((line) => line.replace('/./', '/'))).toContain(asked);
+  expect(outside.queries).toContain('mirror.test');
+});

@@ -19,8 +19,8 @@ beforeAll(async () => {
 }, INSTALL_TIMEOUT_MS);
 afterAll(() => undo.run());
 
-describe('the console', { tags: 'long' }, () => consoleCases(shared));
-describe("the console's keys and clicks", { tags: 'long' }, () => consoleInputCases(shared));
+describe('the console', () => consoleCases(shared));
+describe("the console's keys and clicks", () => consoleInputCases(shared));
 describe('the MCP server', () => mcpCases(shared));
-describe('the CreateOS SDK', { tags: 'long' }, () => createosCases(shared));
-describe('the examples', { tags: 'long' }, () => exampleCases(shared));
+describe('the CreateOS SDK', () => createosCases(shared));
+describe('the examples', () => exampleCases(shared));

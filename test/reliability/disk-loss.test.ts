@@ -1,5 +1,4 @@
 // A host whose disk accepts writes and then fails to store them.
-/** @module-tag long */
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, afterEach, beforeAll, expect, test } from 'vitest';

@@ -1,5 +1,4 @@
 // Emptying a host, and hosts that have to refuse work.
-/** @module-tag long */
 import { mkdirSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, afterEach, beforeAll, expect, test } from 'vitest';

@@ -11,6 +11,7 @@ import { say } from '../../cli/terminal.ts';
 import { cacheFolder } from '../../host-agent/system/machine-cache.ts';
 import { run } from '../../host-agent/system/run.ts';
 import { poll } from '../../shared/async.ts';
+import { packageRoot } from '../../shared/programs.ts';
 import { tryLock } from '../../shared/system/lock.ts';
 import type { Undo } from '../../shared/undo.ts';
 import { MINUTE_MS } from '../../shared/units.ts';
@@ -22,13 +23,10 @@ const REGION = 'us-east-1';
 
 const TOOLS = {
   minio: { from: 'conda-forge', program: 'minio', packages: ['minio-server=2025.01.20.14.49.07'] },
-  moto: {
-    from: 'conda-forge',
-    program: 'moto_server',
-    packages: ['moto=5.1.22', 'python=3.12', 'flask=3', 'flask-cors'],
-  },
   node24: { from: 'conda-forge', program: 'node', packages: ['nodejs=24'] },
-  shellcheck: { from: 'conda-forge', program: 'shellcheck', packages: ['shellcheck=0.11.0'] },
+  // conda's own library, which installs the two above.
+  rattler: { from: 'PyPI', program: 'python', packages: ['py-rattler==0.28.0'] },
+  moto: { from: 'PyPI', program: 'moto_server', packages: ['moto[server]==5.1.22'] },
   'cfn-lint': { from: 'PyPI', program: 'cfn-lint', packages: ['cfn-lint==1.64.0'] },
   schemathesis: { from: 'PyPI', program: 'schemathesis', packages: ['schemathesis==4.32.5'] },
 } as const;
@@ -37,30 +35,20 @@ export type ToolName = keyof typeof TOOLS;
 
 const overrideOf = (name: ToolName): string => `TORPOR_TOOL_${name.toUpperCase().replace('-', '_')}`;
 
-function onPath(name: string): string | undefined {
-  return process.env.PATH?.split(':')
-    .map((folder) => join(folder, name))
-    .find((path) => existsSync(path));
-}
-
 async function install(name: ToolName, prefix: string): Promise<void> {
-  const { from, program, packages } = TOOLS[name];
+  const { from, packages } = TOOLS[name];
   const options = { timeoutMs: INSTALL_TIMEOUT_MS };
   say(`Installing ${name} from ${from} in ${prefix}...`);
-  if (from === 'PyPI') {
-    await installPackages(['python3-venv']);
-    await run('/usr/bin/python3', ['-m', 'venv', prefix], options);
-    await run(join(prefix, 'bin', 'pip'), ['install', '--quiet', '--disable-pip-version-check', ...packages], options);
+  if (from === 'conda-forge') {
+    const script = join(packageRoot(), 'test', 'support', 'conda-install.py');
+    await run(await toolPath('rattler'), [script, prefix, ...packages], options);
     return;
   }
-  const micromamba = onPath('micromamba');
-  if (!micromamba) {
-    throw new Error(
-      `${name} comes from conda-forge, and \`micromamba\` is not on PATH. ` +
-        `Install micromamba, or set ${overrideOf(name)} to the path of \`${program}\`.`,
-    );
-  }
-  await run(micromamba, ['create', '-yq', '-p', prefix, '--override-channels', '-c', from, ...packages], options);
+  await installPackages(['python3-venv']);
+  await run('/usr/bin/python3', ['-m', 'venv', prefix], options);
+  // Compiling takes most of an install's time, and Python compiles the few modules that it uses as it imports them.
+  const flags = ['--quiet', '--disable-pip-version-check', '--no-compile'];
+  await run(join(prefix, 'bin', 'pip'), ['install', ...flags, ...packages], options);
 }
 
 /** The path of a tool's program. Installs it first, unless this or another process already has. */

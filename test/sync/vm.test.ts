@@ -1,5 +1,4 @@
 // Sync through a real stack and guest. The cases share one sandbox, in this order.
-/** @module-tag long */
 import { execFile } from 'node:child_process';
 import * as fs from 'node:fs';
 import { join } from 'node:path';

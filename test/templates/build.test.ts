@@ -1,5 +1,4 @@
 // Real builds, in order: later tests use the template that the first one makes.
-/** @module-tag long */
 import { createHash, randomBytes } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';

@@ -1,4 +1,4 @@
-// The package as a user gets it. It installs every dependency several times, so it has a script of its own.
+// The package as a user gets it.
 import { execFile } from 'node:child_process';
 import { cpSync, existsSync, mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';

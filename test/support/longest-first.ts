@@ -1,0 +1,18 @@
+import { readFileSync } from 'node:fs';
+import { BaseSequencer, type TestSpecification } from 'vitest/node';
+
+/** These take five minutes or so each. */
+const LONGEST = /\/test\/(upgrade\/upgrade|package\/(clients|install))\.test\.ts$/;
+const STARTS_VMS = /startStack|Cluster|Trial|\/contract\.ts|guest-vm|test-schema/;
+
+function rank({ moduleId }: TestSpecification): number {
+  if (LONGEST.test(moduleId)) return 2;
+  return STARTS_VMS.test(readFileSync(moduleId, 'utf8')) ? 1 : 0;
+}
+
+/** Files with VMs take minutes. Started first, they leave the quick ones to fill every worker until the end. */
+export class LongestFirst extends BaseSequencer {
+  async sort(files: TestSpecification[]): Promise<TestSpecification[]> {
+    return (await super.sort(files)).sort((a, b) => rank(b) - rank(a));
+  }
+}
