@@ -1,10 +1,10 @@
 // Makes what a deployment needs from its three services. Whatever is there already is left as it is.
 import { CreateQueueCommand, GetQueueAttributesCommand, GetQueueUrlCommand } from '@aws-sdk/client-sqs';
-import { QUEUE_SETTINGS, sqsClient } from '../../functions/control/events/event-queues.ts';
+import { QUEUE_SETTINGS } from '../../functions/control/events/event-queues.ts';
 import { parseSources } from '../../functions/workers/triggers/sources.ts';
 import { Bucket } from '../../shared/aws/bucket.ts';
 import type { ServiceAddress } from '../../shared/aws/clients.ts';
-import { deadLetterName } from '../../shared/aws/queues.ts';
+import { deadLetterName, sqsClient } from '../../shared/aws/queues.ts';
 import { ensureTable } from '../../shared/aws/table-schema.ts';
 import { messageOf } from '../../shared/errors.ts';
 import { DAY_MS, SECOND_MS } from '../../shared/units.ts';

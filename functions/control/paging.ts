@@ -1,5 +1,8 @@
 import type { Page, PageQuery } from '../../shared/wire/common.ts';
 
+/** A list of runs or deliveries reads this many, newest first. Its `before` reaches the older ones. */
+export const LISTED_MAX = 1000;
+
 /** One page of `items`, with the count of them all. Only the page is kept in memory. */
 export async function paged<T, View>(
   items: AsyncIterable<T> | Iterable<T>,

@@ -45,6 +45,11 @@ const ERROR_SHOWN_CHARS = 500;
 /** No host's id has an underscore, so this is never a host's queue. */
 export const deadLetterName = (queuePrefix: string): string => `${queuePrefix}_dead-letters`;
 
+export function sqsClient(address: ServiceAddress, silenceMs?: number): SQSClient {
+  const config = clientConfig(address, { service: 'sqs', silenceMs });
+  return new SQSClient({ ...config, useQueueUrlAsEndpoint: false, cacheMiddleware: true });
+}
+
 /** The hosts' SQS queues. */
 export class Queues {
   readonly #client: SQSClient;
@@ -53,14 +58,8 @@ export class Queues {
   readonly #deadLetters: DeadLetters | undefined;
 
   constructor(address: ServiceAddress, deadLetters?: DeadLetters) {
-    const client = (silenceMs?: number): SQSClient =>
-      new SQSClient({
-        ...clientConfig(address, { service: 'sqs', silenceMs }),
-        useQueueUrlAsEndpoint: false,
-        cacheMiddleware: true,
-      });
-    this.#client = client();
-    this.#sender = client(SEND_SILENCE_MS);
+    this.#client = sqsClient(address);
+    this.#sender = sqsClient(address, SEND_SILENCE_MS);
     this.#deadLetters = deadLetters;
   }
 

@@ -66,6 +66,8 @@ export interface Query extends Omit<Expression, 'condition'> {
   partition: string;
   /** A condition on the sort key. */
   range?: string;
+  /** In place of `range`: what the sort key begins with. */
+  prefix?: string;
   /** The attributes to read. @default all */
   only?: string[];
   descending?: boolean;
@@ -215,10 +217,11 @@ export class Table {
 
   /** Yields matching items in key order, fetching pages only as they are needed. */
   async *query<T>(query: Query): AsyncGenerator<T> {
-    const partitionKey = query.index ? INDEXES[query.index].partition : 'pk';
-    const keyCondition = `#${partitionKey} = :partition${query.range ? ` AND ${query.range}` : ''}`;
+    const { partition, sort } = query.index ? INDEXES[query.index] : { partition: 'pk', sort: 'sk' };
+    const range = query.prefix ? `begins_with(#${sort}, :prefix)` : query.range;
+    const keyCondition = `#${partition} = :partition${range ? ` AND ${range}` : ''}`;
     const projection = query.only?.map((name) => `#${name}`).join(', ');
-    const values = { ...query.values, ':partition': query.partition };
+    const values = { ...query.values, ':partition': query.partition, ...(query.prefix && { ':prefix': query.prefix }) };
     let startKey: Stored | undefined;
     let { pageSize } = query;
     do {

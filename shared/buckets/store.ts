@@ -5,7 +5,7 @@ import { isIP, type Socket } from 'node:net';
 import type { Readable } from 'node:stream';
 import { connect as connectTls } from 'node:tls';
 import { SignatureV4 } from '@smithy/signature-v4';
-import type { Dial } from '../network/dial.ts';
+import { type Dial, hostOf } from '../network/dial.ts';
 import { scaled } from '../timeouts.ts';
 import { MINUTE_MS, SECOND_MS } from '../units.ts';
 import type { DiskConfig } from '../wire/disks.ts';
@@ -76,7 +76,7 @@ export function regionOf({ region, endpoint }: DiskConfig): string {
 /** Where a bucket's requests go. `host` is a name or a bare address, and `path` is empty or begins with a slash. */
 export function addressOf(config: DiskConfig): { url: URL; host: string; port: number; path: string } {
   const url = new URL(config.endpoint);
-  const bare = url.hostname.replace(/^\[|\]$/g, '');
+  const bare = hostOf(url);
   // A name with a dot or a capital makes no host name that a certificate covers.
   const inHost = !config.use_path_style && !isIP(bare) && bare.includes('.') && /^[a-z0-9-]{3,63}$/.test(config.bucket);
   if (inHost) url.hostname = `${config.bucket}.${bare}`;

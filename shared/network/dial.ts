@@ -27,6 +27,9 @@ export function isInternalName(name: string): boolean {
   return !name.includes('.') || /\.(localhost|localdomain|local|internal|arpa)\.?$/.test(name);
 }
 
+/** A name, or an address without its brackets. */
+export const hostOf = (url: URL): string => url.hostname.replace(/^\[|\]$/g, '');
+
 /** IPv4 first. */
 export async function addressesOf(host: string): Promise<string[]> {
   return (await lookup(host, { all: true })).sort((a, b) => a.family - b.family).map(({ address }) => address);

@@ -1,12 +1,10 @@
-import { createCipheriv, createDecipheriv, randomBytes } from 'node:crypto';
+import { randomBytes } from 'node:crypto';
 import { existsSync, readFileSync, renameSync, writeFileSync } from 'node:fs';
 import { messageOf } from '../errors.ts';
-import { sealedBytes, sealedText, wrongKey } from './sealed.ts';
+import { decrypt, encrypt, KEY_BYTES, sealedBytes, sealedText, wrongKey } from './sealed.ts';
 import type { Label, Secrets } from './secrets.ts';
 
 const FORMAT = 'file1';
-const CIPHER = 'aes-256-gcm';
-const [KEY_BYTES, NONCE_BYTES, TAG_BYTES] = [32, 12, 16];
 
 /** Makes the file unless it is there. Only one process may call this at a time. */
 export function ensureKeyFile(path: string): void {
@@ -30,18 +28,11 @@ const boundTo = ({ purpose, id }: Label): Buffer => Buffer.from(JSON.stringify([
 export function keyFileSecrets(path: string): Secrets {
   const key = readKey(path);
   return {
-    async seal(secret, label) {
-      const nonce = randomBytes(NONCE_BYTES);
-      const cipher = createCipheriv(CIPHER, key, nonce).setAAD(boundTo(label));
-      const body = Buffer.concat([cipher.update(secret), cipher.final()]);
-      return sealedText(FORMAT, Buffer.concat([nonce, body, cipher.getAuthTag()]));
-    },
+    seal: async (secret, label) => sealedText(FORMAT, encrypt(key, boundTo(label), secret)),
     async open(sealed, label) {
       const bytes = sealedBytes(FORMAT, sealed);
       try {
-        const decipher = createDecipheriv(CIPHER, key, bytes.subarray(0, NONCE_BYTES), { authTagLength: TAG_BYTES });
-        decipher.setAAD(boundTo(label)).setAuthTag(bytes.subarray(-TAG_BYTES));
-        return Buffer.concat([decipher.update(bytes.subarray(NONCE_BYTES, -TAG_BYTES)), decipher.final()]).toString();
+        return decrypt(key, boundTo(label), bytes);
       } catch (cause) {
         throw wrongKey(cause);
       }

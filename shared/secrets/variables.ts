@@ -1,14 +1,14 @@
 // Environment variables are stored as their names, with empty values, and one sealed block that has the values.
 // KMS encrypts at most 4 KiB, so the block is encrypted with a random key of its own, and only that key goes to KMS.
-import { createCipheriv, createDecipheriv, randomBytes } from 'node:crypto';
+
+import { randomBytes } from 'node:crypto';
 import { hasCode, TorporError } from '../errors.ts';
 import { SANDBOXES_PER_HOST_MAX } from '../limits.ts';
 import type { Pairs } from '../store/pairs.ts';
+import { decrypt, encrypt, KEY_BYTES } from './sealed.ts';
 import type { Label, Secrets } from './secrets.ts';
 
 const VERSION = 1;
-const CIPHER = 'aes-256-gcm';
-const [KEY_BYTES, NONCE_BYTES, TAG_BYTES] = [32, 12, 16];
 /** No value may contain it. Unlike JSON, it keeps the block as small as the values are. */
 const SEPARATOR = '\0';
 /** Each sandbox of a full host can have one key for its own variables and one for its template's. */
@@ -38,10 +38,8 @@ const namesIn = (pairs: Pairs): Buffer => Buffer.from(JSON.stringify(pairs.map((
 export async function sealVariables<T extends Variables>(secrets: Secrets, label: Label, holder: T): Promise<T> {
   if (!hasClearValues(holder)) return holder;
   const { envs } = holder;
-  const [key, nonce] = [randomBytes(KEY_BYTES), randomBytes(NONCE_BYTES)];
-  const cipher = createCipheriv(CIPHER, key, nonce).setAAD(namesIn(envs));
-  const values = envs.map(([, value]) => value).join(SEPARATOR);
-  const data = Buffer.concat([nonce, cipher.update(values), cipher.final(), cipher.getAuthTag()]);
+  const key = randomBytes(KEY_BYTES);
+  const data = encrypt(key, namesIn(envs), envs.map(([, value]) => value).join(SEPARATOR));
   const sealed_envs: SealedValues = { v: VERSION, key: await secrets.seal(key.toString('base64'), label), data };
   return { ...holder, envs: withoutValues(envs), sealed_envs };
 }
@@ -75,10 +73,6 @@ export async function openVariables(secrets: Secrets, label: Label, { envs, seal
     const why = 'the key that sealed them is not the one in TORPOR_KMS_KEY_ID or TORPOR_SECRETS_KEY_FILE';
     throw new TorporError('conflict', `The environment variables cannot be decrypted: ${why}.`, {}, { cause });
   });
-  const nonce = data.subarray(0, NONCE_BYTES);
-  const decipher = createDecipheriv(CIPHER, Buffer.from(key, 'base64'), nonce, { authTagLength: TAG_BYTES });
-  decipher.setAAD(namesIn(envs)).setAuthTag(data.subarray(-TAG_BYTES));
-  const clear = Buffer.concat([decipher.update(data.subarray(NONCE_BYTES, -TAG_BYTES)), decipher.final()]);
-  const values = clear.toString().split(SEPARATOR);
+  const values = decrypt(Buffer.from(key, 'base64'), namesIn(envs), data).split(SEPARATOR);
   return envs.map(([name], index) => [name, values[index] as string]);
 }

@@ -7,18 +7,24 @@ import type { SnapshotRef } from './ref.ts';
 /** Damage may have happened on the way, so it is believed only when it is seen this often. */
 export const DAMAGE_ATTEMPTS = 3;
 
-/** Throws `snapshot_damaged` when the manifest is absent or broken, and `unavailable` when the bucket is. */
-export async function fetchManifest(bucket: Pick<Bucket, 'get'>, ref: SnapshotRef): Promise<Manifest> {
+/** Throws `snapshot_damaged` when the manifest is broken, and `unavailable` when the bucket is. */
+export async function findManifest(bucket: Pick<Bucket, 'get'>, ref: SnapshotRef): Promise<Manifest | undefined> {
   for (let attempt = 1; ; attempt++) {
     const bytes = await bucket.get(manifestKey(ref)).catch((cause: unknown) => {
       const message = `Could not fetch snapshot ${ref} from the bucket: ${messageOf(cause)}`;
       throw new TorporError('unavailable', message, {}, { cause });
     });
-    if (!bytes) throw new TorporError('snapshot_damaged', `The manifest of snapshot ${ref} is not in the bucket.`);
     try {
-      return new Manifest(ref, bytes);
+      return bytes && new Manifest(ref, bytes);
     } catch (error) {
       if (attempt === DAMAGE_ATTEMPTS || !hasCode(error, 'snapshot_damaged')) throw error;
     }
   }
+}
+
+/** The same, for a manifest that has to be there. */
+export async function fetchManifest(bucket: Pick<Bucket, 'get'>, ref: SnapshotRef): Promise<Manifest> {
+  const manifest = await findManifest(bucket, ref);
+  if (!manifest) throw new TorporError('snapshot_damaged', `The manifest of snapshot ${ref} is not in the bucket.`);
+  return manifest;
 }

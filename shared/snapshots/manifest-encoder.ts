@@ -97,14 +97,16 @@ export function encodeManifest(ref: SnapshotRef, { assets, images }: ManifestDra
   return new Manifest(ref, Buffer.concat([body, digestOf(body)]));
 }
 
-/** A manifest of the same content under a new name, with each frame wherever `move` says that it now is. */
-export function moveFrames(manifest: Manifest, ref: SnapshotRef, move: (frame: Frame) => Frame): Manifest {
+/** A manifest of the same content under a new name, with each image's extents as `move` gives them. */
+export function moveExtents(manifest: Manifest, ref: SnapshotRef, move: (extents: Extent[]) => Extent[]): Manifest {
   const images: ManifestDraft['images'] = {};
   for (const name of IMAGE_NAMES) {
     const image = manifest.images[name];
-    if (!image) continue;
-    const extents = Array.from(image.extents(), (extent) => ({ ...extent, frame: move(extent.frame) }));
-    images[name] = { bytes: image.bytes, extents, workingSet: image.workingSet };
+    if (image) images[name] = { bytes: image.bytes, extents: move([...image.extents()]), workingSet: image.workingSet };
   }
   return encodeManifest(ref, { assets: manifest.assets, images });
+}
+
+export function moveFrames(manifest: Manifest, ref: SnapshotRef, move: (frame: Frame) => Frame): Manifest {
+  return moveExtents(manifest, ref, (extents) => extents.map((extent) => ({ ...extent, frame: move(extent.frame) })));
 }

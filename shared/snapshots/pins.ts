@@ -2,7 +2,7 @@
 //   1. name it on the holder's item,   2. write the pin,   3. check that it is still held by where it came from.
 // An upload has no step 3, and writes its pin before its first pack. Holders never remove pins. The collector does,
 // after reading the holder, so a reader of the pins cannot miss both a new fork and its destroyed parent.
-import { sleep } from '../async.ts';
+import { poll } from '../async.ts';
 import { allShards, shardOf } from '../aws/shards.ts';
 import type { Key, Table } from '../aws/table.ts';
 import { newId } from '../ids.ts';
@@ -52,9 +52,8 @@ export function collectionKey(lineage: string): Key {
  * look in the bucket only now.
  */
 export async function untilCollectorLeaves(table: Table, ref: SnapshotRef): Promise<void> {
-  for (;;) {
-    const record = await table.get<{ leased_until?: number }>(collectionKey(lineageOf(ref)));
-    if ((record?.leased_until ?? 0) <= Date.now()) return;
-    await sleep(COLLECTOR_POLL_MS);
-  }
+  const key = collectionKey(lineageOf(ref));
+  const isFree = async (): Promise<true | undefined> =>
+    ((await table.get<{ leased_until?: number }>(key))?.leased_until ?? 0) <= Date.now() || undefined;
+  await poll(isFree, { timeoutMs: Number.POSITIVE_INFINITY, intervalMs: COLLECTOR_POLL_MS });
 }

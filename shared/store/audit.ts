@@ -2,7 +2,7 @@
 // commands cannot push out who paused, copied or destroyed it.
 import { mapLimit } from '../async.ts';
 import { shardOf } from '../aws/shards.ts';
-import { ITEM_VERSION, type Key, type Table } from '../aws/table.ts';
+import { ITEM_VERSION, type Key, type Query, type Table } from '../aws/table.ts';
 import { newId } from '../ids.ts';
 import { DAY_MS } from '../units.ts';
 import { isUnsent, keepUnsent, unsentFields } from './outbox.ts';
@@ -52,14 +52,7 @@ export const LONG_DUE = 'TRAILS#LONG';
 const TRANSITION = 'EVENT#TRANSITION#';
 const COPY = 'EVENT#COPY#';
 const trailKey = (sandboxId: string, sk: string): Key => ({ pk: `${TRAIL_PREFIX}${sandboxId}`, sk });
-
-function under(sandboxId: string, prefix: string): { partition: string; range: string; values: { ':prefix': string } } {
-  return {
-    partition: `${TRAIL_PREFIX}${sandboxId}`,
-    range: 'begins_with(#sk, :prefix)',
-    values: { ':prefix': prefix },
-  };
-}
+const under = (sandboxId: string, prefix: string): Query => ({ partition: `${TRAIL_PREFIX}${sandboxId}`, prefix });
 
 function withShortTexts<T extends object>(event: T): T {
   const cut = (text: string, maxChars: number): string =>

@@ -67,8 +67,8 @@ export function recordRun(table: Table, item: SandboxItem, run: Run & { ended_at
 }
 
 async function entriesAt(table: Table, { pk, sk }: Key, limit?: number): Promise<Entry[]> {
-  const range = sk ? { range: 'begins_with(#sk, :prefix)', values: { ':prefix': `${sk}#` } } : {};
-  return (await table.collect<{ entry: Entry }>({ partition: pk, ...range }, limit)).map(({ entry }) => entry);
+  const items = await table.collect<{ entry: Entry }>({ partition: pk, prefix: sk && `${sk}#` }, limit);
+  return items.map(({ entry }) => entry);
 }
 
 /** Runs that wait to be filed, and late repeats of ones that have been. */

@@ -12,8 +12,9 @@ import {
   SendMessageCommand,
 } from '@aws-sdk/client-sqs';
 import { afterAll, beforeAll, onTestFinished, vi } from 'vitest';
-import { EventQueues, sqsClient } from '../../functions/control/events/event-queues.ts';
+import { EventQueues } from '../../functions/control/events/event-queues.ts';
 import { dispatch } from '../../functions/workers/events/dispatch.ts';
+import { sqsClient } from '../../shared/aws/queues.ts';
 import { listen } from '../../shared/http/server.ts';
 import { dialFromEnvironment } from '../../shared/network/dial.ts';
 import { ensureKeyFile, keyFileSecrets } from '../../shared/secrets/key-file.ts';

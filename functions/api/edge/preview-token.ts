@@ -7,7 +7,7 @@ import type { HeaderList } from '../../../shared/http/upgrade.ts';
 import type { SandboxItem } from '../../../shared/store/sandbox-item.ts';
 import { PREVIEW_LINK_PREFIX, PREVIEW_TOKEN_HEADER, PREVIEW_TOKEN_PARAMETER } from '../../../shared/wire/network.ts';
 import { linkTokens } from '../../control/network/preview-link.ts';
-import { hashOf, matches } from '../../control/network/secrets.ts';
+import { hashOf, matches } from '../../control/secret-hash.ts';
 
 const NAMED = `${PREVIEW_TOKEN_PARAMETER}=`;
 

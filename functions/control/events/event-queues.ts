@@ -1,6 +1,7 @@
-import { SendMessageCommand, SQSClient } from '@aws-sdk/client-sqs';
+import { SendMessageCommand, type SQSClient } from '@aws-sdk/client-sqs';
 import { z } from 'zod';
-import { clientConfig, type ServiceAddress } from '../../../shared/aws/clients.ts';
+import type { ServiceAddress } from '../../../shared/aws/clients.ts';
+import { sqsClient } from '../../../shared/aws/queues.ts';
 import { requiredSetting, serviceAddress } from '../../../shared/config.ts';
 import { log } from '../../../shared/log.ts';
 import { KIB, SECOND_MS } from '../../../shared/units.ts';
@@ -16,10 +17,6 @@ export const QUEUE_SETTINGS = { runs: 'TORPOR_RUN_QUEUE_URL', deadLetters: 'TORP
 
 /** What every SQS server takes. */
 const MESSAGE_MAX_BYTES = 256 * KIB;
-
-export function sqsClient(address: ServiceAddress): SQSClient {
-  return new SQSClient({ ...clientConfig(address, { service: 'sqs' }), useQueueUrlAsEndpoint: false });
-}
 
 /** JSON without the two characters that it allows and SQS refuses. */
 function messageBody(value: object): string {

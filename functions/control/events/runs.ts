@@ -3,11 +3,11 @@ import { timestamp } from '../../../shared/time.ts';
 import type { FireTrigger } from '../../../shared/wire/triggers.ts';
 import type { Caller } from '../caller.ts';
 import { stableId } from '../idempotency/attempt.ts';
+import { LISTED_MAX } from '../paging.ts';
 import { getRun, type RunItem, runsPartition } from '../store/trigger-runs.ts';
 import type { TriggerItem } from '../store/triggers.ts';
 import { accept } from './accept.ts';
 import { identify } from './identify.ts';
-import { LISTED_MAX } from './listing.ts';
 
 export async function ownRun({ table }: Caller, trigger: TriggerItem, id: string): Promise<RunItem> {
   const run = await getRun(table, trigger.account_id, id);

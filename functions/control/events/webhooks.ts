@@ -3,11 +3,13 @@ import { encodeTime } from 'ulid';
 import { invalid, TorporError } from '../../../shared/errors.ts';
 import { idPattern } from '../../../shared/ids.ts';
 import { AddressPolicy, rangesFromEnvironment } from '../../../shared/network/address-policy.ts';
+import { hostOf } from '../../../shared/network/dial.ts';
 import { timestamp } from '../../../shared/time.ts';
 import { SECOND_MS } from '../../../shared/units.ts';
 import type { CreateWebhook, PatchWebhook } from '../../../shared/wire/webhooks.ts';
 import type { Caller } from '../caller.ts';
 import { madeEarlier, stableId, stableSecret } from '../idempotency/attempt.ts';
+import { LISTED_MAX } from '../paging.ts';
 import {
   type DeliveryItem,
   deliveryKey,
@@ -21,8 +23,6 @@ import {
   webhooksOf,
   withDeliveryKeys,
 } from '../store/webhooks.ts';
-import { LISTED_MAX } from './listing.ts';
-import { hostOf } from './webhook-url.ts';
 
 const OVERLAP_SECONDS = 86400;
 

@@ -12,10 +12,10 @@ import {
   UNMETERED,
 } from '../../../shared/wire/network.ts';
 import type { Caller, ControlServices } from '../caller.ts';
+import { hashOf } from '../secret-hash.ts';
 import { ownNetwork } from './networks.ts';
 import { linkTokens } from './preview-link.ts';
 import { previewTemplate } from './preview-url.ts';
-import { hashOf } from './secrets.ts';
 
 const unlessEmpty = <T>(items: T[] | undefined): T[] | undefined => (items?.length ? items : undefined);
 

@@ -9,7 +9,7 @@ import type { NewToken, TokenView } from '../../../shared/wire/network.ts';
 import type { Actor, Caller } from '../caller.ts';
 import { stableSecret } from '../idempotency/attempt.ts';
 import { wrongState } from '../sandboxes/lookup.ts';
-import { hashOf, matches } from './secrets.ts';
+import { hashOf, matches } from '../secret-hash.ts';
 
 const PREFIX = 'skp_sb_';
 const FORMAT = /^skp_sb_([0-9a-z]{26})_[\w-]{43}$/;

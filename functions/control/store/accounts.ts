@@ -1,8 +1,9 @@
-import { createHash, randomBytes, timingSafeEqual } from 'node:crypto';
+import { randomBytes } from 'node:crypto';
 import type { Key, Table } from '../../../shared/aws/table.ts';
 import { integerSetting } from '../../../shared/config.ts';
 import { newId } from '../../../shared/ids.ts';
 import { GRANT_MAX_CREDITS } from '../../../shared/wire/accounts.ts';
+import { hashOf, matches } from '../secret-hash.ts';
 import { MICROCREDITS } from './rates.ts';
 
 // Accounts and keys have key prefixes of their own, so that a host's role can be denied both.
@@ -43,7 +44,6 @@ export const ACCOUNT_PREFIX = 'ACCOUNT#';
 export const accountPartition = (id: string): string => `${ACCOUNT_PREFIX}${id}`;
 const accountKey = (id: string): Key => ({ pk: accountPartition(id), sk: 'ACCOUNT' });
 const keyKey = (id: string): Key => ({ pk: `KEY#${id}`, sk: 'KEY' });
-const hashOf = (secret: string): Buffer => createHash('sha256').update(secret).digest();
 
 /** Makes an account. If one with this id exists, it is kept as it is. */
 export async function createAccount(table: Table, name: string, id: string = newId('acct')): Promise<AccountItem> {
@@ -89,7 +89,7 @@ export async function createKey(
 ): Promise<{ item: KeyItem; secret: string }> {
   const id = `key-${ulid}`;
   const secret = `tpk_${ulid}_${random}`;
-  const item: KeyItem = { ...keyKey(id), ...fields, id, hash: hashOf(secret).toString('hex'), created_at: Date.now() };
+  const item: KeyItem = { ...keyKey(id), ...fields, id, hash: hashOf(secret), created_at: Date.now() };
   const listed = { ...item, parent_pk: `KEYS#${fields.account_id}`, parent_sk: id };
   // A repeated write must not bring back a key that was revoked meanwhile.
   const isNew = await table.put(listed, { condition: 'attribute_not_exists(#pk)' });
@@ -115,5 +115,5 @@ export async function revokeKey(table: Table, key: KeyItem): Promise<KeyItem> {
 export async function authenticate(table: Table, secret: string): Promise<KeyItem | undefined> {
   const ulid = KEY_FORMAT.exec(secret)?.[1];
   const key = ulid ? await getKey(table, `key-${ulid}`) : undefined;
-  return key && !key.revoked_at && timingSafeEqual(Buffer.from(key.hash, 'hex'), hashOf(secret)) ? key : undefined;
+  return key && !key.revoked_at && matches(secret, key.hash) ? key : undefined;
 }

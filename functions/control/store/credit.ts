@@ -60,8 +60,7 @@ export async function addGrant(
 
 /** Newest first. */
 export function grantsOf(table: Table, accountId: string): Promise<Grant[]> {
-  const grants = { range: 'begins_with(#sk, :grant)', values: { ':grant': 'GRANT#' } };
-  return table.collect<Grant>({ partition: accountPartition(accountId), ...grants, descending: true });
+  return table.collect<Grant>({ partition: accountPartition(accountId), prefix: 'GRANT#', descending: true });
 }
 
 export async function watchAccount(table: Table, accountId: string, now: number = Date.now()): Promise<void> {

@@ -32,8 +32,7 @@ const unpack = ({ packed }: DayPage): Entry[] => JSON.parse(inflateRawSync(packe
 
 async function addToDay(table: Table, accountId: string, day: number, batch: number, entries: Entry[]): Promise<void> {
   const pk = partitionOf(accountId);
-  const ofDay = { partition: pk, range: 'begins_with(#sk, :date)', values: { ':date': dateOf(day) } };
-  const [last] = await table.collect<DayPage>({ ...ofDay, descending: true }, 1);
+  const [last] = await table.collect<DayPage>({ partition: pk, prefix: dateOf(day), descending: true }, 1);
   if (last && last.through >= batch) return;
   const open = last && last.packed.length < PAGE_FULL_BYTES ? last : undefined;
   const part = open?.part ?? (last ? last.part + 1 : 0);

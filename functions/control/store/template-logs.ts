@@ -1,7 +1,8 @@
 // A chunk is written first and then counted on the template's item, in the same write as the progress that it tells of.
 // A worker that takes over writes any uncounted chunk anew, so a reader sees no line twice and misses none.
-import { mapLimit } from '../../../shared/async.ts';
+
 import type { Key, Table } from '../../../shared/aws/table.ts';
+import { deleteAll } from '../../../shared/store/audit.ts';
 import { KIB } from '../../../shared/units.ts';
 import type { LogLevel } from '../../../shared/wire/templates.ts';
 import { type TemplateItem, templateKey } from './templates.ts';
@@ -19,7 +20,6 @@ const CHUNK_MAX_BYTES = 128 * KIB;
 /** What a line and a chunk count for on top of their text, so that a limit on bytes also bounds their number. */
 const LINE_OVERHEAD_BYTES = 24;
 const CHUNK_OVERHEAD_BYTES = 256;
-const DELETES_AT_ONCE = 16;
 
 function chunkKey(id: string, index: number): Key {
   return { ...templateKey(id), sk: `LOG#${String(index).padStart(8, '0')}` };
@@ -53,6 +53,5 @@ export async function* readLog(table: Table, item: TemplateItem, firstChunk: num
 }
 
 export async function deleteLog(table: Table, { pk }: TemplateItem): Promise<void> {
-  const query = { partition: pk, range: 'begins_with(#sk, :log)', values: { ':log': 'LOG#' }, only: ['pk', 'sk'] };
-  await mapLimit(await table.collect<Key>(query), DELETES_AT_ONCE, (key) => table.delete(key));
+  await deleteAll(table, await table.collect<Key>({ partition: pk, prefix: 'LOG#', only: ['pk', 'sk'] }));
 }

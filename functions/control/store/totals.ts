@@ -26,8 +26,7 @@ export interface Counts extends Generational, Totals {
 export const COUNTS_PREFIX = 'COUNTS#';
 
 export function unsettledOf(accountId: string): Query {
-  const range = { range: 'begins_with(#standing_sk, :account)', values: { ':account': `${accountId}#` } };
-  return { index: 'by_standing', partition: shardOf(UNSETTLED, accountId), ...range };
+  return { index: 'by_standing', partition: shardOf(UNSETTLED, accountId), prefix: `${accountId}#` };
 }
 
 export function allUnsettled(): Query[] {

@@ -44,8 +44,7 @@ export async function markForDeletion(
     }
   };
 
-  const range = { range: 'begins_with(#sk, :prefix)', values: { ':prefix': BATCH_PREFIX } };
-  for await (const stored of table.query<Batch>({ partition: pk, ...range })) {
+  for await (const stored of table.query<Batch>({ partition: pk, prefix: BATCH_PREFIX })) {
     const batch = { ...stored, names: stored.names.filter((name) => unseen.has(name)) };
     const isRipe = batch.at <= ripeBefore;
     take(batch, isRipe ? 'ripe' : 'waiting');

@@ -7,7 +7,7 @@ import { cancelSwaps, compact } from './compact.ts';
 import { type DeletionPlan, markForDeletion, recordMarks } from './condemned.ts';
 import { holdingsOf } from './holdings.ts';
 import { fingerprintOf, mark, type Plan } from './mark.ts';
-import { type Amount, addAmounts, amountOf, type LineageObject, type Store } from './objects.ts';
+import { type Amount, addAmounts, amountOf, type LineageObject, NOTHING, type Store } from './objects.ts';
 import {
   acquireLineage,
   type CollectionRecord,
@@ -40,8 +40,6 @@ export interface LineageReport {
   /** Packs that were rewritten, and the dead bytes in them. */
   compacted: Amount;
 }
-
-const NOTHING: Amount = { objects: 0, bytes: 0 };
 
 /** One collector's visit to one lineage. */
 class Visit {

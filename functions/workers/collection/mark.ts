@@ -6,12 +6,13 @@
 import { createHash } from 'node:crypto';
 import { mapLimit } from '../../../shared/async.ts';
 import { TorporError } from '../../../shared/errors.ts';
+import { findManifest } from '../../../shared/snapshots/fetch-manifest.ts';
 import { type PackRef, packKey, writerOf } from '../../../shared/snapshots/keys.ts';
 import { lineageOf, type SnapshotRef } from '../../../shared/snapshots/ref.ts';
 import { KIB, MIB } from '../../../shared/units.ts';
 import { getHolder, type Holder, isCheckpoint } from '../../control/store/holders.ts';
 import { committedRefsOf, type Holdings, holdingsOf, type LivePin } from './holdings.ts';
-import { findManifest, type LineageObject, objectsOf, type Store } from './objects.ts';
+import { type LineageObject, objectsOf, type Store } from './objects.ts';
 import { PageUsage } from './page-usage.ts';
 
 const MANIFESTS_AT_ONCE = 8;

@@ -1,9 +1,6 @@
 import type { Bucket, StoredObject } from '../../../shared/aws/bucket.ts';
 import type { Table } from '../../../shared/aws/table.ts';
-import { hasCode } from '../../../shared/errors.ts';
-import { fetchManifest } from '../../../shared/snapshots/fetch-manifest.ts';
 import { isName, lineagePrefix } from '../../../shared/snapshots/keys.ts';
-import type { Manifest } from '../../../shared/snapshots/manifest.ts';
 import type { SnapshotRef } from '../../../shared/snapshots/ref.ts';
 
 export interface Store {
@@ -21,6 +18,8 @@ export interface Amount {
   objects: number;
   bytes: number;
 }
+
+export const NOTHING: Amount = { objects: 0, bytes: 0 };
 
 const ALL_LINEAGES = 'lineages/';
 
@@ -60,18 +59,4 @@ export async function objectsOf(bucket: Bucket, lineage: string): Promise<Lineag
 export async function hasObjects(bucket: Bucket, lineage: string): Promise<boolean> {
   for await (const _ of bucket.list(lineagePrefix(lineage), 1)) return true;
   return false;
-}
-
-/** Like `fetchManifest`, but a manifest that is not there is no error. */
-export async function findManifest(bucket: Bucket, ref: SnapshotRef): Promise<Manifest | undefined> {
-  let isAbsent = false;
-  const get = async (key: string): Promise<Buffer | undefined> => {
-    const bytes = await bucket.get(key);
-    isAbsent = bytes === undefined;
-    return bytes;
-  };
-  return fetchManifest({ get }, ref).catch((error: unknown) => {
-    if (isAbsent && hasCode(error, 'snapshot_damaged')) return undefined;
-    throw error;
-  });
 }

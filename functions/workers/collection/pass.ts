@@ -1,6 +1,6 @@
 import { isSharedLineage } from '../../../shared/snapshots/keys.ts';
 import { type CollectOptions, collectLineage, type LineageReport } from './lineage.ts';
-import { type Amount, addAmounts, type LineageObject, listLineages, type Store } from './objects.ts';
+import { type Amount, addAmounts, type LineageObject, listLineages, NOTHING, type Store } from './objects.ts';
 
 const LINEAGES_AT_ONCE = 8;
 /** Dependants before what they depend on, so that one pass can free a sandbox, its base and the base's image. */
@@ -58,13 +58,12 @@ function count(pass: PassReport, report: LineageReport): void {
 /** Collects every lineage in the bucket, or as many as the deadline allows. It always does some. */
 export async function collectAll(store: Store, options: PassOptions): Promise<PassReport> {
   const { from = { stage: '' }, deadline = Number.POSITIVE_INFINITY, visit = collectLineage } = options;
-  const none = { objects: 0, bytes: 0 };
   const pass: PassReport = {
     complete: false,
     examined: 0,
-    deleted: none,
-    waiting: none,
-    compacted: none,
+    deleted: NOTHING,
+    waiting: NOTHING,
+    compacted: NOTHING,
     lineages: [],
   };
   for (const stage of STAGES.slice(STAGES.indexOf(from.stage))) {

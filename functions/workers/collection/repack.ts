@@ -4,8 +4,8 @@ import { TorporError } from '../../../shared/errors.ts';
 import { compressFrame, type Frame, openFrame } from '../../../shared/snapshots/frames.ts';
 import { type PackRef, packKey } from '../../../shared/snapshots/keys.ts';
 import type { Manifest } from '../../../shared/snapshots/manifest.ts';
-import { encodeManifest, type ManifestDraft } from '../../../shared/snapshots/manifest-encoder.ts';
-import { type Extent, IMAGE_NAMES } from '../../../shared/snapshots/manifest-layout.ts';
+import { moveExtents } from '../../../shared/snapshots/manifest-encoder.ts';
+import type { Extent } from '../../../shared/snapshots/manifest-layout.ts';
 import { PackWriter, storedBytesOf } from '../../../shared/snapshots/packs.ts';
 import type { SnapshotRef } from '../../../shared/snapshots/ref.ts';
 import { PAGE_BYTES } from '../../../shared/units.ts';
@@ -65,15 +65,11 @@ export class Repacker {
 
   /** A manifest of the same content that cites none of the copied packs. */
   rewrite(manifest: Manifest, ref: SnapshotRef): Manifest {
-    const images: ManifestDraft['images'] = {};
-    for (const name of IMAGE_NAMES) {
-      const image = manifest.images[name];
-      if (!image) continue;
-      const extents: Extent[] = [];
-      for (const extent of image.extents()) this.#move(extent, extents);
-      images[name] = { bytes: image.bytes, extents, workingSet: image.workingSet };
-    }
-    return encodeManifest(ref, { assets: manifest.assets, images });
+    return moveExtents(manifest, ref, (extents) => {
+      const moved: Extent[] = [];
+      for (const extent of extents) this.#move(extent, moved);
+      return moved;
+    });
   }
 
   #move(extent: Extent, into: Extent[]): void {

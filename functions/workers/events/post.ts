@@ -5,11 +5,10 @@ import { once } from 'node:events';
 import { type IncomingMessage, request } from 'node:http';
 import { isIP } from 'node:net';
 import { connect as secure } from 'node:tls';
-import type { Dial } from '../../../shared/network/dial.ts';
+import { type Dial, hostOf } from '../../../shared/network/dial.ts';
 import { ignoreErrors } from '../../../shared/network/splice.ts';
 import { scaled } from '../../../shared/timeouts.ts';
 import { SECOND_MS } from '../../../shared/units.ts';
-import { hostOf } from '../../control/events/webhook-url.ts';
 import { SECRET_PREFIX } from '../../control/store/webhooks.ts';
 
 export const POST_TIMEOUT_MS = scaled(10 * SECOND_MS);

@@ -1,10 +1,11 @@
 // The Lambda handlers for events in and out, and the loops that call them where there is no Lambda.
 import { sleep } from '../../../shared/async.ts';
+import { sqsClient } from '../../../shared/aws/queues.ts';
 import { integerSetting, requiredSetting, serviceAddress } from '../../../shared/config.ts';
 import { dialFromEnvironment } from '../../../shared/network/dial.ts';
 import { MINUTE_MS, SECOND_MS } from '../../../shared/units.ts';
 import { controlServicesFromEnvironment } from '../../control/caller.ts';
-import { EventQueues, QUEUE_SETTINGS, sqsClient } from '../../control/events/event-queues.ts';
+import { EventQueues, QUEUE_SETTINGS } from '../../control/events/event-queues.ts';
 import { servicesFromEnvironment } from '../../control/services.ts';
 import type { Batch, BatchResult } from '../triggers/batch.ts';
 import { takeInBatch } from '../triggers/intake.ts';

@@ -1,12 +1,12 @@
-import { DeleteQueueCommand, paginateListQueues, QueueDoesNotExist, SQSClient } from '@aws-sdk/client-sqs';
-import { clientConfig } from '../../../shared/aws/clients.ts';
+import { DeleteQueueCommand, paginateListQueues, QueueDoesNotExist } from '@aws-sdk/client-sqs';
+import { sqsClient } from '../../../shared/aws/queues.ts';
 import { requiredSetting, serviceAddress } from '../../../shared/config.ts';
 
 const PAGE_MAX = 1000;
 
 /** The queues that the group's hosts made when they joined. Hosts from elsewhere use another prefix. */
 export class HostQueues {
-  readonly #client = new SQSClient({ ...clientConfig(serviceAddress('sqs')), useQueueUrlAsEndpoint: false });
+  readonly #client = sqsClient(serviceAddress('sqs'));
   readonly #prefix = `${requiredSetting('TORPOR_QUEUE_PREFIX')}-`;
 
   /** The instance whose queue this is, if it is one of ours. */

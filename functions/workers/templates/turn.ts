@@ -2,21 +2,19 @@
 
 import { backoffMs } from '../../../shared/async.ts';
 import { LeaseLost } from '../../../shared/aws/lease.ts';
-import { hasCode, TorporError } from '../../../shared/errors.ts';
+import { hasCode } from '../../../shared/errors.ts';
 import { log } from '../../../shared/log.ts';
 import { SECOND_MS } from '../../../shared/units.ts';
 import { type Caller, type ControlServices, callerFor } from '../../control/caller.ts';
 import { openRecipe } from '../../control/store/recipe-envs.ts';
 import { logLine } from '../../control/store/template-logs.ts';
 import { getRecipe, isUnderway } from '../../control/store/templates.ts';
+import { causeOf, lacksRoom, RETRY_MAX_MS, TROUBLES_MAX } from '../jobs.ts';
 import { Build } from './build.ts';
 import { BuildFailed } from './failures.ts';
 import type { TemplateLease } from './lease.ts';
 import { tidy } from './tidy.ts';
 
-/** With the waits between them, about three minutes of errors in a row. */
-const TROUBLES_MAX = 12;
-const RETRY_MAX_MS = 30 * SECOND_MS;
 const WAIT_FOR_ROOM_MS = 3 * SECOND_MS;
 
 function fail(lease: TemplateLease, reason: string): Promise<void> {
@@ -40,16 +38,15 @@ async function afterError(lease: TemplateLease, error: unknown): Promise<number>
     await fail(lease, error.message);
     return 0;
   }
-  if (hasCode(error, 'no_capacity', 'too_many_requests')) {
-    const reason = `Waiting for a builder. ${error.message}`;
+  if (lacksRoom(error)) {
+    const reason = `Waiting for a builder. ${causeOf(error)}`;
     if (!lease.item.reason) await lease.save({ reason }, [logLine('warn', reason)]);
     return WAIT_FOR_ROOM_MS;
   }
   log.warn('a template build met an error', { template_id: id, error });
-  const cause = error instanceof TorporError ? error.message : "The worker's log has the cause.";
   await (troubles < TROUBLES_MAX
     ? lease.save({ troubles: troubles + 1 })
-    : fail(lease, `The build could not go on. ${cause}`));
+    : fail(lease, `The build could not go on. ${causeOf(error)}`));
   return backoffMs(troubles, SECOND_MS / 2, RETRY_MAX_MS);
 }
 

@@ -2,19 +2,18 @@ import { setMaxListeners } from 'node:events';
 import { sleep } from '../../../shared/async.ts';
 import type { Key } from '../../../shared/aws/table.ts';
 import { log } from '../../../shared/log.ts';
-import { MINUTE_MS, SECOND_MS } from '../../../shared/units.ts';
+import { SECOND_MS } from '../../../shared/units.ts';
 import { type ControlServices, controlServicesFromEnvironment } from '../../control/caller.ts';
 import type { Services } from '../../control/services.ts';
 import { TEMPLATE_DUE, TEMPLATE_PREFIX } from '../../control/store/templates.ts';
 import { expireUpload } from '../../control/templates/context/uploads.ts';
 import { dueKeys, inFairOrder } from '../due-keys.ts';
+import { HAND_OVER_AFTER_MS } from '../jobs.ts';
 import { TemplateLease } from './lease.ts';
 import { takeTurn } from './turn.ts';
 
 export const EVERY_MS = SECOND_MS;
 
-/** Lambda ends a call after 15 minutes. */
-const HAND_OVER_AFTER_MS = 14 * MINUTE_MS;
 const TURNS_AT_ONCE_MAX = 32;
 
 let api: ControlServices | undefined;

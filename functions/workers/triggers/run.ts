@@ -2,9 +2,9 @@
 // carry on from any point: take a seat, ready the sandbox, run the command, end the sandbox, report a failure, end.
 
 import { backoffMs } from '../../../shared/async.ts';
-import { hasCode, TorporError } from '../../../shared/errors.ts';
+import { hasCode } from '../../../shared/errors.ts';
 import { log } from '../../../shared/log.ts';
-import { HOUR_MS, MINUTE_MS, SECOND_MS } from '../../../shared/units.ts';
+import { HOUR_MS, SECOND_MS } from '../../../shared/units.ts';
 import { type Caller, type ControlServices, callerFor } from '../../control/caller.ts';
 import { RunMessage } from '../../control/events/event-queues.ts';
 import {
@@ -19,22 +19,16 @@ import {
 } from '../../control/store/trigger-runs.ts';
 import { findTrigger, forkOf, openCommand } from '../../control/store/triggers.ts';
 import { Guest } from '../guest.ts';
+import { causeOf, HAND_OVER_AFTER_MS, lacksRoom, RETRY_MAX_MS, TROUBLES_MAX } from '../jobs.ts';
 import { type Batch, type BatchResult, eachRecord } from './batch.ts';
 import { followCommand, stageCommand } from './command.ts';
 import { type Ending, leaveSeat, takeSeat } from './lane.ts';
 import { endingOf, endSandbox, ensureFork, RunFailed, START_WITHIN_MS, wake } from './target.ts';
 
-/** Lambda ends a call after 15 minutes. */
-const HAND_OVER_AFTER_MS = 14 * MINUTE_MS;
-/** With the waits between them, about three minutes of errors in a row. */
-const TROUBLES_MAX = 12;
-const RETRY_MAX_MS = 30 * SECOND_MS;
 const WAIT_FOR_ROOM_MS = 5 * SECOND_MS;
 const FINAL_CODES = ['invalid_request', 'forbidden', 'not_found', 'out_of_credit', 'incompatible_snapshot'] as const;
 
 const failed = (reason: string): Outcome => ({ status: 'failed', reason });
-const causeOf = (error: unknown): string =>
-  error instanceof TorporError ? error.message : "The worker's log has the cause.";
 
 /** Gives an outcome if the command is not to start. */
 async function stage(caller: Caller, lease: RunLease, now: number): Promise<Outcome | undefined> {
@@ -69,10 +63,6 @@ function outcomeOfError({ item: run }: RunLease, error: unknown, now: number): O
   const deadline = (run.started_at ?? now) + run.timeout_seconds * SECOND_MS;
   if (lacksRoom(error) ? now <= deadline : run.troubles < TROUBLES_MAX) throw error;
   return failed(`The command could not be ${run.process_id ? 'followed to its end' : 'started'}. ${causeOf(error)}`);
-}
-
-function lacksRoom(error: unknown): boolean {
-  return hasCode(error, 'no_capacity', 'too_many_requests');
 }
 
 async function leave(caller: Caller, lease: RunLease): Promise<void> {

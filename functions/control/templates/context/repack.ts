@@ -1,8 +1,8 @@
 import { pipeline } from 'node:stream/promises';
 import { type Pack, pack } from 'tar-stream';
 import { type ArchiveSource, entriesOf } from './archive.ts';
-import type { Node } from './node.ts';
 import type { Selection } from './select.ts';
+import type { Node } from './tree.ts';
 
 type File = Selection['files'][number];
 

@@ -4,8 +4,7 @@ import { IGNORE_FILE } from '../../../../shared/templates/dockerignore.ts';
 import { type Effort, Glob, hasWildcard } from '../../../../shared/templates/glob.ts';
 import { Refusal } from '../../../../shared/templates/refusal.ts';
 import type { Copy } from '../dockerfile/plan.ts';
-import type { Node } from './node.ts';
-import { segmentsOf } from './tree.ts';
+import { type Node, segmentsOf } from './tree.ts';
 
 /** As many as Linux follows. */
 const LINK_HOPS_MAX = 40;

@@ -8,11 +8,21 @@ import { Refusal } from '../../../../shared/templates/refusal.ts';
 import { KIB, MIB } from '../../../../shared/units.ts';
 import { CONTEXT_ENTRIES_MAX } from '../../../../shared/wire/templates.ts';
 import { type ArchiveEntry, type ArchiveSource, entriesOf } from './archive.ts';
-import type { Node } from './node.ts';
 
 const PATH_MAX_BYTES = 4 * KIB - 1;
 const ALL_PATHS_MAX_BYTES = 32 * MIB;
 const IGNORE_FILE_MAX_BYTES = 64 * KIB;
+
+export interface Node {
+  type: 'file' | 'directory' | 'symlink';
+  mode: number;
+  mtime: Date;
+  /** A file's SHA-256, or a link's target. */
+  content?: string;
+  /** Of a file: the entry that has its bytes. Hard links share one. */
+  ordinal?: number;
+  children?: Map<string, Node>;
+}
 
 function newFolder(): Node {
   return { type: 'directory', mode: 0o755, mtime: new Date(), children: new Map() };
