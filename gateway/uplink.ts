@@ -63,9 +63,9 @@ export class Uplink {
   wayTo(address: string): 'direct' | 'proxy' | undefined {
     if (!this.#place) return undefined;
     if (this.isPlaceholder(address)) return 'proxy';
-    const standing = this.#policy.standing(address);
-    if (standing === 'refused') return undefined;
-    return this.#proxy && standing === 'public' ? 'proxy' : 'direct';
+    const kind = this.#policy.classify(address);
+    if (kind === 'refused') return undefined;
+    return this.#proxy && kind === 'public' ? 'proxy' : 'direct';
   }
 
   /** Whether an address means nothing but the name that it was given for. */

@@ -16,7 +16,7 @@ export async function mapLimit<T, R>(
   const results: R[] = new Array(items.length);
   const failures: unknown[] = [];
   let next = 0;
-  const lane = async (): Promise<void> => {
+  const worker = async (): Promise<void> => {
     while (next < items.length && failures.length === 0) {
       const index = next++;
       try {
@@ -26,7 +26,7 @@ export async function mapLimit<T, R>(
       }
     }
   };
-  await Promise.all(Array.from({ length: Math.min(limit, items.length) }, lane));
+  await Promise.all(Array.from({ length: Math.min(limit, items.length) }, worker));
   if (failures.length > 0) throw failures[0];
   return results;
 }

@@ -1,6 +1,6 @@
 import { mapLimit } from '../../shared/async.ts';
 
-/** Like `mapLimit`, but an item that fails keeps no other from its turn. The first failure is thrown at the end. */
+/** Like `mapLimit`, but an item that fails does not stop the others. The first failure is thrown at the end. */
 export async function tryEach<T>(
   items: readonly T[],
   limit: number,

@@ -8,7 +8,7 @@ function localTest(): (address: string) => boolean {
     allow: ['127.0.0.0/8', ...machineAddresses()],
     deny: rangesFromEnvironment().deny,
   });
-  return (address) => policy.standing(address) === 'allowed';
+  return (address) => policy.classify(address) === 'allowed';
 }
 
 export async function isLocalStore(host: string): Promise<boolean> {

@@ -1,4 +1,4 @@
-// Which addresses the platform may contact on a user's behalf. Judge the address that will be dialled, never a name.
+// Which addresses the platform may contact on a user's behalf. Check the address that will be dialled, never a name.
 import { existsSync, readFileSync } from 'node:fs';
 import { BlockList, isIP } from 'node:net';
 import { networkInterfaces } from 'node:os';
@@ -12,7 +12,7 @@ export interface AddressRanges {
 }
 
 /** `allowed` is reachable only because the operator said so. */
-export type Standing = 'public' | 'allowed' | 'refused';
+export type AddressClass = 'public' | 'allowed' | 'refused';
 
 const OWN_ADDRESSES_FRESH_MS = 5 * SECOND_MS;
 const ROUTES_FILE = '/proc/thread-self/net/fib_trie';
@@ -100,7 +100,7 @@ export class AddressPolicy {
   }
 
   /** Anything but a plain IPv4 or IPv6 address is refused. */
-  standing(address: string): Standing {
+  classify(address: string): AddressClass {
     if (!isIP(address) || address.includes('%')) return 'refused';
     const isIn = (list: BlockList): boolean => list.check(address, family(address));
     if (isIn(NEVER) || isIn(this.#denied)) return 'refused';

@@ -1,4 +1,4 @@
-// Connections that the platform makes to an address of a user's choosing. The address that is judged is the one dialled.
+// Connections that the platform makes to an address of a user's choosing. The address that is checked is the one dialled.
 import { lookup } from 'node:dns/promises';
 import { once } from 'node:events';
 import { request } from 'node:http';
@@ -105,9 +105,9 @@ export function dialFromEnvironment(): Dial {
       return through(proxy, host);
     }
     return firstToAnswer(await addressesOf(host), (address) => {
-      const standing = policy.standing(address);
-      if (standing === 'refused') return undefined;
-      return proxy && standing === 'public' ? through(proxy, host) : connectDirectly(address, port, signal);
+      const kind = policy.classify(address);
+      if (kind === 'refused') return undefined;
+      return proxy && kind === 'public' ? through(proxy, host) : connectDirectly(address, port, signal);
     });
   };
 }

@@ -4,7 +4,7 @@ import { manifestKey } from './keys.ts';
 import { Manifest } from './manifest.ts';
 import type { SnapshotRef } from './ref.ts';
 
-/** Damage may have happened on the way, so it is believed only when it is seen this often. */
+/** A download can be corrupted in transit, so damage is reported only after this many attempts. */
 export const DAMAGE_ATTEMPTS = 3;
 
 /** Throws `snapshot_damaged` when the manifest is broken, and `unavailable` when the bucket is. */

@@ -16,7 +16,7 @@ export interface PinItem extends Key {
   ref: SnapshotRef;
   /** A sandbox's or checkpoint's id. On a shared lineage it is `host:ID`, or the lineage that depends on it. */
   holder: string;
-  /** New with each write, so that a pin judged stale and then written again is not removed. */
+  /** New with each write, so that a pin found stale and then written again is not removed. */
   nonce: string;
   at: number;
   /** Stands in for step 1: a write that is conditional on this generation of the holder is about to name the ref. */

@@ -28,7 +28,7 @@ export interface DiskFolder {
 }
 
 export interface Mount extends DiskFolder {
-  /** Derived from the other settings, so a mount in a restored guest's memory is known by it for the same or not. */
+  /** A hash of the other settings, which tells whether a mount in a restored guest is still the one that is wanted. */
   id: string;
   mount_path: string;
   sub_path?: string;

@@ -1,4 +1,4 @@
-// What is still to be told to the outside. A transition's item in the audit trail is also its outbox entry, by a key
+// Lifecycle events that are not yet published. A transition's item in the audit trail is also its outbox entry, by a key
 // in `by_due`, so whoever changes a sandbox writes nothing more and reads nothing of its account.
 import { shardOf } from '../aws/shards.ts';
 import type { Key, Table } from '../aws/table.ts';

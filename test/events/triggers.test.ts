@@ -3,10 +3,10 @@ import { expect, test } from 'vitest';
 import { changeRun, getRun, RUN_LEASE_MS } from '../../functions/control/store/trigger-runs.ts';
 import { findTrigger, scheduledAt } from '../../functions/control/store/triggers.ts';
 import { REQUEUE_WAIT_MAX_MS, requeueOverdue } from '../../functions/workers/triggers/due.ts';
-import { takeInBatch } from '../../functions/workers/triggers/intake.ts';
+import { ingestBatch } from '../../functions/workers/triggers/intake.ts';
 import { leaveSeat, takeSeat } from '../../functions/workers/triggers/lane.ts';
 import { readQueue } from '../../functions/workers/triggers/reader.ts';
-import { attendBatch, attendRun } from '../../functions/workers/triggers/run.ts';
+import { processRunBatch, processRun } from '../../functions/workers/triggers/run.ts';
 import { parseSources } from '../../functions/workers/triggers/sources.ts';
 import { START_WITHIN_MS } from '../../functions/workers/triggers/target.ts';
 import { DAY_MS, HOUR_MS, MINUTE_MS } from '../../shared/units.ts';
@@ -34,11 +34,11 @@ async function withTrigger(fields = {}) {
     view: ({ id }) => account.call('GET', `${JOB}/runs/${id}`),
     item: ({ id }) => getRun(world.table, account.id, id),
     takeIn: async (Records, table = world.table) =>
-      (await takeInBatch({ ...world.services, table }, sources, { Records })).batchItemFailures.map(
+      (await ingestBatch({ ...world.services, table }, sources, { Records })).batchItemFailures.map(
         ({ itemIdentifier }) => itemIdentifier,
       ),
     attend: ({ id }, laterMs = 0) =>
-      attendRun(
+      processRun(
         world.services,
         { account_id: account.id, run_id: id },
         new AbortController().signal,
@@ -103,7 +103,7 @@ test('no account reaches the trigger of another, by the API or by what it sends 
   const unbound = sqsRecord('unbound', naming);
   expect(await world.takeIn([unbound])).toEqual([unbound.messageId]);
   const garbage = sqsRecord('runs', 'x');
-  expect(await attendBatch(world.services, { Records: [sqsRecord('runs', naming), garbage] })).toEqual({
+  expect(await processRunBatch(world.services, { Records: [sqsRecord('runs', naming), garbage] })).toEqual({
     batchItemFailures: [{ itemIdentifier: garbage.messageId }],
   });
   // Nor does a copy of it under a key that a host may write.
@@ -158,7 +158,7 @@ test('the local reader deletes what was taken in, and leaves the rest to the dea
   await bad.send('"bad"');
   const stop = new AbortController();
   const readers = [good, bad].map(({ client, name }) =>
-    readQueue(client, { name }, (batch) => takeInBatch(services, sources, batch), stop.signal),
+    readQueue(client, { name }, (batch) => ingestBatch(services, sources, batch), stop.signal),
   );
   await eventually(async () => (await bad.send('"wakes the poll"')) && (await deadLetters.drain()).includes('bad'));
   stop.abort();

@@ -5,7 +5,7 @@ import { afterAll, beforeAll, expect, test } from 'vitest';
 import { OPERATOR_ACCOUNT_ID } from '../../functions/control/store/accounts.ts';
 import { getRun, RUN_LEASE_MS, recordArrival } from '../../functions/control/store/trigger-runs.ts';
 import { findTrigger } from '../../functions/control/store/triggers.ts';
-import { attendRun } from '../../functions/workers/triggers/run.ts';
+import { processRun } from '../../functions/workers/triggers/run.ts';
 import { deadLetterName, Queues } from '../../shared/aws/queues.ts';
 import { Table } from '../../shared/aws/table.ts';
 import { keyFileSecrets } from '../../shared/secrets/key-file.ts';
@@ -38,7 +38,7 @@ async function quietRun(name, event) {
   const trigger = await findTrigger(services.table, OPERATOR_ACCOUNT_ID, name);
   const { run } = await recordArrival(services.table, trigger, { source: 'api', event_id: event, event });
   const attend = ({ table = services.table, signal = new AbortController().signal, laterMs = 0 } = {}) =>
-    attendRun({ ...services, table }, { account_id: run.account_id, run_id: run.id }, signal, Date.now() + laterMs);
+    processRun({ ...services, table }, { account_id: run.account_id, run_id: run.id }, signal, Date.now() + laterMs);
   return { id: run.id, attend, item: () => getRun(services.table, run.account_id, run.id) };
 }
 
@@ -161,7 +161,7 @@ test('a fork from a checkpoint reads the largest event whole, as another user, a
   const event = 'é\n\0ab😀cdefg\n'.repeat(EVENT_MAX_BYTES / 16);
   expect(Buffer.byteLength(event)).toBe(EVENT_MAX_BYTES);
   const { run } = await recordArrival(services.table, trigger, { source: 'sqs', event_id: 'large', event });
-  await attendRun(services, { account_id: run.account_id, run_id: run.id }, new AbortController().signal);
+  await processRun(services, { account_id: run.account_id, run_id: run.id }, new AbortController().signal);
 
   const outcome = await ended('forked', run);
   const stdout = `${createHash('sha256').update(event).digest('hex')}  -\nnobody\n"a b"|$(x)\n`;

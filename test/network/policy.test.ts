@@ -13,8 +13,8 @@ const METADATA = ['169.254.169.254', '169.254.170.2', '100.100.100.200', '168.63
 
 describe('the address policy', () => {
   const standings = (policy, addresses) =>
-    Object.fromEntries(addresses.map((address) => [address, policy.standing(address)]));
-  const all = (addresses, standing) => Object.fromEntries(addresses.map((address) => [address, standing]));
+    Object.fromEntries(addresses.map((address) => [address, policy.classify(address)]));
+  const all = (addresses, kind) => Object.fromEntries(addresses.map((address) => [address, kind]));
 
   test('refuses private, local and disguised addresses, and nothing beside them', () => {
     const policy = new AddressPolicy({}, () => ['198.51.100.1', '2001:db8::1']);
@@ -42,7 +42,7 @@ describe('the address policy', () => {
     const own = () => ['10.0.0.5', '10.0.0.6'];
     const policy = new AddressPolicy({ allow: ['10.0.0.0/24', '10.0.0.6'], deny: ['10.0.0.128/25'] }, own);
     expect(
-      ['10.0.0.4', '10.0.0.5', '10.0.0.6', '10.0.0.200', '10.0.1.1'].map((address) => policy.standing(address)),
+      ['10.0.0.4', '10.0.0.5', '10.0.0.6', '10.0.0.200', '10.0.1.1'].map((address) => policy.classify(address)),
     ).toEqual(['allowed', 'refused', 'allowed', 'refused', 'refused']);
     expect(() => new AddressPolicy({ allow: ['10.0.0.0/33'] })).toThrow('"10.0.0.0/33"');
   });

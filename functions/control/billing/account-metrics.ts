@@ -14,10 +14,10 @@ import { bucketStart, cut, windowOf } from './windows.ts';
 
 const WINDOW_MAX_DAYS = 30;
 /** A sandbox is stored well within this time of the one in its id. */
-const ID_BEFORE_BIRTH_MS = HOUR_MS;
+const ID_TO_CREATION_MAX_MS = HOUR_MS;
 
-const LIFE = ['id', 'builds', 'created_at', 'destroyed_at', 'traffic'] as const;
-type Life = Pick<SandboxItem, (typeof LIFE)[number]>;
+const LIFETIME_FIELDS = ['id', 'builds', 'created_at', 'destroyed_at', 'traffic'] as const;
+type Lifetime = Pick<SandboxItem, (typeof LIFETIME_FIELDS)[number]>;
 
 function metricsWindow(query: WindowQuery, now: number, defaultDays: number): Window {
   const window = windowOf(query, now, (to) => to - defaultDays * DAY_MS);
@@ -29,15 +29,15 @@ function metricsWindow(query: WindowQuery, now: number, defaultDays: number): Wi
 }
 
 /** The sandboxes that are unsettled, or began or ended at `from` or later, and some others. */
-async function livesSince(table: Table, accountId: string, from: number): Promise<{ totals: Totals; lives: Life[] }> {
+async function lifetimesSince(table: Table, accountId: string, from: number): Promise<{ totals: Totals; lifetimes: Lifetime[] }> {
   const totals = await totalsOf(table, accountId);
-  const lives = new Map<string, Life>(totals.unsettled.map((life) => [life.id, life]));
-  const values = { ':id': `sb-${encodeTime(Math.max(0, from - ID_BEFORE_BIRTH_MS)).toLowerCase()}` };
-  const created = sandboxesOf<Life>(table, accountId, { only: [...LIFE], range: '#parent_sk >= :id', values });
-  for (const source of [endedSince(table, accountId, from), created] as AsyncIterable<Life>[]) {
-    for await (const life of source) if (!life.builds && !lives.has(life.id)) lives.set(life.id, life);
+  const lifetimes = new Map<string, Lifetime>(totals.unsettled.map((lifetime) => [lifetime.id, lifetime]));
+  const values = { ':id': `sb-${encodeTime(Math.max(0, from - ID_TO_CREATION_MAX_MS)).toLowerCase()}` };
+  const created = sandboxesOf<Lifetime>(table, accountId, { only: [...LIFETIME_FIELDS], range: '#parent_sk >= :id', values });
+  for (const source of [endedSince(table, accountId, from), created] as AsyncIterable<Lifetime>[]) {
+    for await (const lifetime of source) if (!lifetime.builds && !lifetimes.has(lifetime.id)) lifetimes.set(lifetime.id, lifetime);
   }
-  return { totals, lives: [...lives.values()] };
+  return { totals, lifetimes: [...lifetimes.values()] };
 }
 
 function isIn({ from, to }: Window, at: number | undefined): at is number {
@@ -58,12 +58,12 @@ export async function accountMetrics(
   now: number = Date.now(),
 ): Promise<AccountMetrics> {
   const window = metricsWindow(query, now, 1);
-  const { totals, lives } = await livesSince(table, accountId, window.from);
+  const { totals, lifetimes } = await lifetimesSince(table, accountId, window.from);
   const lifetimesMs: number[] = [];
   const bandwidth_bytes = { egress: totals.egress_bytes, ingress: totals.ingress_bytes };
   let spawned = 0;
-  for (const { created_at, destroyed_at, traffic = NO_TRAFFIC } of lives) {
-    // A sandbox keeps one count for its whole life, which cannot be cut to the window. The totals have the living.
+  for (const { created_at, destroyed_at, traffic = NO_TRAFFIC } of lifetimes) {
+    // A sandbox keeps one count for its whole life, which cannot be cut to the window. Living ones are in the totals.
     const lived = created_at < window.to && (destroyed_at ?? window.to) >= window.from;
     const sign = Number(lived) - Number(destroyed_at === undefined);
     bandwidth_bytes.egress += sign * traffic.used_bytes;
@@ -122,7 +122,7 @@ export async function accountSeries(
     const counts = isIn(window, at) && buckets.get(bucketStart(at, bucket));
     if (counts) counts[what]++;
   };
-  for (const { created_at, destroyed_at } of (await livesSince(table, accountId, window.from)).lives) {
+  for (const { created_at, destroyed_at } of (await lifetimesSince(table, accountId, window.from)).lifetimes) {
     count('spawned', created_at);
     count('destroyed', destroyed_at);
   }

@@ -8,7 +8,7 @@ import { type Actor, type Caller, isOperator } from '../caller.ts';
 import { hasCredit, isUnlimited, watchAccount } from '../store/credit.ts';
 import { takeRequest } from './request-rate.ts';
 import { settleSlots, takeSlots } from './slots.ts';
-import { recentAccount, recentCards } from './terms.ts';
+import { recentAccount, recentCards } from './quota-cache.ts';
 
 /** Who starts sandboxes: a `Caller`, or a worker on an account's behalf. */
 export interface Starter {

@@ -29,7 +29,7 @@ export async function writeEntry({ table }: Caller, diskId: string, sandboxId: s
   return entry;
 }
 
-/** An entry that was written again since it was seen is another entry. */
+/** An entry that was rewritten since it was read belongs to a newer attach, and stays. */
 export async function removeEntry({ table }: Caller, entry: AttachmentEntry): Promise<void> {
   await table.delete(entry, { condition: '#at = :at', values: { ':at': entry.at } });
 }
@@ -41,7 +41,7 @@ function mark({ table }: Caller, seen: DiskItem, deleting: true | undefined): Pr
   });
 }
 
-/** Comes before the sandboxes' items name the disks. */
+/** Call this before storing the mounts on the sandboxes, so that the disks cannot be deleted meanwhile. */
 export async function holdDisks(caller: Caller, undo: Undo, mounts: Mount[], sandboxIds: string[]): Promise<void> {
   for (const mount of new Map(mounts.map((each) => [each.disk_id, each])).values()) {
     await mapLimit(sandboxIds, WRITES_AT_ONCE, async (id) => {

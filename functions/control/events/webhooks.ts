@@ -35,10 +35,10 @@ export async function ownWebhook({ table, actor }: Caller, id: string): Promise<
   return webhook;
 }
 
-/** Only a courtesy. The check that counts is made at every connection. */
+/** Gives an early error. Safety comes from the check at every connection. */
 function checkUrl(url: string | undefined): void {
   const host = url ? hostOf(new URL(url)) : '';
-  if (isIP(host) && new AddressPolicy(rangesFromEnvironment()).standing(host) === 'refused') {
+  if (isIP(host) && new AddressPolicy(rangesFromEnvironment()).classify(host) === 'refused') {
     throw invalid('url', 'has an address that this deployment may not contact');
   }
 }

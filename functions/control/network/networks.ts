@@ -50,7 +50,7 @@ export async function createNetwork(caller: Caller, name: string): Promise<Netwo
 }
 
 /** The members, and the entries that are neither members nor on their way to it. */
-export async function census(
+export async function membershipOf(
   { table }: Caller,
   network: NetworkItem,
 ): Promise<{ members: SandboxItem[]; lapsed: Listing[] }> {
@@ -64,7 +64,7 @@ export async function census(
   return { members, lapsed };
 }
 
-/** An entry that was written again since it was seen is another entry. */
+/** An entry that was rewritten since it was read belongs to a newer join, and stays. */
 function withoutEntries({ listed }: NetworkItem, entries: Listing[]): Listing[] {
   return listed.filter(
     (kept) => !entries.some(({ sandbox_id, at }) => sandbox_id === kept.sandbox_id && at === kept.at),
@@ -75,10 +75,10 @@ async function unlist({ table }: Caller, network: NetworkItem, entries: Listing[
   await table.change(network, (newest) => ({ ...newest, listed: withoutEntries(newest, entries) }));
 }
 
-/** Comes before the sandboxes' items name the network. */
-export async function enlist(caller: Caller, undo: Undo, networkId: string, sandboxIds: string[]): Promise<void> {
+/** Call this before storing the network on the sandboxes, so that it cannot be deleted meanwhile. */
+export async function listOnNetwork(caller: Caller, undo: Undo, networkId: string, sandboxIds: string[]): Promise<void> {
   const seen = await ownNetwork(caller, networkId);
-  const lapsed = seen.listed.length + sandboxIds.length > MEMBERS_MAX ? (await census(caller, seen)).lapsed : [];
+  const lapsed = seen.listed.length + sandboxIds.length > MEMBERS_MAX ? (await membershipOf(caller, seen)).lapsed : [];
   const entries = sandboxIds.map((sandbox_id) => ({ sandbox_id, at: Date.now() }));
   const network = await caller.table.change(seen, (newest) => {
     if (newest.id !== networkId) throw noSuchNetwork();
@@ -90,7 +90,7 @@ export async function enlist(caller: Caller, undo: Undo, networkId: string, sand
   });
   undo.add(async () => {
     // The failure may have come after the item was written.
-    const { members } = await census(caller, { ...network, listed: entries });
+    const { members } = await membershipOf(caller, { ...network, listed: entries });
     const unused = entries.filter(({ sandbox_id }) => !members.some(({ id }) => id === sandbox_id));
     await unlist(caller, network, unused);
   });
@@ -98,7 +98,7 @@ export async function enlist(caller: Caller, undo: Undo, networkId: string, sand
 
 export async function joinNetwork(caller: Caller, sandbox: SandboxItem, { id }: NetworkItem): Promise<void> {
   await Undo.onFailure(async (undo) => {
-    await enlist(caller, undo, id, [sandbox.id]);
+    await listOnNetwork(caller, undo, id, [sandbox.id]);
     await changeConnectivity(caller, sandbox, (item) => {
       const networks = [...new Set([...(item.networks ?? []), id])];
       if (networks.length <= NETWORKS_PER_SANDBOX_MAX) return { networks };
@@ -119,7 +119,7 @@ export async function leaveNetwork(caller: Caller, sandbox: SandboxItem, network
 }
 
 export async function removeNetwork(caller: Caller, network: NetworkItem): Promise<void> {
-  const count = network.listed.length - (await census(caller, network)).lapsed.length;
+  const count = network.listed.length - (await membershipOf(caller, network)).lapsed.length;
   if (count > 0) {
     throw new TorporError(
       'conflict',

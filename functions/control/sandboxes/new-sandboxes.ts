@@ -14,7 +14,7 @@ import { Undo } from '../../../shared/undo.ts';
 import { admit } from '../billing/admission.ts';
 import { holdDisks } from '../buckets/entries.ts';
 import type { Caller } from '../caller.ts';
-import { enlist } from '../network/networks.ts';
+import { listOnNetwork } from '../network/networks.ts';
 import { type Need, placeAll } from '../placement/place.ts';
 import { isReady, pinFor, WRITES_AT_ONCE } from './checkpoint-pins.ts';
 import { recordForks } from './copies.ts';
@@ -99,7 +99,7 @@ export async function storeSandboxes(
   const { table, actor } = caller;
   const { shape, cause, from: _from, diskOnly: _diskOnly, ...fields } = settings;
   const ids = reserved.map(({ id }) => id);
-  for (const network of settings.networks ?? []) await enlist(caller, undo, network, ids);
+  for (const network of settings.networks ?? []) await listOnNetwork(caller, undo, network, ids);
   await holdDisks(caller, undo, settings.mounts ?? [], ids);
   if (settings.forked_from)
     await recordForks(caller, undo, settings.forked_from, ids, { cause, snapshot_id: settings.snapshot_id });

@@ -27,9 +27,9 @@ export interface Grant extends Key {
 
 /** Makes the meter look at an account whose sandboxes may be running. */
 export interface Watch extends Key {
-  /** When a start was last let in. */
+  /** When a start was last admitted. */
   admitted_at: number;
-  /** Since when every look of the meter has found nothing active. */
+  /** Since when the meter has found no active sandbox. */
   idle_since?: number;
 }
 

@@ -36,7 +36,7 @@ async function addToDay(table: Table, accountId: string, day: number, batch: num
   if (last && last.through >= batch) return;
   const open = last && last.packed.length < PAGE_FULL_BYTES ? last : undefined;
   const part = open?.part ?? (last ? last.part + 1 : 0);
-  // No later batch begins until this one is in every page. So a write that is refused lost to its own twin.
+  // No later batch begins until this one is in every page. So a refused write lost to a repeat of itself.
   await table.advance<DayPage>({
     pk,
     sk: `${dateOf(day)}#${String(part).padStart(6, '0')}`,

@@ -11,7 +11,7 @@ import type { TemplateStatus } from '../../../shared/wire/templates.ts';
 
 export type CommandDefaults = NonNullable<Inheritance['command_defaults']>;
 
-/** How far the step in hand has got. With neither id it may or may not have begun, and its builder is of no use. */
+/** How far the current step has got. With neither id it may or may not have begun, and its builder is of no use. */
 export interface StepWork {
   process_id?: string;
   /** The output that is in the log, and the unfinished last line of each stream in base64. */
@@ -33,7 +33,7 @@ export interface TemplateItem extends Generational {
   disk_mib: number;
   status: TemplateStatus;
   reason?: string;
-  /** Once set, the API knows nothing of it. */
+  /** Once set, the API treats the template as not found. */
   deleted_at?: number;
   /** Templates of the same name, to delete when this one is ready. */
   replaces: string[];
@@ -43,7 +43,7 @@ export interface TemplateItem extends Generational {
   steps_total: number;
   steps_done: number;
   steps_cached: number;
-  /** The keys of the cached steps that it holds or is about to. The last is the step in hand, or the template. */
+  /** The keys of the cached steps that it holds or is about to. The last is the current step, or the template. */
   held: string[];
   /** The state after `steps_done` steps. Absent while that is a catalogue image. */
   checkpoint_id?: string;

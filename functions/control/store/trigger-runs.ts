@@ -37,7 +37,7 @@ export interface RunItem extends Generational, Pick<TriggerItem, 'after' | 'time
   /** The event has an item of its own, so that a run's many writes stay small. */
   event_sk: string;
   created_at: number;
-  /** What it takes turns at: the sandbox that it wakes, or the trigger that it forks for. */
+  /** What its concurrency is limited by: the sandbox that it wakes, or the trigger that it forks for. */
   lane: string;
 
   // How far it has come, in the order in which these are set.

@@ -4,7 +4,7 @@ import { changeTemplate, getRecipe, getTemplate, newTemplateId, type TemplateIte
 
 export const stableTemplateId = (caller: Caller): string => newTemplateId(stableId(caller));
 
-/** No worker has taken it from the request that stored it. */
+/** Whether the request that stored the template still has its lease. */
 const isWithRequest = ({ lease_id }: TemplateItem): boolean => lease_id?.startsWith('req-') ?? false;
 
 /** The template, if an earlier attempt got as far as its recipe. Anything less is cleared for this attempt. */

@@ -1,6 +1,6 @@
 // Compaction writes new packs, then new manifests, and then points holders at them. The old snapshots become garbage
 // like any other. Until a holder has its pin, what protects the new objects is the lease: a collector that took it over
-// may have deleted them. So the lease is their source in the rule of name, pin and check.
+// may have deleted them. So `swap` renews the lease between writing the pins and changing the holders.
 import { mapLimit } from '../../../shared/async.ts';
 import { newId } from '../../../shared/ids.ts';
 import { fetchManifest } from '../../../shared/snapshots/fetch-manifest.ts';
@@ -9,8 +9,8 @@ import type { Manifest } from '../../../shared/snapshots/manifest.ts';
 import { pin } from '../../../shared/snapshots/pins.ts';
 import { lineageOf, type SnapshotRef } from '../../../shared/snapshots/ref.ts';
 import { getHolder } from '../../control/store/holders.ts';
-import { awaitsSwap, type LivePin } from './holdings.ts';
-import { type CompactionPlan, restingSince } from './mark.ts';
+import { awaitsSwap, type LivePin } from './live-pins.ts';
+import { type CompactionPlan, unownedSince } from './mark.ts';
 import type { Store } from './objects.ts';
 import type { LineageLease } from './record.ts';
 import { Repacker } from './repack.ts';
@@ -31,7 +31,7 @@ async function swap(
   to: Manifest,
 ): Promise<void> {
   const read = await mapLimit(ids, HOLDERS_AT_ONCE, (id) => getHolder(table, id));
-  const holders = read.flatMap((holder) => (holder && restingSince(holder, from) !== undefined ? [holder] : []));
+  const holders = read.flatMap((holder) => (holder && unownedSince(holder, from) !== undefined ? [holder] : []));
   await mapLimit(holders, HOLDERS_AT_ONCE, ({ id, generation }) => pin(table, to.ref, id, generation));
   await lease.renew();
   const moved = { ref: to.ref, stored_bytes: ownBytesOf(to) };

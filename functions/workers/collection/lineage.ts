@@ -4,8 +4,8 @@ import { hasCode, messageOf } from '../../../shared/errors.ts';
 import { isSharedLineage } from '../../../shared/snapshots/keys.ts';
 import { HOST_HOLDER_PREFIX, removeStalePin } from '../../../shared/snapshots/pins.ts';
 import { cancelSwaps, compact } from './compact.ts';
-import { type DeletionPlan, markForDeletion, recordMarks } from './condemned.ts';
-import { holdingsOf } from './holdings.ts';
+import { type DeletionPlan, markForDeletion, recordMarks } from './deletion-marks.ts';
+import { classifyPins } from './live-pins.ts';
 import { fingerprintOf, mark, type Plan } from './mark.ts';
 import { type Amount, addAmounts, amountOf, type LineageObject, NOTHING, type Store } from './objects.ts';
 import {
@@ -18,7 +18,7 @@ import {
 } from './record.ts';
 
 const PINS_AT_ONCE = 16;
-/** Enough to cancel a swap, compact, condemn and delete. A lineage that keeps changing waits for the next run. */
+/** Enough to cancel a swap, compact, mark garbage and delete. A lineage that keeps changing waits for the next run. */
 const ROUNDS_MAX = 6;
 
 export interface CollectOptions {
@@ -35,14 +35,13 @@ export interface LineageReport {
   outcome: 'unchanged' | 'collected' | 'busy' | 'refused' | 'failed';
   reason?: string;
   deleted: Amount;
-  /** Condemned, and within the grace period. */
+  /** Marked for deletion, and within the grace period. */
   waiting: Amount;
   /** Packs that were rewritten, and the dead bytes in them. */
   compacted: Amount;
 }
 
-/** One collector's visit to one lineage. */
-class Visit {
+class LineageCollector {
   readonly report: LineageReport;
   /** Lineages that depended on this shared one, and have ended. */
   readonly endedDependants = new Set<string>();
@@ -81,11 +80,11 @@ class Visit {
     return 'collected';
   }
 
-  /** Needs no lease and reads no manifest. A wrong answer only puts work off. */
+  /** Needs no lease and reads no manifest. A wrong answer only delays work. */
   async #isUnchanged(record: CollectionRecord | undefined, listed: LineageObject[]): Promise<boolean> {
     const summary = record?.summary;
     if (!summary && (record || listed.length > 0)) return false;
-    const { live, stale } = await holdingsOf(this.#store, this.#lineage);
+    const { live, stale } = await classifyPins(this.#store, this.#lineage);
     if (stale.length > 0 || !summary) return stale.length === 0;
     const graceStart = Date.now() - this.#options.graceMs;
     const isDue = summary.condemned_at !== undefined && summary.condemned_at <= graceStart;
@@ -102,8 +101,8 @@ class Visit {
   }
 
   async #predict(): Promise<void> {
-    const { garbage, ripe, waiting, compaction } = await this.#plan();
-    const [now, later] = this.#options.graceMs === 0 ? [garbage, []] : [ripe, waiting];
+    const { garbage, due, waiting, compaction } = await this.#plan();
+    const [now, later] = this.#options.graceMs === 0 ? [garbage, []] : [due, waiting];
     Object.assign(this.report, { deleted: amountOf(now), waiting: amountOf(later) });
     if (compaction) this.report.compacted = { objects: compaction.packs.length, bytes: compaction.deadBytes };
   }
@@ -117,7 +116,7 @@ class Visit {
 
     await recordMarks(table, plan);
     this.report.waiting = amountOf(plan.waiting);
-    await this.#delete(plan.ripe);
+    await this.#delete(plan.due);
     await mapLimit(plan.stale, PINS_AT_ONCE, (stale) => removeStalePin(table, stale));
     for (const { holder } of isSharedLineage(this.#lineage) ? plan.stale : []) {
       if (!holder.startsWith(HOST_HOLDER_PREFIX)) this.endedDependants.add(holder);
@@ -132,11 +131,11 @@ class Visit {
     }
     if (graceMs === 0 && plan.waiting.length > 0) return undefined;
 
-    const deleted = new Set(plan.ripe);
+    const deleted = new Set(plan.due);
     const left = plan.objects.filter((object) => !deleted.has(object));
     if (left.length === 0) return 'empty';
     const fingerprint = fingerprintOf(left, plan.live, plan.startedAt - graceMs);
-    return { fingerprint, waiting: this.report.waiting, condemned_at: plan.condemnedAt };
+    return { fingerprint, waiting: this.report.waiting, condemned_at: plan.markedAt };
   }
 
   /** Manifests go first, so that one in the bucket always has its packs. */
@@ -155,16 +154,16 @@ function outcomeOf(error: unknown): Pick<LineageReport, 'outcome' | 'reason'> {
   return { outcome, reason: messageOf(error) };
 }
 
-/** Collects a lineage, given a recent listing of it. Trouble is in the report, so that it stops no other lineage. */
+/** Collects a lineage, given a recent listing of it. An error goes in the report, so it stops no other lineage. */
 export async function collectLineage(
   store: Store,
   lineage: string,
   listed: LineageObject[],
   options: CollectOptions,
 ): Promise<LineageReport> {
-  const visit = new Visit(store, lineage, options);
-  const ending = await visit.run(listed).then((outcome) => ({ outcome }), outcomeOf);
+  const collector = new LineageCollector(store, lineage, options);
+  const ending = await collector.run(listed).then((outcome) => ({ outcome }), outcomeOf);
   // No listing finds a lineage that has no object, so the pins of its abandoned uploads would stay for ever.
-  await mapLimit([...visit.endedDependants], PINS_AT_ONCE, (ended) => collectLineage(store, ended, [], options));
-  return { ...visit.report, ...ending };
+  await mapLimit([...collector.endedDependants], PINS_AT_ONCE, (ended) => collectLineage(store, ended, [], options));
+  return { ...collector.report, ...ending };
 }

@@ -11,7 +11,7 @@ import { type PackRef, packKey, writerOf } from '../../../shared/snapshots/keys.
 import { lineageOf, type SnapshotRef } from '../../../shared/snapshots/ref.ts';
 import { KIB, MIB } from '../../../shared/units.ts';
 import { getHolder, type Holder, isCheckpoint } from '../../control/store/holders.ts';
-import { committedRefsOf, type Holdings, holdingsOf, type LivePin } from './holdings.ts';
+import { committedRefsOf, type ClassifiedPins, classifyPins, type LivePin } from './live-pins.ts';
 import { type LineageObject, objectsOf, type Store } from './objects.ts';
 import { PageUsage } from './page-usage.ts';
 
@@ -32,7 +32,7 @@ export interface CompactionPlan {
   snapshots: Map<SnapshotRef, string[]>;
 }
 
-export interface Plan extends Holdings {
+export interface Plan extends ClassifiedPins {
   startedAt: number;
   objects: LineageObject[];
   garbage: LineageObject[];
@@ -52,29 +52,29 @@ interface Citations extends Snapshot {
   manifestBytes: number;
 }
 
-/** Since when a holder has had `ref` with no host to read it, if it has. */
-export function restingSince(holder: Holder, ref: SnapshotRef): number | undefined {
+/** Since when `ref` has been this holder's snapshot without any host using it, or `undefined` if one may be. */
+export function unownedSince(holder: Holder, ref: SnapshotRef): number | undefined {
   if (holder.saved?.ref !== ref) return undefined;
   if (isCheckpoint(holder)) return holder.status === 'ready' ? (holder.ready_at ?? holder.created_at) : undefined;
   return holder.status === 'paused' && !holder.owner ? (holder.paused_at ?? holder.created_at) : undefined;
 }
 
-/** A holder has to have rested for the grace period, because a move costs it the bytes that its last host has cached. */
-function snapshotsOf(live: LivePin[], restedBefore: number): Snapshot[] {
+/** Only holders that no host has used for the grace period are moved, because a move invalidates their host's cache. */
+function snapshotsOf(live: LivePin[], unownedBefore: number): Snapshot[] {
   const snapshots = new Map<SnapshotRef, Snapshot>();
   for (const pin of live) {
     const snapshot = snapshots.get(pin.ref) ?? { ref: pin.ref, pins: [], canMove: true };
     snapshots.set(pin.ref, snapshot);
     snapshot.pins.push(pin);
-    const since = pin.item && restingSince(pin.item, pin.ref);
-    snapshot.canMove &&= since !== undefined && since <= restedBefore;
+    const since = pin.item && unownedSince(pin.item, pin.ref);
+    snapshot.canMove &&= since !== undefined && since <= unownedBefore;
   }
   return [...snapshots.values()];
 }
 
 /** Objects never change, so while this stays the same a mark gives the same plan. */
-export function fingerprintOf(objects: LineageObject[], live: LivePin[], restedBefore: number): string {
-  const snapshots = snapshotsOf(live, restedBefore).map(({ ref, canMove }) => `${ref} ${canMove}`);
+export function fingerprintOf(objects: LineageObject[], live: LivePin[], unownedBefore: number): string {
+  const snapshots = snapshotsOf(live, unownedBefore).map(({ ref, canMove }) => `${ref} ${canMove}`);
   const lines = [...objects.map(({ key }) => key), ...snapshots].sort();
   return createHash('sha256').update(lines.join('\n')).digest('hex');
 }
@@ -134,10 +134,10 @@ function planCompaction(packs: LineageObject[], snapshots: Citations[], usage: P
 export async function mark(store: Store, lineage: string, graceMs: number): Promise<Plan> {
   const startedAt = Date.now();
   const objects = await objectsOf(store.bucket, lineage);
-  const holdings = await holdingsOf(store, lineage);
+  const pins = await classifyPins(store, lineage);
   const listed = new Set(objects.map(({ key }) => key));
   const usage = new PageUsage();
-  const snapshots = await mapLimit(snapshotsOf(holdings.live, startedAt - graceMs), MANIFESTS_AT_ONCE, (snapshot) =>
+  const snapshots = await mapLimit(snapshotsOf(pins.live, startedAt - graceMs), MANIFESTS_AT_ONCE, (snapshot) =>
     readCitations(store, snapshot, listed, usage),
   );
 
@@ -147,5 +147,5 @@ export async function mark(store: Store, lineage: string, graceMs: number): Prom
     kind === 'manifests' ? !pinned.has(ref) : !cited.has(ref) && !pinned.has(writerOf(ref)),
   );
   const packs = objects.filter(({ kind }) => kind === 'packs');
-  return { ...holdings, startedAt, objects, garbage, compaction: planCompaction(packs, snapshots, usage) };
+  return { ...pins, startedAt, objects, garbage, compaction: planCompaction(packs, snapshots, usage) };
 }

@@ -13,7 +13,7 @@ export const COLLECTOR_LEASE_MS = scaled(2 * MINUTE_MS);
 export interface Summary {
   fingerprint: string;
   waiting: Amount;
-  /** When the oldest of the waiting objects was condemned. */
+  /** When the oldest of the waiting objects was marked for deletion. */
   condemned_at?: number;
 }
 

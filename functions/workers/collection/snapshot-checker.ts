@@ -60,12 +60,12 @@ export class SnapshotChecker {
       return [faultOf(manifestKey(ref), error)];
     }
     const frames = [...manifest.frames()];
-    const unseen = frames.filter((frame) => !this.#verdicts(frame).has(identityOf(frame)));
+    const unseen = frames.filter((frame) => !this.#results(frame).has(identityOf(frame)));
     await mapLimit(spansOf(unseen, MAX_PACK_BYTES), SPANS_AT_ONCE, (span) => this.#checkSpan(span));
     this.checked.frames += unseen.length;
     this.checked.bytes += unseen.reduce((sum, { storedBytes }) => sum + storedBytes, 0);
 
-    const faults = frames.flatMap((frame) => this.#verdicts(frame).get(identityOf(frame)) ?? []);
+    const faults = frames.flatMap((frame) => this.#results(frame).get(identityOf(frame)) ?? []);
     // Only a sandbox's or a base's manifest names assets, so a damaged one cannot lead this in a circle.
     for (const asset of lineageOf(ref).startsWith('asset-') ? [] : Object.values(manifest.assets ?? {})) {
       if (lineageOf(asset).startsWith('asset-')) faults.push(...(await this.faultsOf(asset)));
@@ -74,25 +74,25 @@ export class SnapshotChecker {
   }
 
   async #checkSpan({ pack, start, end, frames }: Span): Promise<void> {
-    let doubtful = frames;
-    for (let attempt = 0; attempt < DAMAGE_ATTEMPTS && doubtful.length > 0; attempt++) {
+    let failing = frames;
+    for (let attempt = 0; attempt < DAMAGE_ATTEMPTS && failing.length > 0; attempt++) {
       const bytes = await this.#bucket.getRange(packKey(pack), [start, end]);
-      for (const frame of doubtful) {
+      for (const frame of failing) {
         try {
           if (!bytes) throw new TorporError('snapshot_damaged', `Pack ${pack} is not in the bucket.`);
           await openFrame(frame, storedBytesOf(frame, bytes, start));
-          this.#verdicts(frame).set(identityOf(frame), undefined);
+          this.#results(frame).set(identityOf(frame), undefined);
         } catch (error) {
-          this.#verdicts(frame).set(identityOf(frame), faultOf(packKey(pack), error));
+          this.#results(frame).set(identityOf(frame), faultOf(packKey(pack), error));
         }
       }
-      doubtful = doubtful.filter((frame) => this.#verdicts(frame).get(identityOf(frame)));
+      failing = failing.filter((frame) => this.#results(frame).get(identityOf(frame)));
     }
   }
 
-  #verdicts({ pack }: Frame): Map<string, Fault | undefined> {
-    const verdicts = this.#frames.get(lineageOf(pack)) ?? new Map<string, Fault | undefined>();
-    this.#frames.set(lineageOf(pack), verdicts);
-    return verdicts;
+  #results({ pack }: Frame): Map<string, Fault | undefined> {
+    const results = this.#frames.get(lineageOf(pack)) ?? new Map<string, Fault | undefined>();
+    this.#frames.set(lineageOf(pack), results);
+    return results;
   }
 }

@@ -11,7 +11,7 @@ import { sandboxesOf } from '../../../shared/store/sandboxes.ts';
 import { allAccounts } from '../../control/store/accounts.ts';
 import { getHolder, type Holder, isCheckpoint } from '../../control/store/holders.ts';
 import { templatesOf } from '../../control/store/templates.ts';
-import { committedRefsOf, holdingsOf } from './holdings.ts';
+import { committedRefsOf, classifyPins } from './live-pins.ts';
 import { listLineages, type Store } from './objects.ts';
 import { type Fault, SnapshotChecker } from './snapshot-checker.ts';
 
@@ -35,17 +35,17 @@ export interface Verdict {
 }
 
 /** What the table's indexes say exists. They may lag, so each holder is read again before it is believed. */
-interface Census {
+interface Inventory {
   /** The ids of holders, by lineage. */
   lineages: Map<string, Set<string>>;
   /** By the id of their checkpoint. */
   templates: Map<string, Affected[]>;
 }
 
-async function takeCensus(table: Table): Promise<Census> {
-  const census: Census = { lineages: new Map(), templates: new Map() };
+async function takeInventory(table: Table): Promise<Inventory> {
+  const inventory: Inventory = { lineages: new Map(), templates: new Map() };
   const note = ({ id, lineage, saved }: Pick<Holder, 'id' | 'lineage' | 'saved'>): void => {
-    if (saved) census.lineages.set(lineage, (census.lineages.get(lineage) ?? new Set<string>()).add(id));
+    if (saved) inventory.lineages.set(lineage, (inventory.lineages.get(lineage) ?? new Set<string>()).add(id));
   };
   for await (const account of allAccounts(table)) {
     for await (const sandbox of sandboxesOf<SandboxItem>(table, account.id, { only: ['id', 'lineage', 'saved'] }))
@@ -55,22 +55,22 @@ async function takeCensus(table: Table): Promise<Census> {
       const checkpoint = checkpoint_id && (await getCheckpoint(table, checkpoint_id));
       if (!checkpoint) continue;
       note(checkpoint);
-      const others = census.templates.get(checkpoint.id) ?? [];
-      census.templates.set(checkpoint.id, [...others, { kind: 'template', id, name, account_id }]);
+      const others = inventory.templates.get(checkpoint.id) ?? [];
+      inventory.templates.set(checkpoint.id, [...others, { kind: 'template', id, name, account_id }]);
     }
   }
-  return census;
+  return inventory;
 }
 
 class Verification {
   readonly #store: Store;
-  readonly #census: Census;
+  readonly #inventory: Inventory;
   readonly #checker: SnapshotChecker;
   readonly #damage = new Map<string, Damage>();
 
-  constructor(store: Store, census: Census) {
+  constructor(store: Store, inventory: Inventory) {
     this.#store = store;
-    this.#census = census;
+    this.#inventory = inventory;
     this.#checker = new SnapshotChecker(store.bucket);
   }
 
@@ -81,19 +81,19 @@ class Verification {
   /** Sandboxes' needs of a shared lineage are checked with their own snapshots. This adds what hosts need. */
   async checkShared(lineage: string, listed: Set<string>): Promise<void> {
     const heldByHosts = async (): Promise<{ ref: SnapshotRef; holder: string }[]> =>
-      (await holdingsOf(this.#store, lineage)).live.filter(({ holder }) => holder.startsWith(HOST_HOLDER_PREFIX));
+      (await classifyPins(this.#store, lineage)).live.filter(({ holder }) => holder.startsWith(HOST_HOLDER_PREFIX));
     // One that is pinned but not listed has not been published yet.
     for (const { ref, holder } of (await heldByHosts()).filter((held) => listed.has(manifestKey(held.ref)))) {
       const faults = await this.#checker.faultsOf(ref);
       if (faults.length === 0 || !(await heldByHosts()).some((held) => held.ref === ref)) continue;
-      this.#blame(faults, [{ kind: 'host', id: holder.slice(HOST_HOLDER_PREFIX.length) }]);
+      this.#report(faults, [{ kind: 'host', id: holder.slice(HOST_HOLDER_PREFIX.length) }]);
     }
   }
 
   async checkLineage(lineage: string): Promise<void> {
     const { table } = this.#store;
     const pinHolders = (await pinsOf(table, lineage)).map(({ holder }) => holder);
-    const ids = [...new Set([...(this.#census.lineages.get(lineage) ?? []), ...pinHolders])];
+    const ids = [...new Set([...(this.#inventory.lineages.get(lineage) ?? []), ...pinHolders])];
     const holders = await mapLimit(ids, HOLDERS_AT_ONCE, (id) => getHolder(table, id));
     // After the holders, since each was pinned before it was committed.
     const pinned = new Set((await pinsOf(table, lineage)).map(({ ref, holder }) => `${ref} ${holder}`));
@@ -107,7 +107,7 @@ class Verification {
         ];
         // What its holder has let go of since may rightly have been collected.
         const newest = faults.length > 0 && (await getHolder(table, holder.id));
-        if (newest && committedRefsOf(newest).includes(ref)) this.#blame(faults, this.#usersOf(newest));
+        if (newest && committedRefsOf(newest).includes(ref)) this.#report(faults, this.#usersOf(newest));
       }
     }
     this.#checker.forget(lineage);
@@ -116,10 +116,10 @@ class Verification {
   #usersOf(holder: Holder): Affected[] {
     const { id, name, account_id } = holder;
     const kind = isCheckpoint(holder) ? 'checkpoint' : 'sandbox';
-    return this.#census.templates.get(id) ?? [{ kind, id, name, account_id }];
+    return this.#inventory.templates.get(id) ?? [{ kind, id, name, account_id }];
   }
 
-  #blame(faults: Fault[], users: Affected[]): void {
+  #report(faults: Fault[], users: Affected[]): void {
     for (const fault of faults) {
       const damage = this.#damage.get(fault.object) ?? { ...fault, affects: [] };
       this.#damage.set(fault.object, damage);
@@ -130,9 +130,9 @@ class Verification {
 
 /** Checks every manifest that something holds, and every frame that it cites. It throws if a service is away. */
 export async function verify(store: Store): Promise<Verdict> {
-  const census = await takeCensus(store.table);
-  const verification = new Verification(store, census);
-  const lineages = new Set(census.lineages.keys());
+  const inventory = await takeInventory(store.table);
+  const verification = new Verification(store, inventory);
+  const lineages = new Set(inventory.lineages.keys());
   for await (const { lineage, objects } of listLineages(store.bucket)) {
     if (isSharedLineage(lineage)) await verification.checkShared(lineage, new Set(objects.map(({ key }) => key)));
     else lineages.add(lineage);

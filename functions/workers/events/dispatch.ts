@@ -37,7 +37,7 @@ class Dispatch {
   readonly #now: () => number;
   readonly #stopAt: number;
   /** By webhook, so that a slow server holds up only its own deliveries. */
-  readonly #lines = new Map<string, { due: Set<string>; senders: Set<Promise<void>> }>();
+  readonly #byWebhook = new Map<string, { due: Set<string>; senders: Set<Promise<void>> }>();
 
   constructor(services: DispatchServices, now: () => number, stopAt: number) {
     this.#services = services;
@@ -55,19 +55,19 @@ class Dispatch {
         values: { ':expiry': EXPIRY_DUE, ':now': now },
       });
     return [
-      [SECOND_MS, () => this.#attend(OUTBOX_DUE, (key, now) => publish(services, key, now, toPost))],
-      [3 * SECOND_MS, () => this.#attend(DELIVERIES_DUE, toPost)],
-      [5 * SECOND_MS, () => this.#attend(RUNS_DUE, (key, now) => requeueOverdue(services, key, now))],
-      [5 * SECOND_MS, () => this.#attend(SCHEDULES_DUE, (key, now) => fireSchedule(services, key, now))],
-      [MINUTE_MS, () => this.#attend(EXPIRY_DUE, expire)],
+      [SECOND_MS, () => this.#processDue(OUTBOX_DUE, (key, now) => publish(services, key, now, toPost))],
+      [3 * SECOND_MS, () => this.#processDue(DELIVERIES_DUE, toPost)],
+      [5 * SECOND_MS, () => this.#processDue(RUNS_DUE, (key, now) => requeueOverdue(services, key, now))],
+      [5 * SECOND_MS, () => this.#processDue(SCHEDULES_DUE, (key, now) => fireSchedule(services, key, now))],
+      [MINUTE_MS, () => this.#processDue(EXPIRY_DUE, expire)],
     ];
   }
 
   async postsDone(): Promise<void> {
-    await Promise.all([...this.#lines.values()].flatMap(({ senders }) => [...senders]));
+    await Promise.all([...this.#byWebhook.values()].flatMap(({ senders }) => [...senders]));
   }
 
-  async #attend(due: string, work: Work): Promise<void> {
+  async #processDue(due: string, work: Work): Promise<void> {
     const now = this.#now();
     const look = (partition: string): Promise<DueKey[]> =>
       dueInShard(this.#services.table, partition, now).catch((error: unknown) => {
@@ -96,21 +96,21 @@ class Dispatch {
 
   /** One that finds no room stays due for the next look. */
   #post({ pk, sk }: Key): void {
-    if (!this.#lines.has(pk) && this.#lines.size >= WEBHOOKS_AT_ONCE_MAX) return;
-    const line = this.#lines.get(pk) ?? { due: new Set<string>(), senders: new Set<Promise<void>>() };
-    this.#lines.set(pk, line);
-    line.due.add(sk);
-    if (line.senders.size >= POSTS_AT_ONCE_PER_WEBHOOK) return;
+    if (!this.#byWebhook.has(pk) && this.#byWebhook.size >= WEBHOOKS_AT_ONCE_MAX) return;
+    const queue = this.#byWebhook.get(pk) ?? { due: new Set<string>(), senders: new Set<Promise<void>>() };
+    this.#byWebhook.set(pk, queue);
+    queue.due.add(sk);
+    if (queue.senders.size >= POSTS_AT_ONCE_PER_WEBHOOK) return;
     const send = async (): Promise<void> => {
-      for (const next of line.due) {
-        line.due.delete(next);
+      for (const next of queue.due) {
+        queue.due.delete(next);
         await this.#do({ pk, sk: next }, (key, now) => deliver(this.#services, key, now));
       }
-      line.senders.delete(sender);
-      if (line.senders.size === 0) this.#lines.delete(pk);
+      queue.senders.delete(sender);
+      if (queue.senders.size === 0) this.#byWebhook.delete(pk);
     };
     const sender = send();
-    line.senders.add(sender);
+    queue.senders.add(sender);
   }
 }
 

@@ -1,4 +1,4 @@
-// One signed POST to a user's URL, over a connection of its own that `dial` has judged. No redirect is followed.
+// One signed POST to a user's URL, over a connection of its own whose address `dial` has checked. No redirect is followed.
 
 import { createHmac } from 'node:crypto';
 import { once } from 'node:events';
@@ -54,7 +54,7 @@ async function exchange(
 export function post(dial: Dial, url: URL, headers: Record<string, string>, body: string): Promise<number> {
   const timeUp = new AbortController();
   return new Promise((resolve, reject) => {
-    // A name's lookup heeds no signal, so this does not wait for the exchange to notice.
+    // A DNS lookup cannot be aborted, so this does not wait for the exchange to notice.
     const timer = setTimeout(() => {
       reject(new Error(`no answer came within ${POST_TIMEOUT_MS / SECOND_MS} s`));
       timeUp.abort();

@@ -8,9 +8,9 @@ import { controlServicesFromEnvironment } from '../../control/caller.ts';
 import { EventQueues, QUEUE_SETTINGS } from '../../control/events/event-queues.ts';
 import { servicesFromEnvironment } from '../../control/services.ts';
 import type { Batch, BatchResult } from '../triggers/batch.ts';
-import { takeInBatch } from '../triggers/intake.ts';
+import { ingestBatch } from '../triggers/intake.ts';
 import { readQueue } from '../triggers/reader.ts';
-import { attendBatch } from '../triggers/run.ts';
+import { processRunBatch } from '../triggers/run.ts';
 import { parseSources } from '../triggers/sources.ts';
 import { Bus } from './bus.ts';
 import { type Dispatched, dispatch } from './dispatch.ts';
@@ -30,12 +30,12 @@ const forDispatch = lazily(() => ({ ...forIntake(), dial: dialFromEnvironment(),
 
 /** For the queues that are bound to triggers. */
 export function triggerIntake(batch: Batch): Promise<BatchResult> {
-  return takeInBatch(forIntake(), sources(), batch);
+  return ingestBatch(forIntake(), sources(), batch);
 }
 
 /** For the run queue. */
 export function triggerRunner(batch: Batch): Promise<BatchResult> {
-  return attendBatch(forRuns(), batch);
+  return processRunBatch(forRuns(), batch);
 }
 
 /** For a schedule. */

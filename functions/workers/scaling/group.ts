@@ -78,12 +78,12 @@ export class HostGroup {
     await this.#client.send(new TerminateInstanceInAutoScalingGroupCommand(input));
   }
 
-  async letGo(InstanceId: string, LifecycleHookName: Hook): Promise<void> {
+  async completeHook(InstanceId: string, LifecycleHookName: Hook): Promise<void> {
     const input = { ...this.#group, InstanceId, LifecycleHookName, LifecycleActionResult: 'CONTINUE' };
     await this.#client.send(new CompleteLifecycleActionCommand(input));
   }
 
-  async keepHolding(InstanceId: string, LifecycleHookName: Hook): Promise<void> {
+  async extendHook(InstanceId: string, LifecycleHookName: Hook): Promise<void> {
     const input = { ...this.#group, InstanceId, LifecycleHookName };
     await this.#client.send(new RecordLifecycleActionHeartbeatCommand(input));
   }

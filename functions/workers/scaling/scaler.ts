@@ -28,25 +28,25 @@ function configuredPolicy(): Policy {
 
 /** An instance counts as in service, and an older one may make way for it, only once its agent takes work. */
 async function admit({ table, group }: ScalerServices, id: string): Promise<void> {
-  if (takesWork(await getHost(table, id), Date.now())) await group.letGo(id, 'joining');
+  if (takesWork(await getHost(table, id), Date.now())) await group.completeHook(id, 'joining');
 }
 
-async function seeOff(services: ScalerServices, id: string): Promise<void> {
+async function drainInstance(services: ScalerServices, id: string): Promise<void> {
   const { table, group, hostQueues } = services;
   const host = await getHost(table, id);
   if (host && host.drain_at === undefined) await orderDrain(services, id);
   if (await isDrained(services, id)) {
-    await group.letGo(id, 'leaving');
+    await group.completeHook(id, 'leaving');
     // A stack that is being deleted may have no later run.
     if (host) await hostQueues.remove(host.queue_url);
   } else if (host && isAlive(host, Date.now())) {
     // A host that does not answer has until the hook's own timeout to come back.
-    await group.keepHolding(id, 'leaving');
+    await group.extendHook(id, 'leaving');
   }
 }
 
 /** An item that sandboxes still name stays, since it is how they know that their host is dead. */
-async function forget({ table }: ScalerServices, host: HostItem): Promise<void> {
+async function deleteHostItem({ table }: ScalerServices, host: HostItem): Promise<void> {
   await table.delete(host, {
     condition: '#status = :dead AND attribute_not_exists(#due_pk) AND size(#reservations) = :none',
     values: { ':dead': 'dead', ':none': 0 },
@@ -56,7 +56,7 @@ async function forget({ table }: ScalerServices, host: HostItem): Promise<void> 
 /** Resizes the group, lets instances in and out of it, and clears up after those that have gone. */
 export async function runScaling(services: ScalerServices): Promise<Plan['figures'] | undefined> {
   const { table, group: hostGroup, hostQueues } = services;
-  // These come before the group is read, so that whatever they lack an instance for has gone, and is not yet to come.
+  // Queues and hosts are read before the group, so one without an instance in it has left, and is not still joining.
   const [queueUrls, hosts] = await Promise.all([hostQueues.list(), listHosts(table)]);
   const group = await hostGroup.describe();
   if (!group) return undefined;
@@ -78,12 +78,12 @@ export async function runScaling(services: ScalerServices): Promise<Plan['figure
   const departed = new Map(hosts.filter((host) => hasGone(host.queue_url)).map((host) => [host.id, host]));
   each('grow the group', [next.desired], (desired) => hostGroup.grow(desired));
   each('admit a host', idsIn('joining'), (id) => admit(services, id));
-  each('drain a host', idsIn('leaving'), (id) => seeOff(services, id));
+  each('drain a host', idsIn('leaving'), (id) => drainInstance(services, id));
   each('retire a host', [next.retire], (id) => hostGroup.terminate(id, { replace: false }));
   each('replace a host', next.replace, (id) => hostGroup.terminate(id, { replace: true }));
   each('stop zone rebalancing', [group.rebalances || undefined], () => hostGroup.stopRebalancing());
   each('remove a queue', queueUrls.filter(hasGone), (url) => hostQueues.remove(url));
-  each('forget a host', [...departed.keys()], (id) => forget(services, departed.get(id) as HostItem));
+  each('forget a host', [...departed.keys()], (id) => deleteHostItem(services, departed.get(id) as HostItem));
 
   await mapLimit(steps, AT_ONCE, ({ what, of, run }) =>
     run().catch((error: unknown) => log.error(`could not ${what}; the next run tries again`, { of, error })),

@@ -1,4 +1,4 @@
-// Sets each kind of step going in the builder. Users' text reaches a script only as its arguments.
+// Starts each kind of step in the builder. Users' text reaches a script only as its arguments.
 import { posix } from 'node:path';
 import { hasCode } from '../../../shared/errors.ts';
 import { KIB } from '../../../shared/units.ts';
@@ -59,7 +59,7 @@ async function start(builder: Guest, command: object, input?: AsyncIterable<Uint
   const write = (data_base64: string): Promise<unknown> =>
     builder
       .call('POST', `${route}/input`, { data_base64 })
-      // The guest has waited a while for room and has taken none of it.
+      // The process's input buffer stayed full. Nothing was written, so the write can be repeated.
       .catch((error: unknown) => (hasCode(error, 'too_many_requests') ? write(data_base64) : Promise.reject(error)));
   try {
     if (input) for await (const piece of inPieces(input, INPUT_BYTES)) await write(piece.toString('base64'));

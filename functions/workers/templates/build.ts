@@ -1,5 +1,5 @@
 // Advances a build from wherever its item says that it stands. Each step goes: look in the cache, start, follow,
-// checkpoint, cache. What is about to be made is named on the item first.
+// checkpoint, cache. Each builder and checkpoint is recorded on the item before it is made, so a crash leaks none.
 import { hasCode } from '../../../shared/errors.ts';
 import { newId } from '../../../shared/ids.ts';
 import { getCheckpoint } from '../../../shared/store/checkpoints.ts';
@@ -19,14 +19,14 @@ import { nextStepKey } from '../../control/templates/digest.ts';
 import { Planner, type Step } from '../../control/templates/dockerfile/plan.ts';
 import { Guest } from '../guest.ts';
 import { prepareFolder, startCopy, startRun } from './actions.ts';
-import { discardBuilder, readyBuilder, troubleWithBuilder } from './builder.ts';
+import { discardBuilder, ensureBuilder, builderProblem } from './builder.ts';
 import { BuilderLost, BuildFailed } from './failures.ts';
 import { followProcess } from './follow.ts';
 import type { TemplateLease } from './lease.ts';
 
 const ATTEMPTS_MAX = 3;
 
-/** Lets go of all that the step in hand has made so far. */
+/** Deletes the builder and the checkpoint that the current step has made so far. */
 export async function abandonStep(caller: Caller, lease: TemplateLease): Promise<void> {
   const { work, held } = lease.item;
   await discardBuilder(caller, lease);
@@ -82,17 +82,17 @@ export class Build {
       const fields = { ...done, checkpoint_id: cached, steps_cached: steps_cached + 1 };
       return this.#lease.save(fields, [logLine('info', 'Taken from the cache.')]);
     }
-    const taken = cached ?? (await this.#carryOut(step));
+    const taken = cached ?? (await this.#runStep(step));
     const checkpoint_id = await offerStep(table, this.#item, key, taken);
     if (checkpoint_id !== taken) await discardBuilder(this.#caller, this.#lease);
     await this.#lease.save({ ...done, checkpoint_id });
   }
 
   /** Gives the id of a ready checkpoint of the step's outcome. */
-  async #carryOut({ action }: Step): Promise<string> {
+  async #runStep({ action }: Step): Promise<string> {
     const lease = this.#lease;
     if (!this.#item.work) {
-      const builder = await readyBuilder(this.#caller, lease);
+      const builder = await ensureBuilder(this.#caller, lease);
       await lease.save({ work: {}, reason: undefined });
       const process_id = await this.#start(builder, action);
       await lease.save({ work: process_id ? { process_id } : { checkpoint_id: newId('snap') } });
@@ -153,11 +153,11 @@ export class Build {
       new BuildFailed(`Step ${steps_done + 1}, on line ${line}, failed. ${why}`);
     if (this.#caller.signal.aborted) throw error;
     if (error instanceof BuildFailed || hasCode(error, 'invalid_request', 'too_large')) throw failed(error.message);
-    const trouble = error instanceof BuilderLost ? error.message : work && (await troubleWithBuilder(this.#lease));
-    if (!trouble) throw error;
-    if (attempt >= ATTEMPTS_MAX) throw failed(`${trouble} That was attempt ${attempt}, the last.`);
+    const problem = error instanceof BuilderLost ? error.message : work && (await builderProblem(this.#lease));
+    if (!problem) throw error;
+    if (attempt >= ATTEMPTS_MAX) throw failed(`${problem} That was attempt ${attempt}, the last.`);
     await abandonStep(this.#caller, this.#lease);
-    const notice = logLine('warn', `${trouble} Step ${steps_done + 1} begins again in a new builder.`);
+    const notice = logLine('warn', `${problem} Step ${steps_done + 1} begins again in a new builder.`);
     await this.#lease.save({ work: undefined, attempt: attempt + 1 }, [notice]);
   }
 }

@@ -18,7 +18,7 @@ import type { TemplateLease } from './lease.ts';
 const SPARE_SECONDS = 600;
 
 /** Why the template's builder is of no more use, if that is so. */
-export async function troubleWithBuilder({ table, item }: TemplateLease): Promise<string | undefined> {
+export async function builderProblem({ table, item }: TemplateLease): Promise<string | undefined> {
   const sandbox = item.builder_id ? await getSandbox(table, item.builder_id) : undefined;
   if (!sandbox) return 'The builder is gone.';
   if (sandbox.status !== 'error' && !isDoomed(sandbox.status)) return undefined;
@@ -34,9 +34,9 @@ export async function discardBuilder(caller: Caller, lease: TemplateLease): Prom
 }
 
 /** A builder in the state that the steps so far have left: the one that ran them, or else a new one. */
-export async function readyBuilder(caller: Caller, lease: TemplateLease): Promise<Guest> {
+export async function ensureBuilder(caller: Caller, lease: TemplateLease): Promise<Guest> {
   const { id: builds, builder_id, checkpoint_id, image, shape, disk_mib, timeout_seconds } = lease.item;
-  if (builder_id && !(await troubleWithBuilder(lease))) return new Guest(caller, builder_id);
+  if (builder_id && !(await builderProblem(lease))) return new Guest(caller, builder_id);
   await discardBuilder(caller, lease);
   const from = checkpoint_id ? await getCheckpoint(lease.table, checkpoint_id) : undefined;
   if (checkpoint_id && !from) throw new BuildFailed('The checkpoint of the step before is gone.');

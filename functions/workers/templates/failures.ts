@@ -1,5 +1,5 @@
 /** The build has failed, and trying again would not help. The message is for the user. */
 export class BuildFailed extends Error {}
 
-/** The step in hand cannot be finished in this builder, and has to begin again in a new one. */
+/** The current step cannot be finished in this builder, and has to begin again in a new one. */
 export class BuilderLost extends Error {}

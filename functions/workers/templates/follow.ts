@@ -13,7 +13,7 @@ import { LineSplitter } from './lines.ts';
 /** Past this, only the end of each step's output is kept, since that is where a failure shows. */
 export const LOG_MAX_BYTES = 4 * MIB;
 const TAIL_LINES = 20;
-/** After less output than this, more is let gather for a moment, so that a slow talker costs few writes. */
+/** A read smaller than this is followed by a short wait, so that slow output is stored in few writes. */
 const SMALL_READ_BYTES = 8 * KIB;
 const GATHER_MS = 250;
 

@@ -80,7 +80,7 @@ async function lastOutput(guest: Guest, route: string, { output }: ProcessDetail
   return { stdout: text(tails.stdout), stderr: text(tails.stderr) };
 }
 
-function verdictOf({ exit_code, signal, out_of_memory }: ProcessDetails, timeoutSeconds: number | undefined): Outcome {
+function outcomeOfExit({ exit_code, signal, out_of_memory }: ProcessDetails, timeoutSeconds: number | undefined): Outcome {
   const ending = { exit_code: exit_code ?? undefined, signal };
   if (timeoutSeconds) {
     return {
@@ -118,6 +118,6 @@ export async function followCommand(guest: Guest, lease: RunLease, processId: st
     const output = await lastOutput(guest, route, details).catch((error: unknown) =>
       hasCode(error, 'output_evicted') ? {} : Promise.reject(error),
     );
-    return { ...verdictOf(details, lease.item.overdue ? timeout_seconds : undefined), ...output };
+    return { ...outcomeOfExit(details, lease.item.overdue ? timeout_seconds : undefined), ...output };
   }
 }

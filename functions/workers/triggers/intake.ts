@@ -7,7 +7,7 @@ import { findTrigger } from '../../control/store/triggers.ts';
 import { type Batch, type BatchResult, eachRecord, type QueueRecord, queueNameOf } from './batch.ts';
 import type { Sources } from './sources.ts';
 
-async function takeIn(services: IntakeServices, sources: Sources, record: QueueRecord): Promise<void> {
+async function ingest(services: IntakeServices, sources: Sources, record: QueueRecord): Promise<void> {
   const queue = queueNameOf(record);
   const source = sources.get(queue);
   if (!source) throw new Error(`The queue ${queue} is not in TORPOR_TRIGGER_SOURCES.`);
@@ -20,6 +20,6 @@ async function takeIn(services: IntakeServices, sources: Sources, record: QueueR
 }
 
 /** A message that is reported comes again, until its queue's redrive policy moves it to the dead-letter queue. */
-export function takeInBatch(services: IntakeServices, sources: Sources, batch: Batch): Promise<BatchResult> {
-  return eachRecord(batch, (record) => takeIn(services, sources, record));
+export function ingestBatch(services: IntakeServices, sources: Sources, batch: Batch): Promise<BatchResult> {
+  return eachRecord(batch, (record) => ingest(services, sources, record));
 }

@@ -1,5 +1,6 @@
-// Runs take turns. A lane's item lists those that have a seat, and remembers the pause or destroy that their sandbox is
-// owed, which the last to leave carries out. A run ends only after it has left, so no seat is lost with a worker.
+// Limits how many runs execute at once. A lane is a semaphore on the table, for one sandbox or one forking trigger, and a
+// seat is one of its permits. The lane also records a pending pause or destroy of the sandbox (`owed`), which the last run
+// to leave carries out. A run ends only after it has left, so a worker that dies leaks no seat.
 import type { Generational, Table } from '../../../shared/aws/table.ts';
 import { accountPartition } from '../../control/store/accounts.ts';
 import { expiring, getRun, isWaiting, type RunItem, waitingPartition } from '../../control/store/trigger-runs.ts';
@@ -40,7 +41,7 @@ function roomIn(lane: LaneItem, { max_concurrent }: RunItem): number {
   return lane.closing ? 0 : Math.min(max_concurrent, ...lane.seats.map(({ limit }) => limit)) - lane.seats.length;
 }
 
-/** A worker that stalled can seat a run that another has finished meanwhile. Drops such seats, up to a true one. */
+/** A worker that stalled can seat a run that another has finished meanwhile. Drops such seats, up to a live one. */
 async function dropStaleSeats(table: Table, run: RunItem, lane: LaneItem): Promise<boolean> {
   const stale: string[] = [];
   for (const { run_id } of without(lane, run.id)) {
@@ -93,10 +94,10 @@ export async function leaveSeat(
     return owed && newest.seats.length === 1 ? { owed, closing: true } : { owed, seats: without(newest, run.id) };
   });
   if (lane.owed && seats(lane, run)) {
-    const handOn = (await nextInLine(table, run, 1)).length > 0;
-    if (!handOn) await end(lane.owed);
+    const hasWaiter = (await nextInLine(table, run, 1)).length > 0;
+    if (!hasWaiter) await end(lane.owed);
     lane = await changeLane(table, run, (newest) =>
-      seats(newest, run) ? { seats: [], closing: undefined, owed: handOn ? newest.owed : undefined } : undefined,
+      seats(newest, run) ? { seats: [], closing: undefined, owed: hasWaiter ? newest.owed : undefined } : undefined,
     );
   }
   return nextInLine(table, run, roomIn(lane, run));

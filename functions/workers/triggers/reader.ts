@@ -13,7 +13,7 @@ import type { Batch, BatchResult, QueueRecord } from './batch.ts';
 
 const POLL_SECONDS = 20;
 const BATCH_MAX = 10;
-const IN_HAND_MAX = 256;
+const RUNNING_MAX = 256;
 const RETRY_MAX_MS = 10 * SECOND_MS;
 
 function recordOf(queue: string, { MessageId = '', Body = '', MessageAttributes = {} }: Message): QueueRecord {
@@ -33,7 +33,7 @@ export async function readQueue(
   signal?: AbortSignal,
 ): Promise<void> {
   let QueueUrl = queue.url;
-  const inHand = new Set<Promise<unknown>>();
+  const running = new Set<Promise<unknown>>();
   const handle = async (messages: Message[]): Promise<void> => {
     const { batchItemFailures } = await handler({ Records: messages.map((message) => recordOf(queue.name, message)) });
     for (const { MessageId, ReceiptHandle } of messages) {
@@ -43,7 +43,7 @@ export async function readQueue(
   };
   for (let failures = 0; !signal?.aborted; ) {
     try {
-      while (inHand.size >= IN_HAND_MAX) await Promise.race(inHand);
+      while (running.size >= RUNNING_MAX) await Promise.race(running);
       QueueUrl ??= (await client.send(new GetQueueUrlCommand({ QueueName: queue.name }))).QueueUrl;
       const poll = { MaxNumberOfMessages: BATCH_MAX, WaitTimeSeconds: POLL_SECONDS, MessageAttributeNames: ['All'] };
       const { Messages = [] } = await client.send(new ReceiveMessageCommand({ QueueUrl, ...poll }), {
@@ -53,8 +53,8 @@ export async function readQueue(
       for (const messages of queue.name.endsWith('.fifo') ? [Messages] : Messages.map((message) => [message])) {
         const work: Promise<unknown> = handle(messages)
           .catch((error: unknown) => log.warn('a message will come again', { queue: queue.name, error }))
-          .finally(() => inHand.delete(work));
-        inHand.add(work);
+          .finally(() => running.delete(work));
+        running.add(work);
       }
       failures = 0;
     } catch (error) {
@@ -63,5 +63,5 @@ export async function readQueue(
       await sleep(backoffMs(failures++, SECOND_MS / 4, RETRY_MAX_MS));
     }
   }
-  await Promise.all(inHand);
+  await Promise.all(running);
 }

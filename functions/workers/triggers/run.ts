@@ -1,4 +1,4 @@
-// One worker's turn with one run. Each step is stored before the next begins and can be taken twice, so any worker can
+// Takes a trigger's run to its end. Each step is stored before the next begins and can be taken twice, so any worker can
 // carry on from any point: take a seat, ready the sandbox, run the command, end the sandbox, report a failure, end.
 
 import { backoffMs } from '../../../shared/async.ts';
@@ -102,22 +102,22 @@ async function advance(caller: Caller, lease: RunLease, now: number): Promise<vo
   await lease.release({ ended_at: Date.now() });
 }
 
-/** Lets go of a run that is not finished, and queues it for a later turn. */
-async function putOff(caller: Caller, lease: RunLease, error: unknown): Promise<void> {
+/** Releases a run that is not finished, and queues it again. */
+async function retryLater(caller: Caller, lease: RunLease, error: unknown): Promise<void> {
   const { id, troubles } = lease.item;
-  const isTrouble = !caller.signal.aborted && !lacksRoom(error);
-  if (isTrouble) log.warn('a run met an error', { run_id: id, error });
-  const waitMs = isTrouble ? backoffMs(troubles, SECOND_MS, RETRY_MAX_MS) : lacksRoom(error) ? WAIT_FOR_ROOM_MS : 0;
+  const isError = !caller.signal.aborted && !lacksRoom(error);
+  if (isError) log.warn('a run met an error', { run_id: id, error });
+  const waitMs = isError ? backoffMs(troubles, SECOND_MS, RETRY_MAX_MS) : lacksRoom(error) ? WAIT_FOR_ROOM_MS : 0;
   await lease.release({
     due_at: Date.now() + waitMs + RUN_LEASE_MS,
-    troubles: troubles + Number(isTrouble),
+    troubles: troubles + Number(isError),
     waiting: caller.signal.aborted ? undefined : causeOf(error),
   });
   await caller.eventQueues.queueRun(lease.item, waitMs);
 }
 
 /** Takes a run as far as it goes. Any number of calls may overlap. `handOver` aborts when this worker has to stop. */
-export async function attendRun(
+export async function processRun(
   services: ControlServices,
   { account_id, run_id }: { account_id: string; run_id: string },
   handOver: AbortSignal,
@@ -134,18 +134,18 @@ export async function attendRun(
   try {
     await advance(caller, lease, now);
   } catch (error) {
-    if (!lease.ended.aborted) await putOff(caller, lease, error);
+    if (!lease.ended.aborted) await retryLater(caller, lease, error);
   } finally {
     lease.abandon();
   }
 }
 
-export async function attendBatch(services: ControlServices, batch: Batch): Promise<BatchResult> {
+export async function processRunBatch(services: ControlServices, batch: Batch): Promise<BatchResult> {
   const handOver = new AbortController();
   const timer = setTimeout(() => handOver.abort(), HAND_OVER_AFTER_MS);
   try {
     return await eachRecord(batch, async ({ body }) =>
-      attendRun(services, RunMessage.parse(JSON.parse(body)), handOver.signal),
+      processRun(services, RunMessage.parse(JSON.parse(body)), handOver.signal),
     );
   } finally {
     clearTimeout(timer);

@@ -1,4 +1,4 @@
-// The trust rule: the queue that a message came from picks its trigger, and nothing in the message does.
+// A message's queue decides which trigger it fires. Its content never does, so a sender cannot fire another account's.
 import { listIn } from '../../../shared/network/address-policy.ts';
 import { TriggerName } from '../../../shared/wire/triggers.ts';
 import { OPERATOR_ACCOUNT_ID } from '../../control/store/accounts.ts';

@@ -24,7 +24,7 @@ export const START_WITHIN_MS = 6 * HOUR_MS;
 /** Trying again cannot help. */
 export class RunFailed extends Error {}
 
-/** An `error` is past hope unless its host may yet return and carry on. */
+/** A sandbox in `error` cannot recover unless its host may yet return and carry on. */
 function isLost(item: SandboxItem): boolean {
   return isDoomed(item.status) || (item.status === 'error' && !isInterrupted(stateOf(item)));
 }

@@ -17,7 +17,7 @@ import {
 } from '../../../../shared/wire/accounts.ts';
 import { PageQuery, pageOf } from '../../../../shared/wire/common.ts';
 import { refillRequests } from '../../../control/billing/request-rate.ts';
-import { forgetTerms } from '../../../control/billing/terms.ts';
+import { clearQuotaCache } from '../../../control/billing/quota-cache.ts';
 import { type Caller, isOperator, requireOperator } from '../../../control/caller.ts';
 import { stableId, stableSecret } from '../../../control/idempotency/attempt.ts';
 import { paged } from '../../../control/paging.ts';
@@ -91,7 +91,7 @@ function termsRoutes(add: AddRoute): void {
     },
     async ({ caller, param, body }) => {
       const item = await setQuotas(caller.table, await existingAccount(caller, param('id')), body);
-      forgetTerms(caller.table);
+      clearQuotaCache(caller.table);
       if (body.requests_per_minute !== undefined) await refillRequests(caller.table, item.id);
       return accountView(item);
     },

@@ -16,7 +16,7 @@ import {
 } from '../../../../shared/wire/usage.ts';
 import { accountMetrics, accountSeries } from '../../../control/billing/account-metrics.ts';
 import { sandboxMetrics, sandboxSeries } from '../../../control/billing/sandbox-metrics.ts';
-import { forgetTerms } from '../../../control/billing/terms.ts';
+import { clearQuotaCache } from '../../../control/billing/quota-cache.ts';
 import { usageOf } from '../../../control/billing/usage.ts';
 import { paged } from '../../../control/paging.ts';
 import { ownSandbox } from '../../../control/sandboxes/lookup.ts';
@@ -55,7 +55,7 @@ function rateRoutes(add: AddRoute): void {
     async ({ caller: { table, actor }, body }) => {
       const rates = { vcpu_hour: toMicrocredits(body.vcpu_hour), gib_hour: toMicrocredits(body.gib_hour) };
       const card = await addRateCard(table, rates, actor.id);
-      forgetTerms(table);
+      clearQuotaCache(table);
       return cardView(card);
     },
   );

@@ -4,7 +4,7 @@ import { Ok, PageQuery, pageOf } from '../../../../shared/wire/common.ts';
 import { SANDBOX } from '../../../../shared/wire/guest-routes.ts';
 import { CreateNetwork, JoinNetwork, NetworkView } from '../../../../shared/wire/network.ts';
 import {
-  census,
+  membershipOf,
   createNetwork,
   joinNetwork,
   leaveNetwork,
@@ -44,7 +44,7 @@ export function networkRoutes(add: AddRoute): void {
     { method: 'GET', path: `${NETWORKS}/:ref`, summary: 'Describe a network and its members', data: NetworkView },
     async ({ caller, param }) => {
       const network = await ownNetwork(caller, param('ref'));
-      const items = (await census(caller, network)).members;
+      const items = (await membershipOf(caller, network)).members;
       const members = items.map(({ id, status, ip, name }) => ({ sandbox_id: id, status, ip, name }));
       return { ...networkView(network), member_count: members.length, members };
     },

@@ -1,8 +1,8 @@
-// Which of a lineage's pins are live. They are read, judged against their holders, and read again.
+// Which of a lineage's pins are live. They are read, checked against their holders, and read again.
 //
 // The second read is what makes this safe. After the first, a fork may pin its parent's snapshot and the parent be
-// destroyed, so the only pin seen is judged stale. But the fork pinned before its parent let go, and so before that
-// verdict: the second read has its pin, which nobody has judged and which therefore counts as live.
+// destroyed, so the only pin seen is found stale. But the fork pinned before its parent was destroyed, and so before
+// that check: the second read has its pin, which was not checked and therefore counts as live.
 
 import { mapLimit } from '../../../shared/async.ts';
 import { isFinal } from '../../../shared/lifecycle.ts';
@@ -22,18 +22,18 @@ const HOLDERS_AT_ONCE = 16;
 const DEAD_HOST_HOLDS_FOR_MS = 7 * DAY_MS;
 
 export interface LivePin extends PinItem {
-  /** The sandbox or checkpoint as it was when the pin was judged. Absent for a pin that came after that. */
+  /** The sandbox or checkpoint as it was when the pin was checked. Absent for a pin that came after that. */
   item?: Holder;
 }
 
-export interface Holdings {
+export interface ClassifiedPins {
   live: LivePin[];
   stale: PinItem[];
 }
 
-type Judge = (pin: PinItem) => Promise<LivePin | undefined>;
+type PinCheck = (pin: PinItem) => Promise<LivePin | undefined>;
 
-/** The snapshots that a holder has been promised are whole. Others that it names may still be on their way. */
+/** The snapshots of a holder that must be complete in the bucket. Others that it names may still be uploading. */
 export function committedRefsOf(holder: Holder): SnapshotRef[] {
   if (isCheckpoint(holder)) return holder.status === 'ready' && holder.saved ? [holder.saved.ref] : [];
   const refs = [holder.saved?.ref, ...snapshotsIn(stateOf(holder)), holder.saved && holder.held[0]];
@@ -49,7 +49,7 @@ function isYoung({ at }: PinItem): boolean {
   return Date.now() - at < ABANDONED_AFTER_MS;
 }
 
-function judgeByHolder({ table }: Store): Judge {
+function checkAgainstHolder({ table }: Store): PinCheck {
   const holders = new Map<string, Promise<Holder | undefined>>();
   return async (pin) => {
     const reading = holders.get(pin.holder) ?? getHolder(table, pin.holder);
@@ -57,8 +57,8 @@ function judgeByHolder({ table }: Store): Judge {
     const item = await reading;
     // A batch of forks is pinned before its items are written.
     if (!item) return pin.holder.startsWith('sb-') && isYoung(pin) ? pin : undefined;
-    const judged = { ...pin, item };
-    return refsHeldBy(item).includes(pin.ref) || awaitsSwap(judged) ? judged : undefined;
+    const checked = { ...pin, item };
+    return refsHeldBy(item).includes(pin.ref) || awaitsSwap(checked) ? checked : undefined;
   };
 }
 
@@ -73,13 +73,13 @@ function hostHolds(host: HostItem | undefined, ref: SnapshotRef): boolean {
  */
 async function isAlive(store: Store, lineage: string): Promise<boolean> {
   if (isSharedLineage(lineage)) {
-    return (await hasObjects(store.bucket, lineage)) || (await holdingsOf(store, lineage)).live.length > 0;
+    return (await hasObjects(store.bucket, lineage)) || (await classifyPins(store, lineage)).live.length > 0;
   }
-  const founder = await getSandbox(store.table, lineage);
-  return (founder !== undefined && !isFinal(founder.status)) || hasObjects(store.bucket, lineage);
+  const root = await getSandbox(store.table, lineage);
+  return (root !== undefined && !isFinal(root.status)) || hasObjects(store.bucket, lineage);
 }
 
-function judgeByDependant(store: Store): Judge {
+function checkAgainstDependant(store: Store): PinCheck {
   return async (pin) => {
     const isLive = pin.holder.startsWith(HOST_HOLDER_PREFIX)
       ? hostHolds(await getHost(store.table, pin.holder.slice(HOST_HOLDER_PREFIX.length)), pin.ref)
@@ -89,18 +89,18 @@ function judgeByDependant(store: Store): Judge {
 }
 
 /** The answer can be acted on only if no collector removed a pin of this lineage meanwhile. */
-export async function holdingsOf(store: Store, lineage: string): Promise<Holdings> {
-  const judge = isSharedLineage(lineage) ? judgeByDependant(store) : judgeByHolder(store);
+export async function classifyPins(store: Store, lineage: string): Promise<ClassifiedPins> {
+  const check = isSharedLineage(lineage) ? checkAgainstDependant(store) : checkAgainstHolder(store);
   const first = await pinsOf(store.table, lineage);
-  const verdicts = new Map(
-    await mapLimit(first, HOLDERS_AT_ONCE, async (pin) => [pin.nonce, await judge(pin)] as const),
+  const results = new Map(
+    await mapLimit(first, HOLDERS_AT_ONCE, async (pin) => [pin.nonce, await check(pin)] as const),
   );
 
-  const holdings: Holdings = { live: [], stale: [] };
+  const pins: ClassifiedPins = { live: [], stale: [] };
   for (const pin of await pinsOf(store.table, lineage)) {
-    const live = verdicts.has(pin.nonce) ? verdicts.get(pin.nonce) : pin;
-    if (live) holdings.live.push(live);
-    else holdings.stale.push(pin);
+    const live = results.has(pin.nonce) ? results.get(pin.nonce) : pin;
+    if (live) pins.live.push(live);
+    else pins.stale.push(pin);
   }
-  return holdings;
+  return pins;
 }

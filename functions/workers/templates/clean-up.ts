@@ -1,4 +1,4 @@
-// Each part of this can be done twice, and the item that names it all goes last.
+// Every step here is safe to repeat. The template's item lists what to clean up, so it is deleted last.
 import { mapLimit } from '../../../shared/async.ts';
 import { DAY_MS } from '../../../shared/units.ts';
 import type { Caller } from '../../control/caller.ts';
@@ -38,7 +38,7 @@ async function clearAll({ table, item }: TemplateLease): Promise<void> {
 }
 
 /** For a template whose build has ended, or that was deleted. */
-export async function tidy(caller: Caller, lease: TemplateLease, now: number): Promise<void> {
+export async function cleanUp(caller: Caller, lease: TemplateLease, now: number): Promise<void> {
   await clearBuild(caller, lease);
   const { status, ended_at = now } = lease.item;
   const expiresAt = status === 'failed' ? ended_at + FAILED_KEPT_MS : undefined;

@@ -1,4 +1,4 @@
-// One worker's turn with one template: build it if it is under way, and clear up after it if it has ended.
+// Builds a template if its build is under way, and cleans up after it if that has ended.
 
 import { backoffMs } from '../../../shared/async.ts';
 import { LeaseLost } from '../../../shared/aws/lease.ts';
@@ -13,7 +13,7 @@ import { causeOf, lacksRoom, RETRY_MAX_MS, TROUBLES_MAX } from '../jobs.ts';
 import { Build } from './build.ts';
 import { BuildFailed } from './failures.ts';
 import type { TemplateLease } from './lease.ts';
-import { tidy } from './tidy.ts';
+import { cleanUp } from './clean-up.ts';
 
 const WAIT_FOR_ROOM_MS = 3 * SECOND_MS;
 
@@ -72,7 +72,7 @@ async function buildInTime(caller: Caller, lease: TemplateLease, now: number): P
 }
 
 /** `handOver` aborts when this worker has to stop, and then the template is left due for the next. */
-export async function takeTurn(
+export async function processTemplate(
   services: ControlServices,
   lease: TemplateLease,
   now: number,
@@ -82,7 +82,7 @@ export async function takeTurn(
   const caller = callerFor(services, { kind: 'builder', id: created_by, account_id }, handOver);
   try {
     const waitMs = isUnderway(lease.item) ? await buildInTime(caller, lease, now) : 0;
-    await (isUnderway(lease.item) ? lease.releaseUntil(Date.now() + waitMs) : tidy(caller, lease, now));
+    await (isUnderway(lease.item) ? lease.releaseUntil(Date.now() + waitMs) : cleanUp(caller, lease, now));
   } catch (error) {
     if (!(error instanceof LeaseLost)) throw error;
   } finally {

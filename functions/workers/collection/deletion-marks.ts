@@ -1,4 +1,4 @@
-// Garbage is written down when it is first seen, and deleted only if a later mark, after the grace period, agrees.
+// Garbage is marked for deletion when it is first seen. It is deleted only if it is still garbage after the grace period.
 import type { Key, Table } from '../../../shared/aws/table.ts';
 import { newId } from '../../../shared/ids.ts';
 import { lineagePrefix } from '../../../shared/snapshots/keys.ts';
@@ -15,13 +15,13 @@ interface Batch extends Key {
   names: string[];
 }
 
-/** What a mark's garbage means for the lineage's list of condemned objects. */
+/** What a mark's garbage means for the lineage's list of objects that are marked for deletion. */
 export interface DeletionPlan {
-  /** Condemned at least a grace period before the mark began. */
-  ripe: LineageObject[];
+  /** Marked at least a grace period before the mark began. */
+  due: LineageObject[];
   waiting: LineageObject[];
-  /** When the oldest of the waiting was condemned. */
-  condemnedAt?: number;
+  /** When the oldest of the waiting was marked for deletion. */
+  markedAt?: number;
   /** Batches to write. One without names is to be deleted. */
   changes: Batch[];
 }
@@ -31,24 +31,24 @@ export async function markForDeletion(
   table: Table,
   lineage: string,
   garbage: LineageObject[],
-  ripeBefore: number,
+  dueBefore: number,
 ): Promise<DeletionPlan> {
   const { pk } = collectionKey(lineage);
   const unseen = new Map(garbage.map((object) => [object.key.slice(lineagePrefix(lineage).length), object]));
-  const plan: DeletionPlan = { ripe: [], waiting: [], changes: [] };
-  const take = ({ names, at }: Batch, into: 'ripe' | 'waiting'): void => {
+  const plan: DeletionPlan = { due: [], waiting: [], changes: [] };
+  const take = ({ names, at }: Batch, into: 'due' | 'waiting'): void => {
     for (const name of names) {
       plan[into].push(unseen.get(name) as LineageObject);
       unseen.delete(name);
-      if (into === 'waiting') plan.condemnedAt = Math.min(at, plan.condemnedAt ?? at);
+      if (into === 'waiting') plan.markedAt = Math.min(at, plan.markedAt ?? at);
     }
   };
 
   for await (const stored of table.query<Batch>({ partition: pk, prefix: BATCH_PREFIX })) {
     const batch = { ...stored, names: stored.names.filter((name) => unseen.has(name)) };
-    const isRipe = batch.at <= ripeBefore;
-    take(batch, isRipe ? 'ripe' : 'waiting');
-    if (isRipe) plan.changes.push({ ...batch, names: [] });
+    const isDue = batch.at <= dueBefore;
+    take(batch, isDue ? 'due' : 'waiting');
+    if (isDue) plan.changes.push({ ...batch, names: [] });
     else if (batch.names.length < stored.names.length) plan.changes.push(batch);
   }
   const fresh = [...unseen.keys()];

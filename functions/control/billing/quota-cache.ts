@@ -1,5 +1,5 @@
-// What every request or start would otherwise read: an account's quotas, and the rate cards that the whole fleet
-// shares. Each API process keeps them for a moment. Nothing is ever charged from these copies.
+// A short-lived cache of accounts' quotas and of the rate cards, which every request or start would otherwise
+// read from the table. Nothing is ever charged from these copies.
 import assert from 'node:assert';
 import type { Table } from '../../../shared/aws/table.ts';
 import { SECOND_MS } from '../../../shared/units.ts';
@@ -9,24 +9,24 @@ import { type RateCard, rateCards } from '../store/rates.ts';
 /** A change made through another process is in force here within this time. */
 const KEPT_MS = 5 * SECOND_MS;
 
-interface Terms {
+interface Cache {
   expiresAt: number;
   accounts: Map<string, AccountItem>;
   cards?: RateCard[];
 }
 
-const kept = new WeakMap<Table, Terms>();
+const kept = new WeakMap<Table, Cache>();
 
-function termsOf(table: Table): Terms {
-  const terms = kept.get(table);
-  if (terms && terms.expiresAt > Date.now()) return terms;
+function cacheOf(table: Table): Cache {
+  const cache = kept.get(table);
+  if (cache && cache.expiresAt > Date.now()) return cache;
   const fresh = { expiresAt: Date.now() + KEPT_MS, accounts: new Map() };
   kept.set(table, fresh);
   return fresh;
 }
 
 export async function recentAccount(table: Table, id: string): Promise<AccountItem> {
-  const { accounts } = termsOf(table);
+  const { accounts } = cacheOf(table);
   const account = accounts.get(id) ?? (await getAccount(table, id));
   assert(account, `A key belongs to ${id}, which is no account.`);
   accounts.set(id, account);
@@ -34,12 +34,12 @@ export async function recentAccount(table: Table, id: string): Promise<AccountIt
 }
 
 export async function recentCards(table: Table): Promise<RateCard[]> {
-  const terms = termsOf(table);
-  terms.cards ??= await rateCards(table);
-  return terms.cards;
+  const cache = cacheOf(table);
+  cache.cards ??= await rateCards(table);
+  return cache.cards;
 }
 
 /** Call it after changing quotas or rates. */
-export function forgetTerms(table: Table): void {
+export function clearQuotaCache(table: Table): void {
   kept.delete(table);
 }
