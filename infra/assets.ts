@@ -18,7 +18,7 @@ const MACHINE_FILES = {
   edge: ['infra/machine/torpor-edge.service'],
 };
 
-/** Each loader, and its build for x86-64 Linux. Lambda needs neither, since its Node has zstd. */
+/** Each loader, and its build for x86-64 Linux. */
 const NATIVE = { koffi: '@koromix/koffi-linux-x64', '@mongodb-js/zstd': '@mongodb-js/zstd-linux-x64-gnu' };
 
 function installed(name: string): string | undefined {
@@ -29,8 +29,9 @@ function installed(name: string): string | undefined {
 }
 
 /** On another platform npm has left the Linux builds out, so they are fetched at the loaders' versions. */
-function addNativeModules(dir: string): void {
-  for (const [loader, build] of Object.entries(NATIVE)) {
+function addNativeModules(dir: string, loaders: (keyof typeof NATIVE)[]): void {
+  for (const loader of loaders) {
+    const build = NATIVE[loader];
     const [loaderDir, buildDir] = [installed(loader), installed(build)];
     if (!loaderDir) throw new Error(`The package ${loader} is missing: run npm install.`);
     const copy = (from: string, name: string): void =>
@@ -64,12 +65,19 @@ export function programFolder(scope: Construct, name: string, programs: readonly
   return dir;
 }
 
+/** The same for a function that reads or writes packs. */
+export function programFolderWithZstd(scope: Construct, program: string): string {
+  const dir = programFolder(scope, `${program}-zstd`, [program]);
+  addNativeModules(dir, ['@mongodb-js/zstd']);
+  return dir;
+}
+
 /** What becomes `/opt/torpor`. */
 export function releaseFolder(scope: Construct, role: keyof typeof PROGRAMS): string {
   const dir = programFolder(scope, role, PROGRAMS[role]);
   for (const file of ['infra/machine/bootstrap.sh', 'infra/machine/torpor-metadata.service', ...MACHINE_FILES[role]]) {
     cpSync(join(packageRoot(), file), join(dir, 'machine', basename(file)));
   }
-  addNativeModules(dir);
+  addNativeModules(dir, ['koffi', '@mongodb-js/zstd']);
   return dir;
 }

@@ -7,7 +7,7 @@ import { SqsEventSource } from 'aws-cdk-lib/aws-lambda-event-sources';
 import type { IQueue } from 'aws-cdk-lib/aws-sqs';
 import type { Construct } from 'constructs';
 import type { Access } from './access.ts';
-import { programFolder } from './assets.ts';
+import { programFolder, programFolderWithZstd } from './assets.ts';
 import { suppressNag } from './checks.ts';
 import { type Deployment, environmentOf, type Settings } from './deployment.ts';
 import { allow, grantAccess, newRole } from './grants.ts';
@@ -25,6 +25,8 @@ export interface FunctionSpec {
   /** Settings that the user's replace. */
   defaults?: Settings;
   recursiveLoop?: RecursiveLoop;
+  /** It gets the zstd add-on, and runs on x86-64 so that the hosts' build of that serves it too. */
+  needsZstd?: boolean;
 }
 
 /** What Lambda itself does under the function's role, to join a VPC. */
@@ -56,8 +58,8 @@ export function newFunction(scope: Construct, id: string, deployment: Deployment
   );
   const lambda = new Lambda(scope, id, {
     runtime: Runtime.NODEJS_24_X,
-    architecture: Architecture.ARM_64,
-    code: Code.fromAsset(programFolder(scope, program)),
+    architecture: spec.needsZstd ? Architecture.X86_64 : Architecture.ARM_64,
+    code: Code.fromAsset((spec.needsZstd ? programFolderWithZstd : programFolder)(scope, program)),
     handler: `dist/${program}.${exported}`,
     role,
     timeout,

@@ -64,7 +64,7 @@ export class Workers extends Construct {
       worker('Drainer', 'drainer', 2),
       worker('Meter', 'meter', 2),
       // It stops after two minutes, or else at the end of the lineage that it is in. It holds packs in memory.
-      worker('Collector', 'collector', 15, { everyMinutes: 5, memoryMib: 2048 }),
+      worker('Collector', 'collector', 15, { everyMinutes: 5, memoryMib: 2048, needsZstd: true }),
       worker('TemplateBuilder', 'templateBuilder', 15, { memoryMib: 1024 }),
       newScaler(this, deployment, hosts),
     ];

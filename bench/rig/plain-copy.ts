@@ -9,13 +9,12 @@ import { Bucket } from '../../shared/aws/bucket.ts';
 import { newId } from '../../shared/ids.ts';
 import { newProcessId } from '../../shared/process-ids.ts';
 import { fetchManifest } from '../../shared/snapshots/fetch-manifest.ts';
-import type { Frame } from '../../shared/snapshots/frames.ts';
 import { isSharedLineage, type PackRef, packKey } from '../../shared/snapshots/keys.ts';
 import type { Image } from '../../shared/snapshots/manifest.ts';
 import { type Extent, IMAGE_NAMES } from '../../shared/snapshots/manifest-layout.ts';
 import { storedBytesOf } from '../../shared/snapshots/packs.ts';
 import { lineageOf, type SnapshotRef } from '../../shared/snapshots/ref.ts';
-import { zstd } from '../../shared/snapshots/zstd.ts';
+import { decompress } from '../../shared/snapshots/zstd.ts';
 import { MINUTE_MS, PAGE_BYTES } from '../../shared/units.ts';
 import { PackReader } from './pack-reader.ts';
 import type { Rig } from './rig.ts';
@@ -36,14 +35,13 @@ export interface BareVm {
 }
 
 /** A frame's pages in parts. zstd keeps what it cannot shrink in raw blocks (RFC 8878), which need no decoder or copy. */
-async function unpack(frame: Frame, stored: Buffer): Promise<Buffer[]> {
-  const bytes = frame.pages * PAGE_BYTES;
+async function unpack(stored: Buffer): Promise<Buffer[]> {
   const flags = stored.readUInt8(4);
   const singleSegment = (flags >> 5) & 1;
   const parts: Buffer[] = [];
   for (let at = 6 - singleSegment + (flags >> 6 === 0 ? singleSegment : 1 << (flags >> 6)); at < stored.length; ) {
     const header = stored.readUIntLE(at, 3);
-    if (((header >> 1) & 3) !== RAW_BLOCK) return [await (await zstd()).decompress(stored, bytes)];
+    if (((header >> 1) & 3) !== RAW_BLOCK) return [await decompress(stored)];
     parts.push(stored.subarray(at + 3, at + 3 + (header >> 3)));
     at += 3 + (header >> 3);
   }
@@ -88,7 +86,7 @@ async function download(
     const stored = await reader.read(`/${from.bucket}/${packKey(pack)}`, [start, end]);
     bytes += stored.length;
     for (const frame of frames) {
-      const parts = await unpack(frame, storedBytesOf(frame, stored, start));
+      const parts = await unpack(storedBytesOf(frame, stored, start));
       for (const piece of byOffset.get(frame.offset) ?? []) writePiece(piece, parts);
     }
     idle.push(reader);

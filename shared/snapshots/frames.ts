@@ -2,7 +2,7 @@ import { createHash, subtle } from 'node:crypto';
 import { TorporError } from '../errors.ts';
 import { KIB, PAGE_BYTES } from '../units.ts';
 import type { PackRef } from './keys.ts';
-import { zstd } from './zstd.ts';
+import { compress, decompress } from './zstd.ts';
 
 const CHECKSUM_BYTES = 16;
 export const MAX_FRAME_PAGES = 64;
@@ -40,7 +40,7 @@ export function matchesChecksum(frame: Frame, raw: Buffer): boolean {
 }
 
 export async function compressFrame(raw: Buffer): Promise<LooseFrame> {
-  const [stored, checksum] = await Promise.all([(await zstd()).compress(raw), checksumOf(raw)]);
+  const [stored, checksum] = await Promise.all([compress(raw), checksumOf(raw)]);
   return { stored, pages: raw.length / PAGE_BYTES, checksum };
 }
 
@@ -52,7 +52,7 @@ export function damagedFrame(frame: Frame, why: string, cause?: unknown): Torpor
 /** Gives a frame's pages, or throws `snapshot_damaged`. */
 export async function openFrame(frame: Frame, stored: Buffer): Promise<Buffer> {
   if (stored.length !== frame.storedBytes) throw damagedFrame(frame, 'is cut short');
-  const raw = await (await zstd()).decompress(stored, frame.pages * PAGE_BYTES).catch((error: unknown) => {
+  const raw = await decompress(stored).catch((error: unknown) => {
     throw damagedFrame(frame, 'does not decompress', error);
   });
   if (!matchesChecksum(frame, raw)) throw damagedFrame(frame, 'fails its checksum');

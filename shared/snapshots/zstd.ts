@@ -1,17 +1,5 @@
-import { promisify } from 'node:util';
-import zlib from 'node:zlib';
+// Node has zstd only from version 22.15 on, so it comes from an add-on, which works on other threads.
 
-/** Both run on other threads. */
-interface Zstd {
-  compress(raw: Buffer): Promise<Buffer>;
-  /** Throws rather than allocate much more than `maxBytes`. */
-  decompress(stored: Buffer, maxBytes: number): Promise<Buffer>;
-}
-
-type ZlibCall = (input: Buffer, options: object, done: (error: Error | null, output: Buffer) => void) => void;
-
-const LEVEL = 1;
-const LEVEL_PARAMETER = 100;
 const FRAME_MAGIC = 0xfd2fb528;
 /** A block grows to 128 KiB at most, so this many bound the output at 8 MiB. Our frames have a handful. */
 const MAX_BLOCKS = 64;
@@ -36,30 +24,20 @@ function checkSingleSmallFrame(stored: Buffer): void {
   throw new Error('not a single zstd frame of a few blocks');
 }
 
-async function load(): Promise<Zstd> {
-  const { zstdCompress, zstdDecompress } = zlib as { zstdCompress?: ZlibCall; zstdDecompress?: ZlibCall };
-  if (zstdCompress && zstdDecompress) {
-    const params = { [LEVEL_PARAMETER]: LEVEL };
-    return {
-      compress: (raw) => promisify(zstdCompress)(raw, { params, chunkSize: raw.length + 1024 }),
-      decompress: (stored, maxBytes) =>
-        promisify(zstdDecompress)(stored, { maxOutputLength: maxBytes, chunkSize: maxBytes + 1 }),
-    };
-  }
-  const addon = (await import('@mongodb-js/zstd')).default;
-  return {
-    compress: (raw) => addon.compress(raw, LEVEL),
-    decompress: async (stored) => {
-      checkSingleSmallFrame(stored);
-      return addon.decompress(stored);
-    },
-  };
+let loading: Promise<{ default: typeof import('@mongodb-js/zstd') }> | undefined;
+
+/** Loaded on first use, since most Lambda functions share the collector's bundle but do not have the add-on. */
+async function addon(): Promise<typeof import('@mongodb-js/zstd')> {
+  loading ??= import('@mongodb-js/zstd');
+  return (await loading).default;
 }
 
-let loading: Promise<Zstd> | undefined;
+export async function compress(raw: Buffer): Promise<Buffer> {
+  return (await addon()).compress(raw);
+}
 
-/** Node's own zstd from version 22.15 on, and an add-on before that. */
-export function zstd(): Promise<Zstd> {
-  loading ??= load();
-  return loading;
+/** Throws rather than allocate more than 8 MiB. */
+export async function decompress(stored: Buffer): Promise<Buffer> {
+  checkSingleSmallFrame(stored);
+  return (await addon()).decompress(stored);
 }

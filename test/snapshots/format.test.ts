@@ -7,7 +7,7 @@ import { digestOf } from '../../shared/snapshots/manifest-layout.ts';
 import { MAX_PACK_BYTES, MAX_PACK_PAGES, PackWriter, spansOf, storedBytesOf } from '../../shared/snapshots/packs.ts';
 import { BLOCK_PAGES, PageSet } from '../../shared/snapshots/page-set.ts';
 import { MAX_IDLE_WAKES, WorkingSet } from '../../shared/snapshots/working-set.ts';
-import { zstd } from '../../shared/snapshots/zstd.ts';
+import { compress, decompress } from '../../shared/snapshots/zstd.ts';
 import { GIB, KIB, MIB, PAGE_BYTES } from '../../shared/units.ts';
 import { noise } from './support.ts';
 
@@ -156,12 +156,12 @@ describe('packs', () => {
     const changed = Buffer.from(stored);
     changed[100] ^= 1;
     const other = (await compressFrame(noise(2, 8 * KIB))).stored;
-    const bomb = await (await zstd()).compress(Buffer.alloc(64 * MIB));
+    const bomb = await compress(Buffer.alloc(64 * MIB));
     for (const bytes of [changed, stored.subarray(0, 50), other, bomb, Buffer.from('no')]) {
       const frame = { pack: 'family/one-0', offset: 0, storedBytes: bytes.length, rawPage: 0, pages, checksum };
       await expect(openFrame(frame, bytes)).rejects.toEqual(damaged);
     }
-    await expect((await zstd()).decompress(bomb, 8 * KIB)).rejects.toThrow();
+    await expect(decompress(bomb)).rejects.toThrow();
   });
 
   test('near frames share a request, up to its size', () => {
