@@ -1,11 +1,11 @@
 import { constants } from 'node:os';
 import type { Command } from 'commander';
 import type { Command as Argv, Exit, Sandbox, StreamOptions } from '../../sdk/index.ts';
-import { environmentOf } from '../client/env-file.ts';
 import { type JsonFlag, printHint, show } from '../client/output.ts';
 import { withProgress } from '../client/progress.ts';
 import { durationMs } from '../client/quantities.ts';
 import { attach, terminalSize } from '../client/shell.ts';
+import { environmentOf } from '../env-file.ts';
 import { beforeOutputFailureExit, EXIT_BY_SIGNAL, say, write } from '../terminal.ts';
 import { afterOptions, commandOf, define, type EnvFlags, sandboxNamed, withEnvironment } from './define.ts';
 

@@ -3,9 +3,9 @@ import { type Command, InvalidArgumentError, Option } from 'commander';
 import type { CreateOptions, DiskSizeMib, ForkOptions, UpdateOptions } from '../../sdk/index.ts';
 import { DISK_SIZES_MIB, SHAPES } from '../../shared/catalog.ts';
 import { KIB, MIB } from '../../shared/units.ts';
-import { environmentOf } from '../client/env-file.ts';
 import type { JsonFlag } from '../client/output.ts';
 import { sizeBytes, timerSeconds } from '../client/quantities.ts';
+import { environmentOf } from '../env-file.ts';
 import { type EnvFlags, many, pairs, withEnvironment } from './define.ts';
 
 type Mount = NonNullable<CreateOptions['disks']>[number];

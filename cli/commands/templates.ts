@@ -10,11 +10,11 @@ import {
 } from '../../sdk/index.ts';
 import { ago } from '../../shared/figures.ts';
 import { connect } from '../client/connect.ts';
-import { readTextFile } from '../client/env-file.ts';
 import { type Columns, type JsonFlag, show, showFields, showTable } from '../client/output.ts';
 import { withProgress } from '../client/progress.ts';
 import { durationSeconds } from '../client/quantities.ts';
 import { say } from '../terminal.ts';
+import { readTextFile } from '../text-file.ts';
 import { define, forEachRef, group, pairs } from './define.ts';
 import { diskMib } from './settings.ts';
 

@@ -5,10 +5,10 @@ import { commandFields } from '../../sdk/sandbox/api.ts';
 import { ago, duration } from '../../shared/figures.ts';
 import { SECOND_MS } from '../../shared/units.ts';
 import { connect } from '../client/connect.ts';
-import { environmentOf } from '../client/env-file.ts';
 import { type Columns, type JsonFlag, show, showFields, showTable } from '../client/output.ts';
 import { withProgress } from '../client/progress.ts';
 import { durationSeconds, timerSeconds, wholeNumber } from '../client/quantities.ts';
+import { environmentOf } from '../env-file.ts';
 import {
   afterOptions,
   commandOf,

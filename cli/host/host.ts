@@ -17,7 +17,7 @@ import { claimHostFolder } from './identity.ts';
 const QUEUE_NAME_MAX_CHARS = 80;
 
 export async function host(flags: { config?: string; setup: boolean }): Promise<never> {
-  applySettings(HOST_SETTINGS, flags, flags.config ? await readSettingsFile(flags.config) : {});
+  applySettings(HOST_SETTINGS, flags, flags.config ? readSettingsFile(flags.config) : {});
   requireKey(checkingKey, 'TORPOR_TICKET_PUBLIC_KEY');
   secretsFromEnvironment();
   // Before the folder is bound to the table, whose name may be mistyped.

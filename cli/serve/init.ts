@@ -37,7 +37,7 @@ export async function init(flags: { config?: string; json?: boolean; newKey?: bo
   const config = resolve(flags.config ?? DEFAULT_CONFIG);
   const hostConfig = join(dirname(config), 'host.env');
   if (config === hostConfig) throw new Error('host.env is for hosts. Give --config another name.');
-  const file = existsSync(config) ? await readSettingsFile(config) : undefined;
+  const file = existsSync(config) ? readSettingsFile(config) : undefined;
   applySettings(SERVE_SETTINGS, flags, file ?? {});
   const differing = SERVE_SETTINGS.find(
     ({ variable, fallback }) => file && (file[variable] || fallback) !== (process.env[variable] || undefined),

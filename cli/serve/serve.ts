@@ -48,7 +48,7 @@ export async function serve(
   const names = part === 'all' ? ['edge', 'workers'] : [part];
   const forWorkers = { variable: 'TORPOR_DEAD_LETTER_QUEUE_URL', description: 'the queue for what has failed' };
   const settings = [...SERVE_SETTINGS, ...MADE_SETTINGS, { ...forWorkers, required: part !== 'edge' }];
-  applySettings(settings, flags, flags.config ? await readSettingsFile(flags.config) : {});
+  applySettings(settings, flags, flags.config ? readSettingsFile(flags.config) : {});
   requireKey(signingKey, 'TORPOR_TICKET_PRIVATE_KEY');
   if (part !== 'edge') await requireTable((table) => getAccount(table, OPERATOR_ACCOUNT_ID));
 

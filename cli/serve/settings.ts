@@ -1,12 +1,14 @@
 // The settings of `torpor serve` and `torpor host`. Each is an environment variable, which a flag overrides and a file
 // supplies, and the parts read nothing else.
-import { readFileSync } from 'node:fs';
+
 import { Option } from 'commander';
 import { ENDPOINT_SETTINGS } from '../../shared/config.ts';
 import { messageOf } from '../../shared/errors.ts';
 import { checkSettingsVersion, SETTINGS_VERSION_FIELD } from '../../shared/settings-version.ts';
 import { VMM_CHOICES } from '../../shared/vmm-choices.ts';
 import { DEFAULT_PORT } from '../defaults.ts';
+import { parseEnv } from '../env-file.ts';
+import { readTextFile } from '../text-file.ts';
 
 export interface Setting {
   variable: string;
@@ -130,14 +132,15 @@ export function optionsOf(settings: Setting[]): Option[] {
   );
 }
 
-export async function readSettingsFile(path: string): Promise<Record<string, string>> {
-  const { parse } = (await import('dotenv')).default;
-  let settings: Record<string, string>;
+export function readSettingsFile(path: string): Record<string, string> {
+  let text: string;
   try {
-    settings = parse(readFileSync(path, 'utf8').replace(/^\ufeff/, ''));
+    text = readTextFile(path);
   } catch (cause) {
-    throw new Error(`Cannot read the settings in ${path}: ${messageOf(cause)}.`, { cause });
+    throw new Error(`Cannot read the settings in ${path}: ${messageOf(cause).replace(/(?<![.?])$/, '.')}`, { cause });
   }
+  // systemd reads these files too, and also takes a line that begins with `;` for a comment.
+  const settings = Object.fromEntries(parseEnv(text.replace(/^[ \t]*;.*/gm, ''), path));
   checkSettingsVersion(settings, path);
   return settings;
 }

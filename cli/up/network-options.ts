@@ -1,6 +1,6 @@
-import { readFileSync } from 'node:fs';
 import { Option } from 'commander';
 import { messageOf } from '../../shared/errors.ts';
+import { readTextFile } from '../text-file.ts';
 
 /** The operator's network settings. Each becomes an environment variable of the part that reads it. */
 export interface NetworkOptions {
@@ -52,7 +52,7 @@ export function egressSettings(options: NetworkOptions): NodeJS.ProcessEnv {
 
 function presetsIn(path: string): string {
   try {
-    return readFileSync(path, 'utf8').replace(/^\ufeff/, '');
+    return readTextFile(path);
   } catch (cause) {
     throw new Error(`Could not read the egress presets: ${messageOf(cause)}`, { cause });
   }

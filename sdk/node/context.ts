@@ -4,6 +4,7 @@ import { join, posix } from 'node:path';
 import { type Choice, type FolderRules, IGNORE_FILE, parseDockerignore } from '../../shared/templates/dockerignore.ts';
 import { Effort } from '../../shared/templates/glob.ts';
 import { Refusal } from '../../shared/templates/refusal.ts';
+import { decodeText } from '../../shared/text.ts';
 import { TorporError } from '../errors.ts';
 import { packFolder } from './pack.ts';
 import { TransferCounter } from './transfer-counter.ts';
@@ -27,7 +28,11 @@ function chooser(text: string): (path: string) => Choice {
 export async function* packContext(folder: string): AsyncGenerator<Uint8Array> {
   const rules = join(folder, IGNORE_FILE);
   try {
-    yield* packFolder(folder, new TransferCounter(), chooser(existsSync(rules) ? await readFile(rules, 'utf8') : ''));
+    yield* packFolder(
+      folder,
+      new TransferCounter(),
+      chooser(existsSync(rules) ? decodeText(await readFile(rules)) : ''),
+    );
   } catch (error) {
     throw error instanceof Refusal ? new TorporError('invalid_request', `${rules}: ${error.message}.`) : error;
   }

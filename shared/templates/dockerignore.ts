@@ -33,7 +33,7 @@ function parseRule(pattern: string, rank: number, effort: Effort): Rest {
 
 /** The rules for the top folder. */
 export function parseDockerignore(text: string, effort: Effort): FolderRules {
-  const lines = text.replace(/^\uFEFF/, '').split(/\r\n?|\n/);
+  const lines = text.split(/\r\n?|\n/);
   const rules = lines.map((line) => (line.startsWith('#') ? '' : line.trim())).filter(Boolean);
   const lastException = rules.findLastIndex((rule) => rule.startsWith('!'));
 

@@ -1,11 +1,11 @@
 // What people type and save, and what they are shown.
+
 import { mkdirSync, mkdtempSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { Command } from 'commander';
 import fc from 'fast-check';
 import { afterAll, describe, expect, onTestFinished, test, vi } from 'vitest';
-import { environmentOf } from '../../cli/client/env-file.ts';
 import { explain } from '../../cli/client/explain.ts';
 import { table } from '../../cli/client/output.ts';
 import { durationMs, durationSeconds, moment, sizeBytes, timerSeconds } from '../../cli/client/quantities.ts';
@@ -13,6 +13,8 @@ import { Escapes } from '../../cli/client/shell.ts';
 import { addClientCommands } from '../../cli/commands/all.ts';
 import { localTarget, planOf, remotePlace } from '../../cli/commands/copy.ts';
 import { diskMib, shapeWith } from '../../cli/commands/settings.ts';
+import { environmentOf } from '../../cli/env-file.ts';
+import { readSettingsFile } from '../../cli/serve/settings.ts';
 import { printable } from '../../cli/terminal.ts';
 import { apiError, notFound } from '../../sdk/errors.ts';
 import { families } from '../../shared/family.ts';
@@ -242,4 +244,14 @@ test('every command has --json and examples, and every example is a command line
     await program.parseAsync(example.match(/'[^']*'|\S+/g), { from: 'user' });
     expect(ran, example).toHaveBeenCalledOnce();
   }
+});
+
+test('a settings file is read like --env-file, and may have the comments of systemd', () => {
+  const folder = mkdtempSync(join(tmpdir(), 'torpor-settings-'));
+  onTestFinished(() => rmSync(folder, { recursive: true }));
+  const file = join(folder, 'serve.env');
+  writeFileSync(file, Buffer.from("\uFEFF; a note\r\nTOKEN=a#b\r\nTABLE='t'\r\n", 'utf16le'));
+  expect(readSettingsFile(file)).toEqual({ TOKEN: 'a#b', TABLE: 't' });
+  writeFileSync(file, '; a note\nTABLE t\n');
+  expect(() => readSettingsFile(file)).toThrow('line 2: expected NAME=value');
 });

@@ -6,7 +6,7 @@ import { REQUEUE_WAIT_MAX_MS, requeueOverdue } from '../../functions/workers/tri
 import { ingestBatch } from '../../functions/workers/triggers/intake.ts';
 import { leaveSeat, takeSeat } from '../../functions/workers/triggers/lane.ts';
 import { readQueue } from '../../functions/workers/triggers/reader.ts';
-import { processRunBatch, processRun } from '../../functions/workers/triggers/run.ts';
+import { processRun, processRunBatch } from '../../functions/workers/triggers/run.ts';
 import { parseSources } from '../../functions/workers/triggers/sources.ts';
 import { START_WITHIN_MS } from '../../functions/workers/triggers/target.ts';
 import { DAY_MS, HOUR_MS, MINUTE_MS } from '../../shared/units.ts';

@@ -29,13 +29,22 @@ function metricsWindow(query: WindowQuery, now: number, defaultDays: number): Wi
 }
 
 /** The sandboxes that are unsettled, or began or ended at `from` or later, and some others. */
-async function lifetimesSince(table: Table, accountId: string, from: number): Promise<{ totals: Totals; lifetimes: Lifetime[] }> {
+async function lifetimesSince(
+  table: Table,
+  accountId: string,
+  from: number,
+): Promise<{ totals: Totals; lifetimes: Lifetime[] }> {
   const totals = await totalsOf(table, accountId);
   const lifetimes = new Map<string, Lifetime>(totals.unsettled.map((lifetime) => [lifetime.id, lifetime]));
   const values = { ':id': `sb-${encodeTime(Math.max(0, from - ID_TO_CREATION_MAX_MS)).toLowerCase()}` };
-  const created = sandboxesOf<Lifetime>(table, accountId, { only: [...LIFETIME_FIELDS], range: '#parent_sk >= :id', values });
+  const created = sandboxesOf<Lifetime>(table, accountId, {
+    only: [...LIFETIME_FIELDS],
+    range: '#parent_sk >= :id',
+    values,
+  });
   for (const source of [endedSince(table, accountId, from), created] as AsyncIterable<Lifetime>[]) {
-    for await (const lifetime of source) if (!lifetime.builds && !lifetimes.has(lifetime.id)) lifetimes.set(lifetime.id, lifetime);
+    for await (const lifetime of source)
+      if (!lifetime.builds && !lifetimes.has(lifetime.id)) lifetimes.set(lifetime.id, lifetime);
   }
   return { totals, lifetimes: [...lifetimes.values()] };
 }

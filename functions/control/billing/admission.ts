@@ -6,9 +6,9 @@ import type { SandboxItem } from '../../../shared/store/sandbox-item.ts';
 import { MINUTE_MS, SECOND_MS } from '../../../shared/units.ts';
 import { type Actor, type Caller, isOperator } from '../caller.ts';
 import { hasCredit, isUnlimited, watchAccount } from '../store/credit.ts';
+import { recentAccount, recentCards } from './quota-cache.ts';
 import { takeRequest } from './request-rate.ts';
 import { settleSlots, takeSlots } from './slots.ts';
-import { recentAccount, recentCards } from './quota-cache.ts';
 
 /** Who starts sandboxes: a `Caller`, or a worker on an account's behalf. */
 export interface Starter {

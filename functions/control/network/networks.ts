@@ -76,7 +76,12 @@ async function unlist({ table }: Caller, network: NetworkItem, entries: Listing[
 }
 
 /** Call this before storing the network on the sandboxes, so that it cannot be deleted meanwhile. */
-export async function listOnNetwork(caller: Caller, undo: Undo, networkId: string, sandboxIds: string[]): Promise<void> {
+export async function listOnNetwork(
+  caller: Caller,
+  undo: Undo,
+  networkId: string,
+  sandboxIds: string[],
+): Promise<void> {
   const seen = await ownNetwork(caller, networkId);
   const lapsed = seen.listed.length + sandboxIds.length > MEMBERS_MAX ? (await membershipOf(caller, seen)).lapsed : [];
   const entries = sandboxIds.map((sandbox_id) => ({ sandbox_id, at: Date.now() }));

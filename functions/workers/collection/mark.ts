@@ -11,7 +11,7 @@ import { type PackRef, packKey, writerOf } from '../../../shared/snapshots/keys.
 import { lineageOf, type SnapshotRef } from '../../../shared/snapshots/ref.ts';
 import { KIB, MIB } from '../../../shared/units.ts';
 import { getHolder, type Holder, isCheckpoint } from '../../control/store/holders.ts';
-import { committedRefsOf, type ClassifiedPins, classifyPins, type LivePin } from './live-pins.ts';
+import { type ClassifiedPins, classifyPins, committedRefsOf, type LivePin } from './live-pins.ts';
 import { type LineageObject, objectsOf, type Store } from './objects.ts';
 import { PageUsage } from './page-usage.ts';
 

@@ -11,7 +11,7 @@ import { sandboxesOf } from '../../../shared/store/sandboxes.ts';
 import { allAccounts } from '../../control/store/accounts.ts';
 import { getHolder, type Holder, isCheckpoint } from '../../control/store/holders.ts';
 import { templatesOf } from '../../control/store/templates.ts';
-import { committedRefsOf, classifyPins } from './live-pins.ts';
+import { classifyPins, committedRefsOf } from './live-pins.ts';
 import { listLineages, type Store } from './objects.ts';
 import { type Fault, SnapshotChecker } from './snapshot-checker.ts';
 

@@ -19,7 +19,7 @@ import { nextStepKey } from '../../control/templates/digest.ts';
 import { Planner, type Step } from '../../control/templates/dockerfile/plan.ts';
 import { Guest } from '../guest.ts';
 import { prepareFolder, startCopy, startRun } from './actions.ts';
-import { discardBuilder, ensureBuilder, builderProblem } from './builder.ts';
+import { builderProblem, discardBuilder, ensureBuilder } from './builder.ts';
 import { BuilderLost, BuildFailed } from './failures.ts';
 import { followProcess } from './follow.ts';
 import type { TemplateLease } from './lease.ts';

@@ -11,9 +11,9 @@ import { logLine } from '../../control/store/template-logs.ts';
 import { getRecipe, isUnderway } from '../../control/store/templates.ts';
 import { causeOf, lacksRoom, RETRY_MAX_MS, TROUBLES_MAX } from '../jobs.ts';
 import { Build } from './build.ts';
+import { cleanUp } from './clean-up.ts';
 import { BuildFailed } from './failures.ts';
 import type { TemplateLease } from './lease.ts';
-import { cleanUp } from './clean-up.ts';
 
 const WAIT_FOR_ROOM_MS = 3 * SECOND_MS;
 

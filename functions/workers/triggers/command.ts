@@ -80,7 +80,10 @@ async function lastOutput(guest: Guest, route: string, { output }: ProcessDetail
   return { stdout: text(tails.stdout), stderr: text(tails.stderr) };
 }
 
-function outcomeOfExit({ exit_code, signal, out_of_memory }: ProcessDetails, timeoutSeconds: number | undefined): Outcome {
+function outcomeOfExit(
+  { exit_code, signal, out_of_memory }: ProcessDetails,
+  timeoutSeconds: number | undefined,
+): Outcome {
   const ending = { exit_code: exit_code ?? undefined, signal };
   if (timeoutSeconds) {
     return {

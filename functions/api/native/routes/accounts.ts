@@ -16,8 +16,8 @@ import {
   SetQuotas,
 } from '../../../../shared/wire/accounts.ts';
 import { PageQuery, pageOf } from '../../../../shared/wire/common.ts';
-import { refillRequests } from '../../../control/billing/request-rate.ts';
 import { clearQuotaCache } from '../../../control/billing/quota-cache.ts';
+import { refillRequests } from '../../../control/billing/request-rate.ts';
 import { type Caller, isOperator, requireOperator } from '../../../control/caller.ts';
 import { stableId, stableSecret } from '../../../control/idempotency/attempt.ts';
 import { paged } from '../../../control/paging.ts';

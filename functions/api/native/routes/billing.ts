@@ -15,8 +15,8 @@ import {
   WindowQuery,
 } from '../../../../shared/wire/usage.ts';
 import { accountMetrics, accountSeries } from '../../../control/billing/account-metrics.ts';
-import { sandboxMetrics, sandboxSeries } from '../../../control/billing/sandbox-metrics.ts';
 import { clearQuotaCache } from '../../../control/billing/quota-cache.ts';
+import { sandboxMetrics, sandboxSeries } from '../../../control/billing/sandbox-metrics.ts';
 import { usageOf } from '../../../control/billing/usage.ts';
 import { paged } from '../../../control/paging.ts';
 import { ownSandbox } from '../../../control/sandboxes/lookup.ts';

@@ -4,10 +4,10 @@ import { Ok, PageQuery, pageOf } from '../../../../shared/wire/common.ts';
 import { SANDBOX } from '../../../../shared/wire/guest-routes.ts';
 import { CreateNetwork, JoinNetwork, NetworkView } from '../../../../shared/wire/network.ts';
 import {
-  membershipOf,
   createNetwork,
   joinNetwork,
   leaveNetwork,
+  membershipOf,
   ownNetwork,
   removeNetwork,
 } from '../../../control/network/networks.ts';

@@ -5,6 +5,7 @@ import { invalid } from '../../../../shared/errors.ts';
 import { type FolderRules, IGNORE_FILE, parseDockerignore } from '../../../../shared/templates/dockerignore.ts';
 import type { Effort } from '../../../../shared/templates/glob.ts';
 import { Refusal } from '../../../../shared/templates/refusal.ts';
+import { decodeText } from '../../../../shared/text.ts';
 import { KIB, MIB } from '../../../../shared/units.ts';
 import { CONTEXT_ENTRIES_MAX } from '../../../../shared/wire/templates.ts';
 import { type ArchiveEntry, type ArchiveSource, entriesOf } from './archive.ts';
@@ -81,7 +82,7 @@ class TreeBuilder {
       hash.update(chunk);
       if (isIgnoreFile) kept.push(chunk);
     }
-    if (isIgnoreFile) this.ignoreRules = Buffer.concat(kept).toString();
+    if (isIgnoreFile) this.ignoreRules = decodeText(Buffer.concat(kept));
 
     const common = { mode: header.mode & 0o7777, mtime: header.mtime };
     const isSparse = Object.keys(header.pax ?? {}).some((key) => key.startsWith('GNU.sparse.'));

@@ -1,9 +1,8 @@
 // Reads `.env` files. A line that could mean two things, or nothing, is an error that names it, since a variable that is
 // silently dropped or cut short is found only much later. No message quotes a value, which may be a secret.
-import { closeSync, openSync, readSync } from 'node:fs';
-import { KIB } from '../../shared/units.ts';
+// The dotenv packages and `util.parseEnv` cannot do this: they cut `A=a#b` at the `#`, and know no bare names.
+import { lineAt, readTextFile } from './text-file.ts';
 
-const FILE_MAX_BYTES = 256 * KIB;
 const ESCAPES: Record<string, string> = { n: '\n', r: '\r', t: '\t', '"': '"', '\\': '\\', $: '$', '`': '`', '\n': '' };
 
 const IGNORED = /\s*(?:#.*\s*)*/y;
@@ -14,37 +13,6 @@ const OPENS_QUOTE = /[^\S\n]*(?=["'])/y;
 const QUOTED = /'([^']*)'|"((?:[^"\\]|\\.)*)"|\\(['"])/sy;
 const LINE_END = /[^\S\n]*(?:#.*)?(?:\n|$)/y;
 const REST_OF_LINE = /[^\n]*/y;
-
-function encodingOf(bytes: Uint8Array): string {
-  if (bytes[0] === 0xfe && bytes[1] === 0xff) return 'utf-16be';
-  return bytes[0] === 0xff && bytes[1] === 0xfe ? 'utf-16le' : 'utf-8';
-}
-
-/** A text file as an editor saved it: in UTF-8, or in UTF-16 with its mark, and with any line endings. */
-export function readTextFile(path: string): string {
-  const buffer = Buffer.alloc(FILE_MAX_BYTES + 1);
-  let length = 0;
-  // It may be a pipe, which has no size to ask for.
-  const fd = openSync(path, 'r');
-  try {
-    for (let count = 1; count > 0 && length < buffer.length; length += count) {
-      count = readSync(fd, buffer, length, buffer.length - length, null);
-    }
-  } catch (error) {
-    throw Object.assign(error as Error, { path });
-  } finally {
-    closeSync(fd);
-  }
-  if (length > FILE_MAX_BYTES) throw new Error(`${path} is over ${FILE_MAX_BYTES / KIB} KiB. Is it the right file?`);
-  const text = new TextDecoder(encodingOf(buffer)).decode(buffer.subarray(0, length)).replace(/\r\n?/g, '\n');
-  const bad = text.search(/[\0\uFFFD]/);
-  if (bad >= 0) throw new Error(`${path}, line ${lineAt(text, bad)}: this is not UTF-8. Save the file as UTF-8.`);
-  return text;
-}
-
-function lineAt(text: string, index: number): number {
-  return text.slice(0, index).split('\n').length;
-}
 
 export function parseEnv(text: string, path: string, outer: NodeJS.ProcessEnv = process.env): Map<string, string> {
   let at = 0;
