@@ -3,7 +3,7 @@ import { constants } from 'node:os';
 import { poll } from '../shared/async.ts';
 import { TorporError } from '../shared/errors.ts';
 import { type Batch, type Command, SETTLE_WAIT_MS, SHOWN_COMMAND_CHARS } from '../shared/protocols/guest/protocol.ts';
-import type { ProcessDetails, SignalName } from '../shared/wire/processes.ts';
+import type { ProcessDetails, SignalName } from '../shared/protocols/guest/records.ts';
 import type { Cgroup } from './cgroups.ts';
 import { Condition } from './condition.ts';
 import { InputQueue } from './input-queue.ts';

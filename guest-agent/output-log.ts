@@ -1,6 +1,6 @@
 import { BATCH_MAX_CHUNKS, type Batch } from '../shared/protocols/guest/protocol.ts';
+import type { OutputStream } from '../shared/protocols/guest/records.ts';
 import { KIB, MIB } from '../shared/units.ts';
-import type { OutputStream } from '../shared/wire/processes.ts';
 
 export const REPLAY_MAX_BYTES = MIB;
 export const CHUNK_MAX_BYTES = 64 * KIB;

@@ -5,7 +5,7 @@ import {
   LAST_OUTPUT_MAX_MS,
   LAST_OUTPUT_QUIET_MS,
 } from '../shared/protocols/guest/protocol.ts';
-import type { OutputStream } from '../shared/wire/processes.ts';
+import type { OutputStream } from '../shared/protocols/guest/records.ts';
 import type { OutputLog } from './output-log.ts';
 import { unreadBytes } from './stdio.ts';
 import { CLOSED, readSome, scratch } from './syscalls.ts';

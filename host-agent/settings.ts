@@ -2,11 +2,11 @@ import type { KeyObject } from 'node:crypto';
 import { totalmem } from 'node:os';
 import type { ServiceAddress } from '../shared/aws/clients.ts';
 import { integerSetting, requiredSetting, serviceAddress } from '../shared/config.ts';
+import { HostId } from '../shared/protocols/host/host-id.ts';
 import { checkSettingsVersion } from '../shared/settings-version.ts';
 import { checkingKey } from '../shared/tickets.ts';
 import { MIB } from '../shared/units.ts';
 import { type VmmChoice, vmmChoiceSetting } from '../shared/vmm-choices.ts';
-import { HostId } from '../shared/wire/sandboxes.ts';
 import { refuseUnaskedEmulation } from './emulation.ts';
 import { sha256Hex } from './image/hash.ts';
 

@@ -1,11 +1,12 @@
 // A host's data folder belongs to one name in one deployment. Under another, the agent would take the guests that it
 // finds there for strays, and end them.
+
 import { randomBytes } from 'node:crypto';
 import { existsSync, readFileSync, renameSync, writeFileSync } from 'node:fs';
 import { hostname } from 'node:os';
 import { join } from 'node:path';
 import { z } from 'zod';
-import { HostId } from '../../shared/wire/sandboxes.ts';
+import { HostId } from '../../shared/protocols/host/host-id.ts';
 import { lockDataFolder } from '../up/data-folder.ts';
 
 const HostFile = z.object({ version: z.literal(1), id: HostId, table: z.string() });

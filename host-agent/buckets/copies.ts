@@ -1,7 +1,7 @@
 import { setMaxListeners } from 'node:events';
-import type { CopyOrder } from '../../shared/buckets/host-routes.ts';
 import { TorporError } from '../../shared/errors.ts';
-import type { CopyResult } from '../../shared/wire/disks.ts';
+import type { CopyOrder } from '../../shared/protocols/host/calls.ts';
+import type { CopyResult } from '../../shared/protocols/host/frames.ts';
 import { type Admitted, ownerOf } from '../http/admitted.ts';
 import { BucketClient, type ClientServices } from './bucket-client.ts';
 import { Copy } from './copy.ts';

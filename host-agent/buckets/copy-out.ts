@@ -3,8 +3,8 @@ import { mapLimit } from '../../shared/async.ts';
 import { documentIn } from '../../shared/buckets/answers.ts';
 import type { StoreRequest } from '../../shared/buckets/store.ts';
 import { element, textOf } from '../../shared/buckets/xml.ts';
+import type { FileEntry } from '../../shared/protocols/guest/records.ts';
 import { MIB, SECOND_MS } from '../../shared/units.ts';
-import type { FileEntry } from '../../shared/wire/files.ts';
 import { type Copy, FILES_AT_ONCE, FOLDER_TYPE, S_IFDIR, S_IFREG, SkipEntry, skipIfHuge } from './copy.ts';
 import { keyProblem } from './keys.ts';
 

@@ -3,8 +3,8 @@ import { backoffMs, sleep } from '../../shared/async.ts';
 import { causeOf, StoreRefusal } from '../../shared/buckets/answers.ts';
 import { hasCode, messageOf, TorporError } from '../../shared/errors.ts';
 import { FILE_MAX_BYTES } from '../../shared/protocols/guest/protocol.ts';
+import type { CopyResult } from '../../shared/protocols/host/frames.ts';
 import { GIB } from '../../shared/units.ts';
-import { type CopyResult, SKIPPED_SHOWN_MAX } from '../../shared/wire/disks.ts';
 import type { Guest } from '../guest/guest.ts';
 import { BucketAccessLost, type BucketClient } from './bucket-client.ts';
 import { KEY_MAX_BYTES } from './keys.ts';
@@ -15,6 +15,8 @@ export const FILES_AT_ONCE = 4;
 export const FOLDER_TYPE = 'application/x-directory';
 export const [S_IFMT, S_IFREG, S_IFDIR, S_IFLNK] = [0o170000, 0o100000, 0o040000, 0o120000];
 
+/** A copy names this many of the files that it skipped, and counts them all. */
+const SKIPPED_SHOWN_MAX = 100;
 const ENTRIES_MAX = 1_000_000;
 const ATTEMPTS = 4;
 const RETRY_FIRST_MS = 200;

@@ -17,8 +17,8 @@ import {
   SETTLE_WAIT_MS,
   STDIN_MAX_BYTES,
 } from '../../shared/protocols/guest/protocol.ts';
+import type { ProcessDetails } from '../../shared/protocols/guest/records.ts';
 import { MIB, MINUTE_MS, SECOND_MS } from '../../shared/units.ts';
-import type { ProcessDetails } from '../../shared/wire/processes.ts';
 import { ANSWER_MS, type Answer, type CallOptions, ConnectionPool, malformed, unreachable } from './connection.ts';
 import type { Guest } from './guest.ts';
 import { addFallbacks } from './older-agents/fallbacks.ts';

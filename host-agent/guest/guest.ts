@@ -7,8 +7,7 @@ import type {
   SpawnRequest,
   WakeRequest,
 } from '../../shared/protocols/guest/messages.ts';
-import type { FileEntry } from '../../shared/wire/files.ts';
-import type { ProcessDetails, SignalName } from '../../shared/wire/processes.ts';
+import type { FileEntry, ProcessDetails, SignalName } from '../../shared/protocols/guest/records.ts';
 
 /**
  * The guest agent, as the host sees it. Every answer is bounded and checked, because the guest is hostile. Failures

@@ -6,6 +6,7 @@ import {
   type Calls,
   HEADER_MAX_BYTES,
   LISTING_MAX_ENTRIES,
+  MOUNTS_MAX,
   NOTICES_MAX,
   OPEN_FILES_MAX,
   PROCESSES_MAX,
@@ -13,10 +14,8 @@ import {
   SELF_REASON_MAX_CHARS,
   SHOWN_COMMAND_CHARS,
 } from '../../shared/protocols/guest/protocol.ts';
+import { FileEntry, OutputStream, ProcessDetails, ProcessId } from '../../shared/protocols/guest/records.ts';
 import { KIB } from '../../shared/units.ts';
-import { MOUNTS_MAX } from '../../shared/wire/disks.ts';
-import { FileEntry } from '../../shared/wire/files.ts';
-import { OutputStream, ProcessDetails, ProcessId } from '../../shared/wire/processes.ts';
 
 /** It stops at the first bad item, or a long array of them would cost an issue each. */
 function arrayOf<Item extends z.ZodType>(item: Item, max: number): z.ZodType<z.output<Item>[]> {

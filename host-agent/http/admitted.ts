@@ -1,10 +1,9 @@
-import type { Handler, Route } from '../../shared/http/route.ts';
 import type { SpawnRequest } from '../../shared/protocols/guest/messages.ts';
+import type { Command } from '../../shared/protocols/host/calls.ts';
 import type { Secrets } from '../../shared/secrets/secrets.ts';
 import type { Action } from '../../shared/store/audit.ts';
 import { openEnvs } from '../../shared/store/sandbox-envs.ts';
 import type { SandboxItem } from '../../shared/store/sandbox-item.ts';
-import type { ExecRequest } from '../../shared/wire/exec.ts';
 import type { Visit } from '../sandbox/gate.ts';
 
 type Without<T, Keys extends PropertyKey> = T extends unknown ? Omit<T, Keys> : never;
@@ -17,26 +16,19 @@ export interface Admitted {
   secrets: Secrets;
   /** Aborts when the client has gone. */
   signal: AbortSignal;
-  /** The id for the process that the call starts, if it has an `Idempotency-Key`. */
-  keyedProcessId?: string;
   /** Adds to the audit trail, without making the caller wait. */
   record(action: AuditedAction): void;
 }
 
-export type AddRoute = <Query, Body, Data>(
-  contract: Route<Query, Body, Data>,
-  handler: Handler<Admitted, Query, Body, Data>,
-) => void;
-
 /** A request's command, in its sandbox's environment. */
 export async function commandOf(
   { item, secrets }: Admitted,
-  { cmd, args, cwd, env, user }: Partial<ExecRequest>,
+  { cmd, args, cwd, env, user }: Command,
 ): Promise<SpawnRequest> {
   const defaults = item.command_defaults;
   return {
     cmd,
-    args: args ?? undefined,
+    args,
     cwd: cwd ?? defaults?.cwd,
     user: user ?? defaults?.user,
     env: { ...(await openEnvs(secrets, item)), ...env },

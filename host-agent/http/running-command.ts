@@ -1,8 +1,6 @@
-import type { OutputBatch } from '../../shared/protocols/guest/messages.ts';
+import type { Exit } from '../../shared/protocols/host/frames.ts';
 import { SECOND_MS } from '../../shared/units.ts';
 import type { Visit } from '../sandbox/gate.ts';
-
-export type Exit = NonNullable<OutputBatch['exit']>;
 
 /** How a command ended, in the words of the audit trail. */
 export function outcomeOf({ signal, timedOut, outOfMemory }: Partial<Exit>): string {

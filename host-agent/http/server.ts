@@ -1,31 +1,41 @@
 import type { KeyObject } from 'node:crypto';
 import type { EventEmitter } from 'node:events';
 import type { Server } from 'node:http';
+import { json } from 'node:stream/consumers';
 import { type Context, Hono } from 'hono';
+import { PASS_HEADER, peerPath } from '../../gateway/index.ts';
 import type { Table } from '../../shared/aws/table.ts';
-import { TorporError } from '../../shared/errors.ts';
-import { failure } from '../../shared/http/answers.ts';
-import { clientGone } from '../../shared/http/input.ts';
-import { serve } from '../../shared/http/route.ts';
+import { ERROR_STATUS, TorporError } from '../../shared/errors.ts';
+import { failure, publicError } from '../../shared/http/answers.ts';
+import { clientGone, requestBody } from '../../shared/http/input.ts';
 import { httpServer } from '../../shared/http/server.ts';
-import { asksFor, onUpgrade, TUNNEL_PROTOCOL, upgradesTo } from '../../shared/http/upgrade.ts';
+import { asksFor, onUpgrade, TUNNEL_PROTOCOL, Upgrade, upgradesTo } from '../../shared/http/upgrade.ts';
 import { log } from '../../shared/log.ts';
-import { secretsFromEnvironment } from '../../shared/secrets/from-environment.ts';
-import { checkTicket } from '../../shared/tickets.ts';
 import {
   ACTOR_HEADER,
+  ARGS_HEADER,
   CLIENT_HEADER,
-  NOT_RUNNING_HEADER,
-  PROCESS_ID_HEADER,
+  callPath,
+  HOST_PROTOCOL_VERSION,
+  type Refusal,
   TICKET_HEADER,
-} from '../../shared/wire/guest-routes.ts';
+} from '../../shared/protocols/host/calls.ts';
+import { secretsFromEnvironment } from '../../shared/secrets/from-environment.ts';
+import { checkTicket } from '../../shared/tickets.ts';
+import { KIB, MIB } from '../../shared/units.ts';
 import { audit } from '../audit.ts';
-import { bucketRoutes } from '../buckets/routes.ts';
 import type { HostedSandbox } from '../sandbox/hosted-sandbox.ts';
-import type { AddRoute, Admitted, AuditedAction } from './admitted.ts';
-import { connectivityRoutes } from './connections.ts';
-import { fileRoutes } from './files.ts';
-import { processRoutes } from './processes.ts';
+import type { Admitted, AuditedAction } from './admitted.ts';
+import { bucketHandlers } from './buckets.ts';
+import { connectionHandlers } from './connections.ts';
+import { fileHandlers } from './files.ts';
+import type { Handlers } from './handlers.ts';
+import { processHandlers } from './processes.ts';
+
+const HANDLERS: Handlers = { ...processHandlers, ...fileHandlers, ...connectionHandlers, ...bucketHandlers };
+/** Room for the API's largest request with its stdin in base64, and in a header for its longest path. */
+const ARGS_MAX_BYTES = MIB;
+const HEADERS_MAX_BYTES = 64 * KIB;
 
 class NotRunning extends TorporError {
   constructor() {
@@ -33,7 +43,25 @@ class NotRunning extends TorporError {
   }
 }
 
-/** Serves the routes that need a running guest, to callers with a ticket for that guest. */
+async function argsOf(c: Context): Promise<unknown> {
+  const header = c.req.header(ARGS_HEADER);
+  return header ? JSON.parse(Buffer.from(header, 'base64url').toString()) : json(requestBody(c, ARGS_MAX_BYTES));
+}
+
+function refuse(error: unknown, c: Context): Response {
+  if (clientGone(c).aborted) return new Response(null, { status: 499 });
+  const { code, message, details } = publicError(error, { request_id: c.req.header('x-request-id'), path: c.req.path });
+  const refusal: Refusal = { code, message, details, notRunning: error instanceof NotRunning };
+  return Response.json(refusal, { status: ERROR_STATUS[code] });
+}
+
+/** The API of 0.1.0 calls paths under `/v1`, and hands its client whatever comes back. */
+function refuseOldApi(): Response {
+  const cause = `The sandbox's host speaks version ${HOST_PROTOCOL_VERSION} of the host protocol, and the API an older one.`;
+  return failure(new TorporError('unavailable', `${cause} Upgrade the API. Nothing was done.`), {});
+}
+
+/** Serves the host protocol to callers with a ticket, and private networks to other hosts. */
 export function guestServer(
   table: Table,
   ticketKey: KeyObject,
@@ -49,7 +77,7 @@ export function guestServer(
     if (hosted?.ownership.epoch !== ticket.owner_epoch) throw new NotRunning();
     return hosted;
   };
-  const admit = (c: Context, hosted: HostedSandbox = ticketed(c)): Admitted => {
+  const admit = (c: Context, hosted: HostedSandbox): Admitted => {
     const visit = hosted.gate.enter();
     if (!visit) throw new NotRunning();
     visit.touch();
@@ -63,37 +91,27 @@ export function guestServer(
     };
     log.info('admitted a call', { request_id: by.request_id, sandbox_id: hosted.ownership.item.id, path: c.req.path });
     const record = (action: AuditedAction): void => audit(table, hosted.ownership.item.id, { ...by, ...action });
-    return {
-      item: hosted.ownership.item,
-      visit,
-      secrets,
-      signal: clientGone(c),
-      keyedProcessId: c.req.header(PROCESS_ID_HEADER),
-      record,
-    };
+    return { item: hosted.ownership.item, visit, secrets, signal: clientGone(c), record };
   };
 
-  const app = new Hono();
-  app.onError((error, c) => {
-    if (clientGone(c).aborted) return new Response(null, { status: 499 });
-    const answer = failure(error, { request_id: c.req.header('x-request-id'), path: c.req.path });
-    if (error instanceof NotRunning) answer.headers.set(NOT_RUNNING_HEADER, '1');
-    return answer;
+  const app = new Hono().onError(refuse);
+  for (const [name, handler] of Object.entries(HANDLERS)) {
+    app.post(callPath(':id', name), async (c) => {
+      const hosted = ticketed(c);
+      // The gate is passed only once the arguments have been read, so a pause cannot fall between it and the call.
+      const result = await handler({ c, hosted, admit: () => admit(c, hosted) }, (await argsOf(c)) as never);
+      return result instanceof Response ? result : Response.json(result ?? {});
+    });
+  }
+  app.post(peerPath(':id'), async (c) => {
+    const connectivity = hostedOf(c.req.param('id') ?? '')?.connectivity;
+    if (!connectivity) throw new TorporError('unauthorized', 'The host found no valid pass.');
+    await connectivity.admitPeer(c.req.header(PASS_HEADER) ?? '', () => Upgrade.of(c, TUNNEL_PROTOCOL).accept());
+    return c.body(null);
   });
-  // The gate is passed only once the body has been read, so a pause cannot fall between it and the call.
-  const add: AddRoute = (contract, handler) =>
-    serve(
-      app,
-      contract,
-      (c) => ({ hosted: ticketed(c) }),
-      (call) => handler({ ...call, ...admit(call.c, call.hosted) }),
-    );
-  processRoutes(add);
-  fileRoutes(add);
-  connectivityRoutes(app, { hostedOf, ticketed, admit });
-  bucketRoutes(app, { ticketed, admit });
+  app.all('/v1/*', refuseOldApi);
 
-  const server = httpServer(app.fetch);
+  const server = httpServer(app.fetch, { maxHeaderSize: HEADERS_MAX_BYTES });
   onUpgrade(server, (request) => (asksFor(request, TUNNEL_PROTOCOL) ? upgradesTo(app.fetch) : undefined));
   // Listening for this stops Node from asking for an upload before its route has agreed to take it.
   return server.on('checkContinue', (request, response) => server.emit('request', request, response));

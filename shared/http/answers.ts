@@ -1,4 +1,4 @@
-import { ERROR_STATUS, type ErrorCode, TorporError } from '../errors.ts';
+import { ERROR_STATUS, TorporError } from '../errors.ts';
 import { type LogFields, log } from '../log.ts';
 
 const RETRY_AFTER_SECONDS = 2;
@@ -7,13 +7,19 @@ export function success(data: unknown, status: number = 200): Response {
   return Response.json({ status: 'success', data }, { status });
 }
 
-/** The JSend answer for an error. The cause of an unexpected one goes to the log and not to the client. */
+/** What a client is told of an error. The cause of an unexpected one goes to the log instead. */
+export function publicError(error: unknown, context: LogFields): TorporError {
+  if (error instanceof TorporError) return error;
+  log.error('a request failed', { ...context, error });
+  return new TorporError(
+    'internal',
+    'Something went wrong on the server. Its log has the cause under this request id.',
+  );
+}
+
+/** The JSend answer for an error. */
 export function failure(error: unknown, context: LogFields): Response {
-  const known = error instanceof TorporError;
-  if (!known) log.error('a request failed', { ...context, error });
-  const { code, message, details } = known
-    ? error
-    : new TorporError('internal', 'Something went wrong on the server. Its log has the cause under this request id.');
+  const { code, message, details } = publicError(error, context);
   const status = ERROR_STATUS[code];
   const data = { ...details, code, message };
   const body = status < 500 ? { status: 'fail', data } : { status: 'error', message, code: status, data };
@@ -22,13 +28,6 @@ export function failure(error: unknown, context: LogFields): Response {
       ? { 'Retry-After': `${details.retry_after_seconds ?? RETRY_AFTER_SECONDS}` }
       : undefined;
   return Response.json(body, { status, headers });
-}
-
-/** The error in an answer that `failure` made. */
-export function errorIn(body: unknown): TorporError | undefined {
-  const { code, message, ...details } = (body as { data?: Record<string, unknown> } | null)?.data ?? {};
-  if (typeof code !== 'string' || !Object.hasOwn(ERROR_STATUS, code)) return undefined;
-  return new TorporError(code as ErrorCode, String(message), details);
 }
 
 /** A body that takes a chunk from `source` only when the client has room for it. */

@@ -1,5 +1,5 @@
 import { once } from 'node:events';
-import { createServer, type Server } from 'node:http';
+import { createServer, type Server, type ServerOptions } from 'node:http';
 import type { AddressInfo } from 'node:net';
 import { getRequestListener } from '@hono/node-server';
 import { isErrno } from '../errors.ts';
@@ -12,10 +12,10 @@ const KEEP_ALIVE_MS = 75 * SECOND_MS;
 
 type Fetch = Parameters<typeof getRequestListener>[0];
 
-export function httpServer(fetch: Fetch): Server {
+export function httpServer(fetch: Fetch, options?: ServerOptions): Server {
   // The adapter's stand-ins for Request and Response would make `instanceof` unreliable.
   const listener = getRequestListener(fetch, { overrideGlobalObjects: false });
-  return createServer({ requestTimeout: REQUEST_TIMEOUT_MS, keepAliveTimeout: KEEP_ALIVE_MS }, listener);
+  return createServer({ requestTimeout: REQUEST_TIMEOUT_MS, keepAliveTimeout: KEEP_ALIVE_MS, ...options }, listener);
 }
 
 /** Listens, and gives the URL at which this machine reaches the server. */

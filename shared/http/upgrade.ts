@@ -1,13 +1,11 @@
 // Requests that switch protocols: serving them from a Hono app, and making them.
 import { type IncomingMessage, request, type Server, STATUS_CODES } from 'node:http';
 import type { Socket } from 'node:net';
-import { json } from 'node:stream/consumers';
 import type { Context } from 'hono';
 import { TorporError } from '../errors.ts';
 import { log } from '../log.ts';
 import { ignoreErrors } from '../network/splice.ts';
 import { SECOND_MS } from '../units.ts';
-import { errorIn } from './answers.ts';
 
 export type HeaderList = [name: string, value: string][];
 export type UpgradeHandler = (request: IncomingMessage, socket: Socket) => Promise<void>;
@@ -129,9 +127,4 @@ export function requestTunnel(
     });
     outgoing.end();
   });
-}
-
-export async function errorInRefusal(refusal: IncomingMessage): Promise<TorporError> {
-  const body = await json(refusal).catch(() => undefined);
-  return errorIn(body) ?? new TorporError('host_unreachable', `The host answered ${refusal.statusCode}.`);
 }

@@ -1,14 +1,12 @@
 // A disk is a registered S3-compatible bucket. An attachment mounts it, or a prefix of it, in one sandbox.
 import { z } from 'zod';
 import { route } from '../http/route.ts';
+import { MOUNTS_MAX } from '../protocols/guest/protocol.ts';
 import { PageQuery, pageOf, QueryFlag, Time, text } from './common.ts';
 import { PathQuery } from './files.ts';
 import { SANDBOX } from './guest-routes.ts';
 
 export const DISKS = '/v1/disks';
-export const MOUNTS_MAX = 20;
-/** A copy names this many of the files that it skipped, and counts them all. */
-export const SKIPPED_SHOWN_MAX = 100;
 
 const PATH_MAX_BYTES = 512;
 const SYSTEM_FOLDER = /^\/(bin|boot|etc|lib|lib64|root|run|sbin|tmp|usr|var)?$|^\/(proc|sys|dev|run\/torpor)(\/|$)/;

@@ -1,12 +1,11 @@
 import { z } from 'zod';
-import { HOUR_MS, KIB, MIB, SECOND_MS } from '../units.ts';
+import { OutOfMemory } from '../protocols/guest/records.ts';
+import { HOUR_MS, KIB, MIB } from '../units.ts';
 import { AbsolutePath, Environment, QueryFlag, text } from './common.ts';
 
 /** Of each stream, in a buffered answer. */
 export const EXEC_OUTPUT_MAX_BYTES = MIB;
 export const EXEC_TIMEOUT_DEFAULT_MS = HOUR_MS;
-/** How long a command with an `Idempotency-Key` outlives its connection, so that its client can come back for it. */
-export const EXEC_REJOIN_MS = 30 * SECOND_MS;
 
 /** What exec and managed processes both take. Linux allows 128 KiB in one argument. */
 export const commandFields = {
@@ -45,11 +44,6 @@ export const ExecRequest = z
 export type ExecRequest = z.infer<typeof ExecRequest>;
 
 export const ExecQuery = z.object({ stream: QueryFlag.optional() });
-
-export const OutOfMemory = z
-  .boolean()
-  .optional()
-  .describe('The kernel killed the command, or a process that it started, for lack of memory.');
 
 /** Set when the answer ends before the command does. */
 const detachedFields = {

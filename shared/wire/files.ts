@@ -3,22 +3,9 @@ import { GIB } from '../units.ts';
 import { AbsolutePath, PageQuery, QueryFlag } from './common.ts';
 import { commandFields } from './exec.ts';
 
-export const UPLOAD_MAX_BYTES = 10 * GIB;
+export { FileEntry } from '../protocols/guest/records.ts';
 
-export const FileEntry = z
-  .object({
-    name: z.string(),
-    path: z.string(),
-    type: z.enum(['file', 'directory', 'symlink', 'other']),
-    size: z.int(),
-    mode: z.string().regex(/^[0-7]{4}$/),
-    uid: z.int(),
-    gid: z.int(),
-    modified_at: z.iso.datetime(),
-    link_target: z.string().optional(),
-  })
-  .meta({ id: 'FileEntry' });
-export type FileEntry = z.infer<typeof FileEntry>;
+export const UPLOAD_MAX_BYTES = 10 * GIB;
 
 const FilePath = AbsolutePath.refine(
   (path) => !path.split('/').includes('..'),

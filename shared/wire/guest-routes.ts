@@ -18,7 +18,7 @@ import {
 export const SANDBOX = '/v1/sandboxes/:id';
 const PROCESS = `${SANDBOX}/processes/:process_id`;
 
-/** The routes that need a running guest. The API checks them and passes them to the owning host, which serves them. */
+/** The routes that need a running guest. */
 export const GUEST_ROUTES = {
   exec: route({
     method: 'POST',
@@ -137,19 +137,3 @@ export const GUEST_ROUTES = {
     data: Ok,
   }),
 };
-
-/** Only a host serves it. It answers as `exec` does for the command that `PROCESS_ID_HEADER` names, and starts nothing. */
-export const REJOIN_EXEC = route({ ...GUEST_ROUTES.exec, path: `${SANDBOX}/exec/rejoin` });
-
-/** The id that the API has picked for the process of a request with an `Idempotency-Key`. */
-export const PROCESS_ID_HEADER = 'x-torpor-process-id';
-/** Set by a host to `not-started`, or to `detached` on a buffered answer that ends before its command does. */
-export const EXEC_STATE_HEADER = 'x-torpor-exec-state';
-/** Carries the API's ticket to a host. */
-export const TICKET_HEADER = 'x-torpor-ticket';
-/** Set by a host on a refusal made before it did anything, because the guest is not running there now. */
-export const NOT_RUNNING_HEADER = 'x-torpor-not-running';
-/** The id of the key behind a call, for the audit trail. */
-export const ACTOR_HEADER = 'x-torpor-actor';
-/** Names the client behind a call. The API passes it on. */
-export const CLIENT_HEADER = 'x-client-id';

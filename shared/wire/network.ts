@@ -105,13 +105,3 @@ export const NetworkView = z.object({
     .optional(),
 });
 export type NetworkView = z.infer<typeof NetworkView>;
-
-/** The routes of a host, below a sandbox's path, that the API and other hosts call. */
-export const HOST_PATHS = {
-  /** Puts the item's newest settings in force, and answers with the traffic so far. */
-  apply: '/connectivity',
-  traffic: '/traffic',
-  tunnel: '/tunnel',
-  preview: '/preview',
-  shell: '/shell',
-} as const;

@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import { DISK_SIZES_MIB } from '../catalog.ts';
 import { STATUSES } from '../lifecycle.ts';
+import { HostId } from '../protocols/host/host-id.ts';
 import { KIB } from '../units.ts';
 import { boundedMap, Environment, PageQuery, Time, text } from './common.ts';
 import { Attachments } from './disks.ts';
@@ -19,7 +20,6 @@ export const SandboxName = z
   );
 
 const diskError = `must be one of ${DISK_SIZES_MIB.join(', ')}`;
-export const HostId = z.string().regex(/^[A-Za-z0-9][A-Za-z0-9-]{0,47}$/, 'must be a host id');
 export const FORKS_MAX = 100;
 export const CHECKPOINT_INTERVAL_SECONDS = 60;
 

@@ -79,8 +79,12 @@ test.for(Object.keys(WAYS))('%s at one edge cuts all that it opened at another, 
   });
   const error = expect.stringContaining('was revoked while this call was open');
   expect(JSON.parse(calls['buffered exec'].text).data).toMatchObject({ code: 'unauthorized', message: error });
-  expect(lastFrame(calls['streamed exec'])).toEqual({ error, exit_code: -1 });
-  expect(lastFrame(calls.connect)).toEqual({ type: 'error', error });
+  expect(lastFrame(calls['streamed exec'])).toEqual({
+    error,
+    exit_code: -1,
+    process_id: expect.stringMatching(/^proc_/),
+  });
+  expect(lastFrame(calls.connect)).toEqual({ type: 'error', error, process_id: PROCESS.split('/').at(-1) });
   expect([calls.download.response.complete, calls['unread download'].response.complete]).toEqual([false, false]);
   expect(Object.values(others).filter(({ closed }) => closed)).toEqual([]);
 });
@@ -132,5 +136,9 @@ test('revoking a key cuts what it opened through Lambda', async () => {
   expect(mapValues(calls, ({ outcome }) => outcome)).toEqual({
     ...{ 'buffered exec': 401, wait: 401, 'streamed exec': 200, connect: 200, download: 'broken off' },
   });
-  expect(lastFrame(calls['streamed exec'])).toEqual({ error: expect.stringContaining('revoked'), exit_code: -1 });
+  expect(lastFrame(calls['streamed exec'])).toEqual({
+    error: expect.stringContaining('revoked'),
+    exit_code: -1,
+    process_id: expect.any(String),
+  });
 });

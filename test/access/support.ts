@@ -1,9 +1,12 @@
 import { once } from 'node:events';
 import { createServer, request } from 'node:http';
+import { json } from 'node:stream/consumers';
 import { afterEach } from 'vitest';
 import { edgeServer } from '../../functions/api/edge/edge-server.ts';
 import { createKey } from '../../functions/control/store/accounts.ts';
 import { listen } from '../../shared/http/server.ts';
+import { ARGS_HEADER, FILE_MODE_HEADER } from '../../shared/protocols/host/calls.ts';
+import { encodeFrame } from '../../shared/protocols/host/frames.ts';
 import { useWorlds } from '../billing/support.ts';
 
 const SWITCHING = 'HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: tcp-tunnel\r\n\r\n';
@@ -15,18 +18,18 @@ function endlessHost() {
     open.add(call);
     call.on('error', () => {}).once('close', () => open.delete(call));
   };
-  const server = createServer((incoming, response) => {
-    const { pathname, searchParams } = new URL(incoming.url, 'http://host');
-    const json = { 'content-type': 'application/json' };
-    if (pathname.endsWith('/connectivity')) return response.writeHead(200, json).end('{"data":{}}');
+  const server = createServer(async (incoming, response) => {
+    const name = incoming.url.split('/').at(-1);
+    if (name === 'applySettings') return response.end('{}');
     track(response);
-    incoming.resume();
-    if (searchParams.has('stream') || pathname.endsWith('/connect')) {
-      response.writeHead(200, { 'content-type': 'application/x-ndjson' }).write('{"hb":true}\n');
-    } else if (incoming.method === 'GET' && pathname.endsWith('/files')) {
+    if (incoming.headers[ARGS_HEADER]) return incoming.resume();
+    const { path } = await json(incoming);
+    if (name === 'exec' || name === 'follow') {
+      response.write(encodeFrame({ chunks: [], offset: 0 }));
+    } else if (name === 'readFile') {
       const pour = () => response.write(Buffer.alloc(65536));
-      response.writeHead(200, { 'content-type': 'application/octet-stream' }).on('drain', pour);
-      if (searchParams.get('path') === '/huge') pour();
+      response.writeHead(200, { [FILE_MODE_HEADER]: 0o644 }).on('drain', pour);
+      if (path === '/huge') pour();
       else response.write('the start');
     }
   });
@@ -38,7 +41,7 @@ function endlessHost() {
   server.on('upgrade', (incoming, socket) => {
     track(socket);
     socket.write(SWITCHING);
-    if (incoming.url.includes('/preview/')) guest.emit('connection', socket);
+    if (incoming.url.endsWith('/preview')) guest.emit('connection', socket);
     else socket.resume().once('end', () => socket.destroy());
   });
   return { server, open };

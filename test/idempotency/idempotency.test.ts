@@ -1,5 +1,6 @@
 import { once } from 'node:events';
 import { createServer } from 'node:http';
+import { json as bodyOf } from 'node:stream/consumers';
 import { afterEach, beforeEach, describe, expect, onTestFinished, test, vi } from 'vitest';
 import { ATTEMPT_LEASE_MS, RECORD_KEPT_MS } from '../../functions/control/store/idempotency.ts';
 import { runBookkeeping } from '../../functions/workers/bookkeeping/worker.ts';
@@ -213,7 +214,9 @@ test('the table holds no secret, key or body, and a record goes after its time',
 
 test('a process is started once, and not again when nobody knows whether it was', async () => {
   const replies = [];
-  const server = createServer((_request, response) => replies.push(response));
+  const server = createServer(async (request, response) =>
+    replies.push(Object.assign(response, { args: await bodyOf(request) })),
+  );
   const world = await newWorld({ host: { url: await listen(server, '127.0.0.1', 0) } });
   onTestFinished(() => void server.close().closeAllConnections());
   const { id } = await world.create();
@@ -224,28 +227,28 @@ test('a process is started once, and not again when nobody knows whether it was'
     return answer;
   };
   const json = (status, data) => (response) =>
-    response.writeHead(status, { 'Content-Type': 'application/json' }).end(JSON.stringify({ data }));
+    response.writeHead(status, { 'Content-Type': 'application/json' }).end(JSON.stringify(data));
 
-  expect((await answered('a', json(429, {}))).status).toBe(429);
+  expect((await answered('a', json(429, { code: 'too_many_requests' }))).status).toBe(429);
   expect((await answered('a', json(200, { process_id: 'p' }))).data).toEqual({ process_id: 'p' });
   expect((await start('a')).data).toEqual({ process_id: 'p' });
 
   expect((await answered('b', (response) => response.destroy())).status).toBe(502);
   const looked = [];
   const lookUp = (reply) => (response) => {
-    looked.push(`${response.req.method} ${response.req.url}`);
+    looked.push(`${response.req.url} ${response.args.processId}`);
     reply(response);
   };
-  expect((await answered('b', lookUp(json(404, {})))).data.message).toContain('may or may not');
+  expect((await answered('b', lookUp(json(404, { code: 'not_found' })))).data.message).toContain('may or may not');
   expect((await answered('b', lookUp(json(200, { process_id: 'q' })))).data).toEqual({ process_id: 'q' });
 
   // A pause that cuts the call off does not show that nothing was started.
   expect((await answered('c', json(409, { code: 'wrong_state' }))).status).toBe(409);
   await answered('c', lookUp(json(200, {})));
   expect(looked).toEqual([
-    expect.stringMatching(/^GET .*\/processes\/proc_/),
+    expect.stringMatching(/\/getProcess proc_/),
     looked[0],
-    expect.stringMatching(/^GET /),
+    expect.stringMatching(/\/getProcess /),
   ]);
   expect(replies).toEqual([]);
 });

@@ -18,7 +18,6 @@ import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { installPackages } from '../../cli/setup/packages.ts';
 import { parseSources } from '../../functions/workers/triggers/sources.ts';
 import { tableDefinition } from '../../shared/aws/table-schema.ts';
-import { errorIn } from '../../shared/http/answers.ts';
 import { packageRoot, programPath } from '../../shared/programs.ts';
 import { INSTALL_TIMEOUT_MS, toolPath } from '../support/tools.ts';
 import { allows } from './cloud/iam.ts';
@@ -162,9 +161,9 @@ describe('the stack', () => {
     };
     expect(integrations).toMatchObject([streaming, streaming]);
     const { ResponseTemplates } = properties(custom, 'AWS::ApiGateway::GatewayResponse', 'TOOLARGE');
-    expect(errorIn(JSON.parse(ResponseTemplates['application/json']))).toMatchObject({
+    expect(JSON.parse(ResponseTemplates['application/json']).data).toMatchObject({
       code: 'edge_required',
-      details: { edge_url: 'https://torpor.example.com' },
+      edge_url: 'https://torpor.example.com',
     });
   });
 

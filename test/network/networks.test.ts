@@ -1,6 +1,7 @@
 import { afterAll, beforeAll, expect, test } from 'vitest';
-import { PASS_HEADER, signPass } from '../../gateway/peer-pass.ts';
+import { PASS_HEADER, peerPath, signPass } from '../../gateway/peer-pass.ts';
 import { Table } from '../../shared/aws/table.ts';
+import { callPath } from '../../shared/protocols/host/calls.ts';
 import { findNetwork } from '../../shared/store/networks.ts';
 import { getSandbox } from '../../shared/store/sandboxes.ts';
 import { handle, SHAPE, startStack } from '../support/stack.ts';
@@ -62,7 +63,7 @@ test("no member reaches another's guest agent, and a host admits nobody without 
   const [ours, other] = await Promise.all(['team', 'elsewhere'].map((name) => findNetwork(table, account_id, name)));
   const tryPass = (network, to, secret = network.secret, now = Date.now()) => {
     const pass = { network_id: network.id, protocol: 'tcp', from: { address: client.ip, port: 0 }, to };
-    return upgrade(`${owner.url}${server.path}/peer`, { [PASS_HEADER]: signPass(secret, pass, now) });
+    return upgrade(`${owner.url}${peerPath(server.id)}`, { [PASS_HEADER]: signPass(secret, pass, now) });
   };
   const to = { sandbox_id: server.id, port: 7 };
   (await tryPass(ours, to)).socket.destroy();
@@ -72,8 +73,8 @@ test("no member reaches another's guest agent, and a host admits nobody without 
     tryPass(ours, to, 'guessed'),
     tryPass(ours, to, ours.secret, 0),
     tryPass(other, to),
-    ...['/peer', '/tunnel/7', '/preview/8000', '/shell'].map((path) =>
-      upgrade(`${owner.url}${server.path}${path}`, {}),
+    ...[peerPath(server.id), ...['tunnel', 'preview', 'shell'].map((name) => callPath(server.id, name))].map((path) =>
+      upgrade(`${owner.url}${path}`, {}),
     ),
   ]);
   expect(refusals.map(({ status }) => status)).toEqual(Array(9).fill(401));

@@ -1,8 +1,9 @@
 import { readFileSync } from 'node:fs';
+import { json } from 'node:stream/consumers';
 import { CreateosSandboxClient } from '@nodeops-createos/sandbox';
 import { expect } from 'vitest';
 import { Transport } from '../../sdk/transport.ts';
-import { errorInRefusal, requestTunnel } from '../../shared/http/upgrade.ts';
+import { requestTunnel } from '../../shared/http/upgrade.ts';
 import { eventually, handle, SHAPE } from '../support/stack.ts';
 
 export function sdkFor(stack) {
@@ -72,5 +73,5 @@ export function listenTo(stream) {
 /** Asks for a tunnel. Gives `socket`, or else the refusal's `status` and `message`. */
 export async function upgrade(url, headers) {
   const { socket, refusal } = await requestTunnel(url, headers, new AbortController().signal);
-  return socket ? { socket } : { status: refusal.statusCode, message: (await errorInRefusal(refusal)).message };
+  return socket ? { socket } : { status: refusal.statusCode, message: (await json(refusal)).data?.message };
 }

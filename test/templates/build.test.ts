@@ -5,7 +5,7 @@ import { join } from 'node:path';
 import { gzipSync } from 'node:zlib';
 import { createClient } from '@nodeops-createos/sandbox';
 import { afterAll, beforeAll, expect, test } from 'vitest';
-import { reachGuest } from '../../functions/control/guest/reach-guest.ts';
+import { Guest } from '../../functions/control/guest/guest.ts';
 import { destroySandbox } from '../../functions/control/sandboxes/destroy.ts';
 import { OPERATOR_ACCOUNT_ID } from '../../functions/control/store/accounts.ts';
 import { bytesOfLine, logLine } from '../../functions/control/store/template-logs.ts';
@@ -14,6 +14,7 @@ import { IMAGE_PATH } from '../../functions/control/templates/dockerfile/plan.ts
 import { LOG_MAX_BYTES } from '../../functions/workers/templates/follow.ts';
 import { Queues } from '../../shared/aws/queues.ts';
 import { Table } from '../../shared/aws/table.ts';
+import { newProcessId } from '../../shared/process-ids.ts';
 import { getSandbox } from '../../shared/store/sandboxes.ts';
 import { signingKey } from '../../shared/tickets.ts';
 import { MIB } from '../../shared/units.ts';
@@ -165,8 +166,8 @@ test('a build outlives its worker and its builder, and a template outlives the o
   const builder = async () => getSandbox(table, (await getTemplate(table, child.id)).builder_id);
   const open = async (name) => {
     const { id } = await builder();
-    const json = { cmd: 'touch', args: [`/run/${name}`] };
-    (await reachGuest(asWorker(), id, { method: 'POST', path: `/v1/sandboxes/${id}/exec`, json })).resume();
+    const touch = { cmd: 'touch', args: [`/run/${name}`], processId: newProcessId('process') };
+    await new Guest(asWorker(), id).call('spawn', touch);
   };
   await templates.delete('app');
   await logHas(child.id, '\none\n');

@@ -10,12 +10,12 @@ import { type Relay, relayRequest, relayUpgrade, without } from '../../../shared
 import { guestPort, isPreviewPort } from '../../../shared/network/ports.ts';
 import { abort } from '../../../shared/network/splice.ts';
 import { getSandbox } from '../../../shared/store/sandboxes.ts';
-import { HOST_PATHS, PREVIEW_TOKEN_HEADER } from '../../../shared/wire/network.ts';
+import { PREVIEW_TOKEN_HEADER } from '../../../shared/wire/network.ts';
 import { type ControlServices, callerFor } from '../../control/caller.ts';
+import { Guest } from '../../control/guest/guest.ts';
 import { previewIn } from '../../control/network/preview-url.ts';
 import { whenServed } from '../http/revocation/cut.ts';
 import { RevocationWatch } from '../http/revocation/watch.ts';
-import { openTunnel } from '../http/tunnels.ts';
 import { acceptedHashes, checkToken, withoutTokenCookie } from './preview-token.ts';
 
 const SET_BY_US = ['host', 'forwarded', 'x-forwarded-for', 'x-forwarded-host', 'x-forwarded-proto'];
@@ -154,8 +154,8 @@ export class Previews {
 
     this.#cutOnRevocation(incoming, response, sandboxId, hash);
     const caller = callerFor(this.#services, { kind: 'preview', id: 'preview', account_id: item.account_id }, signal);
-    const checked = `token_hash=${item.ingress_token_hash ?? ''}`;
-    const tunnel = await openTunnel(caller, sandboxId, `${HOST_PATHS.preview}/${port}?${checked}`);
+    const preview = { port: guestPort(port), tokenHash: item.ingress_token_hash };
+    const tunnel = await new Guest(caller, sandboxId).tunnel('preview', preview);
     if (signal.aborted) tunnel.destroy();
     signal.throwIfAborted();
     const forwardedFor = [incoming.headers['x-forwarded-for'] ?? [], incoming.socket.remoteAddress ?? []].flat();

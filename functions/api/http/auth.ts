@@ -1,7 +1,6 @@
 import type { Context } from 'hono';
 import { invalid, TorporError } from '../../../shared/errors.ts';
 import { clientGone } from '../../../shared/http/input.ts';
-import { CLIENT_HEADER } from '../../../shared/wire/guest-routes.ts';
 import type { Actor, Caller, ControlServices } from '../../control/caller.ts';
 import { authenticateToken } from '../../control/network/tokens.ts';
 import { hashOf } from '../../control/secret-hash.ts';
@@ -40,7 +39,7 @@ export async function identify(
   };
   const actor = await findActor();
   if (!actor) throw unauthorized('The API key is unknown or revoked.');
-  const clientId = c.req.header(CLIENT_HEADER);
+  const clientId = c.req.header('x-client-id');
   if (clientId && clientId.length > CLIENT_ID_MAX_CHARS) {
     throw invalid('X-Client-Id', `may have at most ${CLIENT_ID_MAX_CHARS} characters`);
   }

@@ -1,10 +1,8 @@
 import { createHash } from 'node:crypto';
-import { json } from 'node:stream/consumers';
-import { HOST_BUCKET_ROUTES } from '../../../shared/buckets/host-routes.ts';
 import { invalid, TorporError } from '../../../shared/errors.ts';
-import { errorIn } from '../../../shared/http/answers.ts';
 import { isDoomed, isStarting } from '../../../shared/lifecycle.ts';
 import { LIFECYCLE_WAIT_MS } from '../../../shared/limits.ts';
+import { MOUNTS_MAX } from '../../../shared/protocols/guest/protocol.ts';
 import {
   type AttachmentEntry,
   attachmentKey,
@@ -16,9 +14,9 @@ import type { SandboxItem } from '../../../shared/store/sandbox-item.ts';
 import { hasUnsavedWork, stateOf } from '../../../shared/store/sandbox-state.ts';
 import { orderSandbox } from '../../../shared/store/sandboxes.ts';
 import { Undo } from '../../../shared/undo.ts';
-import { type AttachDisk, type AttachmentView, type Detached, MOUNTS_MAX } from '../../../shared/wire/disks.ts';
+import type { AttachDisk, AttachmentView, Detached } from '../../../shared/wire/disks.ts';
 import type { Caller } from '../caller.ts';
-import { callHost } from '../guest/host-call.ts';
+import { askHost } from '../guest/host-call.ts';
 import { putInForce } from '../network/in-force.ts';
 import { ownSandbox, started, watch, wrongState } from '../sandboxes/lookup.ts';
 import { folderOf, ownDisk } from './disks.ts';
@@ -131,14 +129,8 @@ async function unflushed(caller: Caller, seen: SandboxItem, mount: Mount, force:
 async function flush(caller: Caller, item: SandboxItem, mount: Mount, force: boolean): Promise<string | undefined> {
   const { id, owner, status } = item;
   if (status !== 'running' || !owner) return unflushed(caller, item, mount, force);
-  const { method, path } = HOST_BUCKET_ROUTES.flush;
-  const call = { method, path: path.replace(':id', id), json: { mount_id: mount.id, force } };
-  const response = await callHost(caller, { ...item, owner }, call);
-  if (response) {
-    const body = await json(response);
-    if (response.statusCode === 200) return (body as { data: Pick<Detached, 'flush_error'> }).data.flush_error;
-    throw errorIn(body) ?? new Error(`Host ${owner.host_id} answered ${response.statusCode}.`);
-  }
+  const flushed = await askHost(caller, { ...item, owner }, 'flushMount', { mountId: mount.id, force });
+  if (flushed) return flushed.problem;
   const newest = await ownSandbox(caller, id);
   if (newest.status !== 'running') return unflushed(caller, newest, mount, force);
   const problem = `Host ${owner.host_id} is not serving the sandbox, so the mount was not flushed.`;

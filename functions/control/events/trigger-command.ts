@@ -1,3 +1,4 @@
+import type { Command } from '../../../shared/protocols/host/calls.ts';
 import type { TriggerCommand } from '../../../shared/wire/triggers.ts';
 import type { RunItem } from '../store/trigger-runs.ts';
 
@@ -8,7 +9,7 @@ exec "$@" <&4 3>&- 4<&-`;
 
 type About = Pick<RunItem, 'id' | 'trigger_name' | 'event_id' | 'source'>;
 
-export function gated(command: TriggerCommand, run: About, eventBytes: number): TriggerCommand {
+export function gated(command: TriggerCommand, run: About, eventBytes: number): Command {
   return {
     ...command,
     cmd: '/bin/sh',

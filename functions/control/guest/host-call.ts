@@ -1,24 +1,58 @@
+// One call to one host. Each function gives `undefined` if the host did nothing: it is away, or not running the guest.
 import { Agent, type ClientRequest, type IncomingMessage, request } from 'node:http';
+import type { Socket } from 'node:net';
+import { json } from 'node:stream/consumers';
 import { pipeline } from 'node:stream/promises';
-import { TorporError } from '../../../shared/errors.ts';
-import { HEARTBEAT_EVERY_MS } from '../../../shared/limits.ts';
+import { ERROR_STATUS, TorporError } from '../../../shared/errors.ts';
+import { requestTunnel } from '../../../shared/http/upgrade.ts';
+import { HEARTBEAT_EVERY_MS, HOLD_WAIT_MS } from '../../../shared/limits.ts';
+import {
+  ACTOR_HEADER,
+  ARGS_HEADER,
+  type Args,
+  type CallName,
+  CLIENT_HEADER,
+  callPath,
+  HOST_PROTOCOL_VERSION,
+  type JsonCalls,
+  type Refusal,
+  type Result,
+  TICKET_HEADER,
+  type TunnelCalls,
+} from '../../../shared/protocols/host/calls.ts';
 import { getHost } from '../../../shared/store/hosts.ts';
 import type { SandboxItem } from '../../../shared/store/sandbox-item.ts';
 import type { Owner } from '../../../shared/store/sandbox-state.ts';
 import { mintTicket } from '../../../shared/tickets.ts';
 import { scaled } from '../../../shared/timeouts.ts';
 import { SECOND_MS } from '../../../shared/units.ts';
-import { ACTOR_HEADER, CLIENT_HEADER, NOT_RUNNING_HEADER, TICKET_HEADER } from '../../../shared/wire/guest-routes.ts';
 import type { Caller } from '../caller.ts';
 
-export interface HostRequest {
-  method: string;
-  /** With its query string. */
-  path: string;
-  json?: unknown;
-  headers?: Record<string, string>;
-  /** Read only once the host has agreed to take it, so a refused call can be made again. */
-  upload?: () => AsyncIterable<Uint8Array>;
+export type Owned = SandboxItem & { owner: Owner };
+/** Read only once the host has agreed to take it, so a refused call can be made again. */
+export type Upload = () => AsyncIterable<Uint8Array>;
+
+/** An error that a host answered with, and not one on the way there. */
+export class HostRefusal extends TorporError {
+  /** A host says `wrong_state` for a call that a pause or a reboot cut off, which the guest may have carried out. */
+  get didNothing(): boolean {
+    return ERROR_STATUS[this.code] < 500 && this.code !== 'wrong_state';
+  }
+}
+
+export class VersionMismatch extends TorporError {
+  readonly explanation: string;
+
+  constructor(hostId: string) {
+    const explanation = `Host ${hostId} does not speak version ${HOST_PROTOCOL_VERSION} of the host protocol, which the API does. Upgrade both to the same release.`;
+    super('unavailable', `${explanation} Nothing was done.`);
+    this.explanation = explanation;
+  }
+}
+
+export function connectionBroke(hostId: string, cause?: unknown): TorporError {
+  const message = `The connection to host ${hostId} broke. The call may or may not have happened.`;
+  return new TorporError('host_unreachable', message, {}, { cause });
 }
 
 const CONNECT_TIMEOUT_MS = scaled(5 * SECOND_MS);
@@ -26,7 +60,7 @@ const CONNECT_TIMEOUT_MS = scaled(5 * SECOND_MS);
 const agent = new Agent({ keepAlive: true, keepAliveMsecs: 10 * SECOND_MS, timeout: 30 * SECOND_MS });
 
 /** What lets a call through to one sandbox on its host, and says whose it is. */
-export function hostHeaders(caller: Caller, { id, owner_epoch }: SandboxItem): Record<string, string> {
+function hostHeaders(caller: Caller, { id, owner_epoch }: SandboxItem): Record<string, string> {
   return {
     [TICKET_HEADER]: mintTicket(caller.ticketKey, { sandbox_id: id, owner_epoch }),
     [ACTOR_HEADER]: caller.actor.id,
@@ -46,19 +80,33 @@ function endWithLease({ table }: Caller, hostId: string, outgoing: ClientRequest
   outgoing.once('close', () => clearInterval(timer));
 }
 
-/** Passes a call to a sandbox's host. Gives `undefined` if the host did nothing: it is away, or not running it. */
-export function callHost(
+const argsHeader = (args: object): Record<string, string> => ({
+  [ARGS_HEADER]: Buffer.from(JSON.stringify(args)).toString('base64url'),
+});
+
+/** Throws what an answer other than a success says, unless that is only that the guest is not running there. */
+async function throwRefusal({ host_id }: Owner, answer: IncomingMessage): Promise<undefined> {
+  const refusal = (await json(answer).catch(() => undefined)) as Refusal | undefined;
+  if (refusal?.notRunning) return undefined;
+  if (refusal && Object.hasOwn(ERROR_STATUS, refusal.code)) {
+    throw new HostRefusal(refusal.code, refusal.message, refusal.details);
+  }
+  if (answer.statusCode === 404) throw new VersionMismatch(host_id);
+  throw new TorporError('host_unreachable', `The host answered ${answer.statusCode}.`);
+}
+
+/** Gives the host's successful answer, with its body unread. */
+export function callHost<Name extends CallName>(
   caller: Caller,
-  item: SandboxItem & { owner: Owner },
-  { method, path, json, upload, headers: given }: HostRequest,
+  item: Owned,
+  name: Name,
+  args: Args<Name>,
+  upload?: Upload,
 ): Promise<IncomingMessage | undefined> {
   return new Promise((resolve, reject) => {
-    const headers = {
-      ...given,
-      ...hostHeaders(caller, item),
-      ...(upload ? { expect: '100-continue' } : { 'content-type': 'application/json' }),
-    };
-    const outgoing = request(`${item.owner.url}${path}`, { method, headers, agent, signal: caller.signal });
+    const headers = { ...hostHeaders(caller, item), ...(upload && { ...argsHeader(args), expect: '100-continue' }) };
+    const url = `${item.owner.url}${callPath(item.id, name)}`;
+    const outgoing = request(url, { method: 'POST', headers, agent, signal: caller.signal });
 
     endWithLease(caller, item.owner.host_id, outgoing);
 
@@ -72,19 +120,16 @@ export function callHost(
 
     outgoing.on('error', (cause) => {
       clearTimeout(timer);
-      if (!connected) return resolve(undefined);
-      const message = `The connection to host ${item.owner.host_id} broke. The call may or may not have happened.`;
-      reject(new TorporError('host_unreachable', message, {}, { cause }));
+      if (connected) reject(connectionBroke(item.owner.host_id, cause));
+      else resolve(undefined);
     });
     outgoing.on('response', (response) => {
       // An answer can come before the whole upload has gone, and then the rest is not wanted.
       response.once('close', () => outgoing.writableFinished || outgoing.destroy());
-      if (!response.headers[NOT_RUNNING_HEADER]) return resolve(response);
-      response.resume();
-      resolve(undefined);
+      resolve(response.statusCode === 200 ? response : throwRefusal(item.owner, response));
     });
 
-    if (!upload) return void outgoing.end(json === undefined ? undefined : JSON.stringify(json));
+    if (!upload) return void outgoing.end(JSON.stringify(args));
     outgoing.once('continue', () => {
       const guarded = async function* (): AsyncGenerator<Uint8Array> {
         try {
@@ -99,4 +144,30 @@ export function callHost(
       pipeline(guarded, outgoing).catch(() => outgoing.destroy());
     });
   });
+}
+
+export async function askHost<Name extends keyof JsonCalls>(
+  caller: Caller,
+  item: Owned,
+  name: Name,
+  args: Args<Name>,
+): Promise<Result<Name> | undefined> {
+  const answer = await callHost(caller, item, name, args);
+  return answer && ((await json(answer)) as Result<Name>);
+}
+
+export async function tunnelToHost<Name extends keyof TunnelCalls>(
+  caller: Caller,
+  item: Owned,
+  name: Name,
+  args: Args<Name>,
+): Promise<Socket | undefined> {
+  const url = `${item.owner.url}${callPath(item.id, name)}`;
+  const headers = { ...hostHeaders(caller, item), ...argsHeader(args) };
+  // Nothing has been sent through it yet, so after a broken attempt or a pause another is safe.
+  const answer = await requestTunnel(url, headers, AbortSignal.timeout(HOLD_WAIT_MS)).catch(() => {});
+  if (!answer || 'socket' in answer) return answer?.socket;
+  return throwRefusal(item.owner, answer.refusal).catch((error: TorporError) =>
+    error.details.status === 'pausing' ? undefined : Promise.reject(error),
+  );
 }

@@ -1,4 +1,3 @@
-import type { IncomingMessage } from 'node:http';
 import { backoffMs, sleep } from '../../../shared/async.ts';
 import { TorporError } from '../../../shared/errors.ts';
 import { IDLE_CAUSE } from '../../../shared/lifecycle.ts';
@@ -10,7 +9,6 @@ import { isLeaving, stateOf } from '../../../shared/store/sandbox-state.ts';
 import type { Caller } from '../caller.ts';
 import { ownSandbox, started, wrongState } from '../sandboxes/lookup.ts';
 import { beginResume } from '../sandboxes/resume.ts';
-import { callHost, type HostRequest } from './host-call.ts';
 
 const RETRY_FIRST_MS = 10;
 const RETRY_MAX_MS = 1000;
@@ -50,9 +48,4 @@ export async function whenRunning<T>(
     }
     await sleep(backoffMs(refusals, RETRY_FIRST_MS, RETRY_MAX_MS), caller.signal);
   }
-}
-
-/** The owning host's answer to one of `GUEST_ROUTES`. */
-export function reachGuest(caller: Caller, id: string, request: HostRequest): Promise<IncomingMessage> {
-  return whenRunning(caller, id, (item) => callHost(caller, item, request));
 }

@@ -1,43 +1,41 @@
 // Calls to a sandbox's host that neither wake the sandbox nor count as its activity.
-import { json } from 'node:stream/consumers';
 import { backoffMs, sleep } from '../../../shared/async.ts';
 import { hasCode, TorporError } from '../../../shared/errors.ts';
-import { errorIn } from '../../../shared/http/answers.ts';
 import { isDoomed } from '../../../shared/lifecycle.ts';
 import { LIFECYCLE_WAIT_MS } from '../../../shared/limits.ts';
+import type { Args, Result } from '../../../shared/protocols/host/calls.ts';
 import { type Connectivity, NO_TRAFFIC, type Traffic } from '../../../shared/store/connectivity.ts';
 import type { SandboxItem } from '../../../shared/store/sandbox-item.ts';
 import { orderSandbox } from '../../../shared/store/sandboxes.ts';
 import { scaled } from '../../../shared/timeouts.ts';
 import { SECOND_MS } from '../../../shared/units.ts';
-import { HOST_PATHS } from '../../../shared/wire/network.ts';
 import type { Caller } from '../caller.ts';
-import { callHost } from '../guest/host-call.ts';
+import { askHost, VersionMismatch } from '../guest/host-call.ts';
 import { ownSandbox, wrongState } from '../sandboxes/lookup.ts';
 
 const RETRY_FIRST_MS = 20;
 const COUNTS_WAIT_MS = scaled(5 * SECOND_MS);
 
-/** The host's counts, or `undefined` if it is away, slow, or does not have the sandbox. */
-async function askOwner(
+/** Gives `undefined` if the host is away, slow, or does not have the sandbox. */
+async function askOwner<Name extends 'traffic' | 'applySettings'>(
   caller: Caller,
-  { owner, ...item }: SandboxItem,
-  request: { method: string; path: string; waitMs: number },
-): Promise<Traffic | undefined> {
-  if (!owner) return undefined;
-  const signal = AbortSignal.timeout(Math.max(1, request.waitMs));
-  const call = { method: request.method, path: `/v1/sandboxes/${item.id}${request.path}` };
-  const response = await callHost({ ...caller, signal }, { ...item, owner }, call).catch((error: unknown) => {
-    if (!hasCode(error, 'host_unreachable')) throw error;
-  });
-  if (!response) return undefined;
-  const body = await json(response);
-  if (response.statusCode === 200) return (body as { data: Traffic }).data;
-  throw errorIn(body) ?? new Error(`Host ${owner.host_id} answered ${response.statusCode}.`);
+  item: SandboxItem,
+  { name, args, waitMs }: { name: Name; args: Args<Name>; waitMs: number },
+): Promise<Result<Name> | undefined> {
+  if (!item.owner) return undefined;
+  const signal = AbortSignal.timeout(Math.max(1, waitMs));
+  return askHost({ ...caller, signal }, { ...item, owner: item.owner }, name, args).catch((error: unknown) =>
+    hasCode(error, 'host_unreachable') ? undefined : Promise.reject(error),
+  );
+}
+
+function unconfirmed({ host_id }: SandboxItem, cause?: string): TorporError {
+  const message = `The change is stored, but host ${host_id} has not confirmed it. It may not be in force yet.`;
+  return new TorporError('host_unreachable', cause ? `${message} ${cause}` : message);
 }
 
 export async function trafficOf(caller: Caller, item: SandboxItem): Promise<Traffic> {
-  const live = await askOwner(caller, item, { method: 'GET', path: HOST_PATHS.traffic, waitMs: COUNTS_WAIT_MS });
+  const live = await askOwner(caller, item, { name: 'traffic', args: {}, waitMs: COUNTS_WAIT_MS });
   return live ?? (item.owner ? await ownSandbox(caller, item.id) : item).traffic ?? NO_TRAFFIC;
 }
 
@@ -47,15 +45,15 @@ export async function trafficOf(caller: Caller, item: SandboxItem): Promise<Traf
  */
 export async function putInForce(caller: Caller, stored: SandboxItem, { keys = false } = {}): Promise<void> {
   const deadline = Date.now() + LIFECYCLE_WAIT_MS;
-  const path = `${HOST_PATHS.apply}${keys ? '?keys=1' : ''}`;
   const mayRun = ({ owner, owner_epoch, status }: SandboxItem): boolean =>
     owner !== undefined && owner_epoch === stored.owner_epoch && status !== 'error' && status !== 'forking';
   for (let item = stored, attempt = 0; mayRun(item); item = await ownSandbox(caller, item.id)) {
-    if (await askOwner(caller, item, { method: 'POST', path, waitMs: deadline - Date.now() })) return;
-    if (Date.now() >= deadline) {
-      const message = `The change is stored, but host ${item.host_id} has not confirmed it. It may not be in force yet.`;
-      throw new TorporError('host_unreachable', message);
-    }
+    const call = { name: 'applySettings', args: { keys }, waitMs: deadline - Date.now() } as const;
+    const confirmed = await askOwner(caller, item, call).catch((error: unknown) => {
+      throw error instanceof VersionMismatch ? unconfirmed(item, error.explanation) : error;
+    });
+    if (confirmed) return;
+    if (Date.now() >= deadline) throw unconfirmed(item);
     await sleep(backoffMs(attempt++, RETRY_FIRST_MS, SECOND_MS), caller.signal);
   }
 }

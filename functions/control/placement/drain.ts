@@ -1,8 +1,10 @@
 // A drain is an order on the host's item and one on each sandbox that is being moved. Whoever finds either
 // takes the next step, so it does not matter who dies, or how many are at it.
+
 import { poll } from '../../../shared/async.ts';
 import { hasCode, TorporError } from '../../../shared/errors.ts';
 import { log } from '../../../shared/log.ts';
+import { HostId } from '../../../shared/protocols/host/host-id.ts';
 import { getHost, type HostItem, listHosts, release, setDrain } from '../../../shared/store/hosts.ts';
 import type { Reason } from '../../../shared/store/reason-codes.ts';
 import type { SandboxEdit } from '../../../shared/store/sandbox-edit.ts';
@@ -20,7 +22,6 @@ import {
 import { changeSandbox, getSandbox, orderSandbox } from '../../../shared/store/sandboxes.ts';
 import { scaled } from '../../../shared/timeouts.ts';
 import { MINUTE_MS, SECOND_MS } from '../../../shared/units.ts';
-import { HostId } from '../../../shared/wire/sandboxes.ts';
 import { admitSandbox } from '../billing/admission.ts';
 import type { Services } from '../services.ts';
 import { tryEach } from '../try-each.ts';

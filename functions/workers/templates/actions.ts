@@ -1,20 +1,24 @@
 // Starts each kind of step in the builder. Users' text reaches a script only as its arguments.
 import { posix } from 'node:path';
 import { hasCode } from '../../../shared/errors.ts';
-import { KIB } from '../../../shared/units.ts';
-import type { ExecResponse } from '../../../shared/wire/exec.ts';
-import type { ProcessDetails } from '../../../shared/wire/processes.ts';
+import { parseInput } from '../../../shared/http/input.ts';
+import { newProcessId } from '../../../shared/process-ids.ts';
+import type { Command } from '../../../shared/protocols/host/calls.ts';
+import { HOUR_MS, KIB } from '../../../shared/units.ts';
+import { StartProcess } from '../../../shared/wire/processes.ts';
+import type { Guest } from '../../control/guest/guest.ts';
+import { collect, isSpawnFailure, whyKilled } from '../../control/guest/output.ts';
 import type { ArchiveSource } from '../../control/templates/context/archive.ts';
 import { inPieces } from '../../control/templates/context/pieces.ts';
 import { repack } from '../../control/templates/context/repack.ts';
 import type { Selection } from '../../control/templates/context/select.ts';
 import type { Copy, Run } from '../../control/templates/dockerfile/plan.ts';
-import type { Guest } from '../guest.ts';
 import { BuildFailed } from './failures.ts';
 
-/** In base64 it fits one JSON body. */
+/** In base64 it fits one call. */
 const INPUT_BYTES = 180 * KIB;
 const COMPLAINT_MAX_CHARS = 500;
+const PREPARE_LIMITS = { timeoutMs: HOUR_MS, keepBytes: 64 * KIB };
 
 /**
  * Takes an owner, a path and another folder. Makes the other folder, unless the path is a folder already. Prints the
@@ -43,31 +47,37 @@ export async function prepareFolder(
   path: string,
   otherwise: string = path,
 ): Promise<{ uid: number; gid: number; pathIsFolder: boolean }> {
-  const request = { cmd: '/bin/sh', args: ['-c', PREPARE, 'sh', owner ?? '0', path, otherwise], cwd: '/' };
-  const { result, process_id } = await builder.call<ExecResponse>('POST', '/exec', request);
-  if (process_id) throw new Error(result.error);
-  const [, uid, gid, asIs] = /^(\d{1,7}) (\d{1,7})( as-is)?\n$/.exec(result.stdout) ?? [];
-  if (result.exit_code === 0 && uid) return { uid: Number(uid), gid: Number(gid), pathIsFolder: asIs !== undefined };
-  const complaint = result.error ?? (result.stderr.trim() || `The owner ${owner} has no number that COPY can use.`);
+  const command = { cmd: '/bin/sh', args: ['-c', PREPARE, 'sh', owner ?? '0', path, otherwise], cwd: '/' };
+  const { stdout, stderr, end } = await builder
+    .output('exec', { ...command, ...PREPARE_LIMITS, processId: newProcessId('exec'), stdinBase64: '' })
+    .then(collect, (error: unknown) => Promise.reject(isSpawnFailure(error) ? new BuildFailed(error.message) : error));
+  if (end.type === 'detached') throw new Error(end.reason);
+  const [, uid, gid, asIs] = /^(\d{1,7}) (\d{1,7})( as-is)?\n$/.exec(stdout.toString()) ?? [];
+  if (end.exitCode === 0 && uid) return { uid: Number(uid), gid: Number(gid), pathIsFolder: asIs !== undefined };
+  const complaint =
+    whyKilled(end, PREPARE_LIMITS.timeoutMs) ??
+    (stderr.toString().trim() || `The owner ${owner} has no number that COPY can use.`);
   throw new BuildFailed(complaint.slice(0, COMPLAINT_MAX_CHARS));
 }
 
 /** Starts a process and gives it all its input. One that ends early has its reason in its output. */
-async function start(builder: Guest, command: object, input?: AsyncIterable<Uint8Array>): Promise<string> {
-  const { process_id } = await builder.call<ProcessDetails>('POST', '/processes', command);
-  const route = `/processes/${encodeURIComponent(process_id)}`;
-  const write = (data_base64: string): Promise<unknown> =>
+async function start(builder: Guest, command: Command, input?: AsyncIterable<Uint8Array>): Promise<string> {
+  // A Dockerfile's command has the same limits as any other.
+  parseInput(StartProcess, command, 'body');
+  const processId = newProcessId('process');
+  await builder.call('spawn', { ...command, processId });
+  const write = (base64: string): Promise<unknown> =>
     builder
-      .call('POST', `${route}/input`, { data_base64 })
+      .call('input', { processId, base64 })
       // The process's input buffer stayed full. Nothing was written, so the write can be repeated.
-      .catch((error: unknown) => (hasCode(error, 'too_many_requests') ? write(data_base64) : Promise.reject(error)));
+      .catch((error: unknown) => (hasCode(error, 'too_many_requests') ? write(base64) : Promise.reject(error)));
   try {
     if (input) for await (const piece of inPieces(input, INPUT_BYTES)) await write(piece.toString('base64'));
-    await builder.call('POST', `${route}/stdin/close`);
+    await builder.call('closeStdin', { processId });
   } catch (error) {
     if (!hasCode(error, 'conflict')) throw error;
   }
-  return process_id;
+  return processId;
 }
 
 export function startRun(builder: Guest, { command, env, proxies, cwd, user }: Run): Promise<string> {

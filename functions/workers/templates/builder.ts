@@ -7,10 +7,10 @@ import { failureOf } from '../../../shared/store/sandbox-reason.ts';
 import { getSandbox } from '../../../shared/store/sandboxes.ts';
 import { CreateSandbox } from '../../../shared/wire/sandboxes.ts';
 import type { Caller } from '../../control/caller.ts';
+import { Guest } from '../../control/guest/guest.ts';
 import { createSandbox } from '../../control/sandboxes/create.ts';
 import { destroySandbox } from '../../control/sandboxes/destroy.ts';
 import { watch } from '../../control/sandboxes/lookup.ts';
-import { Guest } from '../guest.ts';
 import { BuildFailed } from './failures.ts';
 import type { TemplateLease } from './lease.ts';
 

@@ -1,11 +1,11 @@
 // Follows a step's process to its end, and puts its output in the log.
-import type { IncomingMessage } from 'node:http';
 import { sleep } from '../../../shared/async.ts';
 import { hasCode, TorporError } from '../../../shared/errors.ts';
-import { KIB, MIB } from '../../../shared/units.ts';
-import { ProcessFrame } from '../../../shared/wire/processes.ts';
+import type { Exit } from '../../../shared/protocols/host/frames.ts';
+import { KIB, MIB, SECOND_MS } from '../../../shared/units.ts';
+import type { Guest } from '../../control/guest/guest.ts';
+import type { Output } from '../../control/guest/output.ts';
 import { bytesOfLine, type LogLine, logLine } from '../../control/store/template-logs.ts';
-import type { Guest } from '../guest.ts';
 import { BuilderLost, BuildFailed } from './failures.ts';
 import type { TemplateLease } from './lease.ts';
 import { LineSplitter } from './lines.ts';
@@ -16,18 +16,9 @@ const TAIL_LINES = 20;
 /** A read smaller than this is followed by a short wait, so that slow output is stored in few writes. */
 const SMALL_READ_BYTES = 8 * KIB;
 const GATHER_MS = 250;
-
-type Exit = Extract<ProcessFrame, { type: 'exit' }>;
-
-async function* batchesOf(response: IncomingMessage): AsyncGenerator<ProcessFrame[]> {
-  let partial = '';
-  for await (const text of response.setEncoding('utf8')) {
-    const lines = (partial + text).split('\n');
-    partial = lines.pop() as string;
-    yield lines.map((line) => ProcessFrame.parse(JSON.parse(line)));
-    if (text.length < SMALL_READ_BYTES) await sleep(GATHER_MS);
-  }
-}
+/** What a chunk takes up on its way here, apart from its bytes. */
+const CHUNK_OVERHEAD_BYTES = 64;
+const WAIT_MS = 30 * SECOND_MS;
 
 class Follower {
   readonly #lease: TemplateLease;
@@ -45,24 +36,24 @@ class Follower {
   }
 
   async toExit(builder: Guest): Promise<Exit> {
-    for await (const frames of batchesOf(await this.#connect(builder))) {
-      const texts = frames.flatMap((frame) => {
-        if (frame.type !== 'data') return [];
-        this.#offset = frame.seq;
-        return this.#splitter.add(frame.stream, Buffer.from(frame.data_base64, 'base64'));
-      });
-      const last = frames.at(-1);
-      const lines = this.#admit(last?.type === 'exit' ? [...texts, ...this.#splitter.end()] : texts);
-      await this.#store(last?.type === 'exit' ? [...lines, ...this.#ending()] : lines);
-      if (last?.type === 'exit') return last;
-      if (last?.type === 'error') throw new TorporError('unavailable', last.error);
+    for await (const { chunks, offset, end } of await this.#connect(builder)) {
+      this.#offset = offset;
+      const texts = chunks.flatMap(({ stream, data }) => this.#splitter.add(stream, data));
+      if (end?.type === 'exited') {
+        await this.#store([...this.#admit([...texts, ...this.#splitter.end()]), ...this.#ending()]);
+        return end;
+      }
+      await this.#store(this.#admit(texts));
+      if (end) throw new TorporError('unavailable', end.reason);
+      const readBytes = chunks.reduce((sum, { data }) => sum + data.length + CHUNK_OVERHEAD_BYTES, 0);
+      if (readBytes < SMALL_READ_BYTES) await sleep(GATHER_MS);
     }
     throw new TorporError('unavailable', "The step's output broke off.");
   }
 
-  async #connect(builder: Guest): Promise<IncomingMessage> {
+  async #connect(builder: Guest): Promise<AsyncIterable<Output>> {
     try {
-      return await builder.send('GET', `/processes/${this.#processId}/connect?after=${this.#offset}`);
+      return await builder.output('follow', { processId: this.#processId, after: this.#offset });
     } catch (error) {
       if (!hasCode(error, 'output_evicted')) throw error;
       // The guest chose this number, and a process that floods its output may be past it again already.
@@ -102,14 +93,13 @@ class Follower {
 
 /** What a step leaves running is killed, as in Docker. Until then it may hold the step's output open. */
 async function endTreeAfterLeader(builder: Guest, processId: string): Promise<void> {
-  const route = `/processes/${processId}`;
   for (let exited = false; !exited; ) {
-    exited = await builder.call('GET', `${route}/wait`).then(
+    exited = await builder.call('wait', { processId, scope: 'leader', timeoutMs: WAIT_MS }).then(
       () => true,
       (error: unknown) => (hasCode(error, 'timeout') ? false : Promise.reject(error)),
     );
   }
-  await builder.call('DELETE', `${route}?grace_ms=0`);
+  await builder.call('terminate', { processId, graceMs: 0 });
 }
 
 /** Returns once the process has succeeded and nothing that it started is left. */
@@ -122,10 +112,10 @@ export async function followProcess(builder: Guest, lease: TemplateLease, proces
     await Promise.allSettled(tasks);
     throw hasCode(error, 'not_found') ? new BuilderLost("The step's process is gone.") : error;
   });
-  if (exit.exit_code === 0) return;
-  if (exit.out_of_memory) throw new BuildFailed('It ran out of memory: try a larger "shape".');
+  if (exit.exitCode === 0) return;
+  if (exit.outOfMemory) throw new BuildFailed('It ran out of memory: try a larger "shape".');
   const advice = exit.signal === 'SIGKILL' ? ' It may have run out of memory: try a larger "shape".' : '';
   throw new BuildFailed(
-    exit.signal ? `It was ended by ${exit.signal}.${advice}` : `It exited with code ${exit.exit_code}.`,
+    exit.signal ? `It was ended by ${exit.signal}.${advice}` : `It exited with code ${exit.exitCode}.`,
   );
 }

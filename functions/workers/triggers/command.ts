@@ -2,38 +2,37 @@
 // the event and then waits for one more line. That line goes only to the process whose id is on the run's item, and
 // only one id is ever stored there. So a start that was cut short can always be made again.
 
-import { createInterface } from 'node:readline';
 import { hasCode } from '../../../shared/errors.ts';
+import { newProcessId } from '../../../shared/process-ids.ts';
+import type { ProcessDetails } from '../../../shared/protocols/guest/records.ts';
 import { scaled } from '../../../shared/timeouts.ts';
 import { KIB, SECOND_MS } from '../../../shared/units.ts';
-import { type ProcessDetails, ProcessFrame } from '../../../shared/wire/processes.ts';
 import { OUTPUT_KEPT_BYTES, type TriggerCommand } from '../../../shared/wire/triggers.ts';
 import { gated } from '../../control/events/trigger-command.ts';
+import type { Guest } from '../../control/guest/guest.ts';
+import { streamOf } from '../../control/guest/output.ts';
 import type { Outcome, RunLease } from '../../control/store/trigger-runs.ts';
-import type { Guest } from '../guest.ts';
 
-/** In base64 it fits one JSON body. */
+/** In base64 it fits one call. */
 const INPUT_BYTES = 180 * KIB;
 const WAIT_MAX_MS = 25 * SECOND_MS;
 const KILL_GRACE_MS = 2 * SECOND_MS;
 const READ_OUTPUT_MS = scaled(30 * SECOND_MS);
 
-const routeOf = (processId: string): string => `/processes/${encodeURIComponent(processId)}`;
-
 /** A gate that has exited takes no input, and has its reason in its output. */
 async function write(guest: Guest, processId: string, bytes: Buffer): Promise<void> {
   await guest
-    .call('POST', `${routeOf(processId)}/input`, { data_base64: bytes.toString('base64') })
+    .call('input', { processId, base64: bytes.toString('base64') })
     .catch((error: unknown) => (hasCode(error, 'conflict') ? undefined : Promise.reject(error)));
 }
 
 async function endStrayGates(guest: Guest, lease: RunLease): Promise<void> {
-  const { processes } = await guest.call<{ processes: ProcessDetails[] }>('GET', '/processes');
+  const processes = await guest.call('listProcesses', {});
   // If the lease is still this worker's now, nobody can record any of those.
   await lease.renew();
   for (const { process_id, args, leader_exited } of processes) {
     const isStray = args?.[2] === lease.item.id && process_id !== lease.item.process_id && !leader_exited;
-    if (isStray) await guest.call('DELETE', `${routeOf(process_id)}?grace_ms=0`);
+    if (isStray) await guest.call('terminate', { processId: process_id, graceMs: 0 });
   }
 }
 
@@ -47,11 +46,8 @@ export async function stageCommand(
   await (lease.item.attempted ? endStrayGates(guest, lease) : lease.renew({ attempted: true }));
   if (lease.item.process_id) return;
   const bytes = Buffer.from(event);
-  const { process_id } = await guest.call<ProcessDetails>(
-    'POST',
-    '/processes',
-    gated(command, lease.item, bytes.length),
-  );
+  const process_id = newProcessId('process');
+  await guest.call('spawn', { ...gated(command, lease.item, bytes.length), processId: process_id });
   for (let at = 0; at < bytes.length; at += INPUT_BYTES) {
     await write(guest, process_id, bytes.subarray(at, at + INPUT_BYTES));
   }
@@ -59,22 +55,17 @@ export async function stageCommand(
 }
 
 /** The end of each stream. Descendants may keep them open, so only what is there by now is read. */
-async function lastOutput(guest: Guest, route: string, { output }: ProcessDetails): Promise<Partial<Outcome>> {
+async function lastOutput(guest: Guest, { process_id: processId, output }: ProcessDetails): Promise<Partial<Outcome>> {
   if (output.bytes === 0) return {};
   const tails = { stdout: Buffer.alloc(0), stderr: Buffer.alloc(0) };
   const reader = guest.until(AbortSignal.timeout(READ_OUTPUT_MS));
-  const response = await reader.send('GET', `${route}/connect?after=${Math.max(output.oldest_seq - 1, 0)}`);
-  try {
-    for await (const line of createInterface(response)) {
-      const frame = ProcessFrame.parse(JSON.parse(line));
-      if (frame.type !== 'data') break;
-      const stream = frame.stream === 'stderr' ? 'stderr' : 'stdout';
-      const joined = Buffer.concat([tails[stream], Buffer.from(frame.data_base64, 'base64')]);
-      tails[stream] = joined.subarray(-OUTPUT_KEPT_BYTES);
-      if (frame.seq >= output.newest_seq) break;
+  const after = Math.max(output.oldest_seq - 1, 0);
+  for await (const { chunks, offset } of await reader.output('follow', { processId, after })) {
+    for (const chunk of chunks.filter(({ seq }) => seq <= output.newest_seq)) {
+      const stream = streamOf(chunk);
+      tails[stream] = Buffer.concat([tails[stream], chunk.data]).subarray(-OUTPUT_KEPT_BYTES);
     }
-  } finally {
-    response.on('error', () => {}).destroy();
+    if (chunks.length === 0 || offset >= output.newest_seq) break;
   }
   const text = (tail: Buffer): string | undefined => tail.toString().replace(/^\ufffd{1,3}/, '') || undefined;
   return { stdout: text(tails.stdout), stderr: text(tails.stderr) };
@@ -101,7 +92,6 @@ function outcomeOfExit(
 
 /** Opens the gate, and waits for the command to end. What it leaves running lives on, unless it ran out of time. */
 export async function followCommand(guest: Guest, lease: RunLease, processId: string): Promise<Outcome> {
-  const route = routeOf(processId);
   if (!lease.item.released) {
     await write(guest, processId, Buffer.from('\n'));
     await lease.renew({ released: true, started_at: Date.now() });
@@ -111,14 +101,14 @@ export async function followCommand(guest: Guest, lease: RunLease, processId: st
     const leftMs = started_at + timeout_seconds * SECOND_MS - Date.now();
     // An open wait also keeps the sandbox from an idle pause.
     const exited = await guest
-      .call<ProcessDetails>('GET', `${route}/wait?timeout_ms=${Math.max(Math.min(leftMs, WAIT_MAX_MS), 0)}`)
+      .call('wait', { processId, scope: 'leader', timeoutMs: Math.max(Math.min(leftMs, WAIT_MAX_MS), 0) })
       .catch((error: unknown) => (hasCode(error, 'timeout') ? undefined : Promise.reject(error)));
     if (lease.item.troubles > 0) await lease.renew({ troubles: 0, waiting: undefined });
     if (!exited && leftMs > 0) continue;
     if (!exited) await lease.renew({ overdue: true });
-    const details = exited ?? (await guest.call<ProcessDetails>('DELETE', `${route}?grace_ms=${KILL_GRACE_MS}`));
+    const details = exited ?? (await guest.call('terminate', { processId, graceMs: KILL_GRACE_MS }));
     // The outcome matters more than output that a busy descendant has pushed out.
-    const output = await lastOutput(guest, route, details).catch((error: unknown) =>
+    const output = await lastOutput(guest, details).catch((error: unknown) =>
       hasCode(error, 'output_evicted') ? {} : Promise.reject(error),
     );
     return { ...outcomeOfExit(details, lease.item.overdue ? timeout_seconds : undefined), ...output };

@@ -7,6 +7,7 @@ import { log } from '../../../shared/log.ts';
 import { HOUR_MS, SECOND_MS } from '../../../shared/units.ts';
 import { type Caller, type ControlServices, callerFor } from '../../control/caller.ts';
 import { RunMessage } from '../../control/events/event-queues.ts';
+import { Guest } from '../../control/guest/guest.ts';
 import {
   acquireRun,
   eventOf,
@@ -18,7 +19,6 @@ import {
   type RunLease,
 } from '../../control/store/trigger-runs.ts';
 import { findTrigger, forkOf, openCommand } from '../../control/store/triggers.ts';
-import { Guest } from '../guest.ts';
 import { causeOf, HAND_OVER_AFTER_MS, lacksRoom, RETRY_MAX_MS, TROUBLES_MAX } from '../jobs.ts';
 import { type Batch, type BatchResult, eachRecord } from './batch.ts';
 import { followCommand, stageCommand } from './command.ts';

@@ -9,8 +9,8 @@ import {
   LAST_OUTPUT_QUIET_MS,
   PROCESSES_MAX,
 } from '../../../shared/protocols/guest/protocol.ts';
+import type { ProcessDetails } from '../../../shared/protocols/guest/records.ts';
 import { KIB } from '../../../shared/units.ts';
-import type { ProcessDetails } from '../../../shared/wire/processes.ts';
 import type { Guest } from '../guest.ts';
 import { runScript, unlessRefused } from './script.ts';
 

@@ -1,5 +1,5 @@
 // The values that the calls of the guest protocol carry.
-import type { OutputStream } from '../../wire/processes.ts';
+import type { OutputStream } from './records.ts';
 
 export interface WakeRequest {
   /** Set for a new sandbox, a fork and a cold boot. The guest adopts it unless it already is that sandbox. */

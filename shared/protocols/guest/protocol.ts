@@ -3,9 +3,8 @@
 // A frame is two big-endian 32-bit lengths, a JSON header and a binary body. A connection carries one call at a time:
 // a request frame, then its reply frame.
 import { KIB, MIB, SECOND_MS } from '../../units.ts';
-import type { FileEntry } from '../../wire/files.ts';
-import type { OutputStream, ProcessDetails, SignalName } from '../../wire/processes.ts';
 import type { MountSpec, Notice, OutputBatch, SpawnRequest, WakeRequest } from './messages.ts';
+import type { FileEntry, OutputStream, ProcessDetails, SignalName } from './records.ts';
 
 export const GUEST_AGENT_PORT = 1024;
 
@@ -43,6 +42,7 @@ export const BLOCK_BYTES = MIB;
 export const STDIN_MAX_BYTES = 16 * MIB;
 export const FILE_MAX_BYTES = 10 * KIB * MIB;
 export const PROCESSES_MAX = 128;
+export const MOUNTS_MAX = 20;
 export const BATCH_MAX_CHUNKS = 1024;
 /** A record shows this much of a command line, which bounds the size of a listing. */
 export const SHOWN_COMMAND_CHARS = 4096;

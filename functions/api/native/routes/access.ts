@@ -3,13 +3,14 @@ import { TUNNEL_PROTOCOL, Upgrade } from '../../../../shared/http/upgrade.ts';
 import { guestPort } from '../../../../shared/network/ports.ts';
 import { splice } from '../../../../shared/network/splice.ts';
 import { SANDBOX } from '../../../../shared/wire/guest-routes.ts';
-import { AddSshKeys, HOST_PATHS, NewToken, TokenView } from '../../../../shared/wire/network.ts';
+import { AddSshKeys, NewToken, TokenView } from '../../../../shared/wire/network.ts';
+import { Guest } from '../../../control/guest/guest.ts';
 import { mergeSshKeys } from '../../../control/network/fields.ts';
 import { changeConnectivity } from '../../../control/network/in-force.ts';
 import { issueToken, revokeToken, tokenView } from '../../../control/network/tokens.ts';
 import { ownSandbox } from '../../../control/sandboxes/lookup.ts';
 import type { AddRoute } from '../../http/context.ts';
-import { joinWebSocket, openTunnel } from '../../http/tunnels.ts';
+import { joinWebSocket } from '../../http/websocket.ts';
 
 function tokenRoutes(add: AddRoute): void {
   const path = `${SANDBOX}/access-token`;
@@ -44,9 +45,9 @@ function tunnelRoutes(add: AddRoute): void {
       summary: 'Connect to a port of the guest (Upgrade: tcp-tunnel)',
     },
     async ({ caller, c, param }) => {
-      const path = `${HOST_PATHS.tunnel}/${guestPort(param('port'))}`;
+      const port = guestPort(param('port'));
       const upgrade = Upgrade.of(c, TUNNEL_PROTOCOL);
-      const tunnel = await openTunnel(caller, param('id'), path);
+      const tunnel = await new Guest(caller, param('id')).tunnel('tunnel', { port });
       splice(upgrade.accept(), tunnel);
     },
   );
@@ -55,7 +56,7 @@ function tunnelRoutes(add: AddRoute): void {
     { method: 'POST', path: `${SANDBOX}/shell`, summary: 'Open a login shell (Upgrade: tcp-tunnel)' },
     async ({ caller, c, param }) => {
       const upgrade = Upgrade.of(c, TUNNEL_PROTOCOL);
-      const tunnel = await openTunnel(caller, param('id'), HOST_PATHS.shell);
+      const tunnel = await new Guest(caller, param('id')).tunnel('shell', {});
       splice(upgrade.accept(), tunnel);
     },
   );
@@ -69,7 +70,7 @@ function tunnelRoutes(add: AddRoute): void {
     },
     async ({ caller, c, param }) => {
       const upgrade = Upgrade.of(c, 'websocket');
-      joinWebSocket(upgrade, await openTunnel(caller, param('id'), HOST_PATHS.shell));
+      joinWebSocket(upgrade, await new Guest(caller, param('id')).tunnel('shell', {}));
     },
   );
 }

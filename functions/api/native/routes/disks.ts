@@ -1,15 +1,32 @@
-import type { CopyOrder } from '../../../../shared/buckets/host-routes.ts';
+import { TorporError } from '../../../../shared/errors.ts';
+import type { CopyResult, CopyFrame as HostFrame } from '../../../../shared/protocols/host/frames.ts';
 import { type DiskItem, disksOf } from '../../../../shared/store/disks.ts';
 import { timestamp } from '../../../../shared/time.ts';
-import { DISK_ROUTES, type DiskView } from '../../../../shared/wire/disks.ts';
+import { type CopyFrame, DISK_ROUTES, type DiskView } from '../../../../shared/wire/disks.ts';
 import { attach, attachmentsOf, detach } from '../../../control/buckets/attachments.ts';
 import { createDisk, diskTrust, folderOf, ownDisk, rotateDisk } from '../../../control/buckets/disks.ts';
 import { deleteDisk } from '../../../control/buckets/entries.ts';
-import { reachGuest } from '../../../control/guest/reach-guest.ts';
+import { Guest } from '../../../control/guest/guest.ts';
 import { paged } from '../../../control/paging.ts';
 import { ownSandbox } from '../../../control/sandboxes/lookup.ts';
 import type { AddRoute } from '../../http/context.ts';
-import { relay } from './guest.ts';
+import { HOST_LOST, streamFrames } from '../output.ts';
+
+async function* copyFrames(frames: AsyncIterable<HostFrame>): AsyncGenerator<CopyFrame[]> {
+  for await (const frame of frames) {
+    if ('progress' in frame) yield [{ type: 'progress', ...frame.progress }];
+    else if ('result' in frame) yield [{ type: 'done', ...frame.result }];
+    else yield [{ type: 'error', error: frame.refusal.message, code: frame.refusal.code }];
+  }
+}
+
+async function copyResult(frames: AsyncIterable<HostFrame>): Promise<CopyResult> {
+  for await (const frame of frames) {
+    if ('result' in frame) return frame.result;
+    if ('refusal' in frame) throw new TorporError(frame.refusal.code, frame.refusal.message, frame.refusal.details);
+  }
+  throw new Error('A copy ended without a result.');
+}
 
 function diskView({ id, name, config, sub_path, role_arn, created_at, rotated_at }: DiskItem): DiskView {
   const times = { created_at: timestamp(created_at), rotated_at: timestamp(rotated_at) };
@@ -51,8 +68,9 @@ export function diskRoutes(add: AddRoute): void {
 
   add(DISK_ROUTES.copy, async ({ caller, param, query, body: { direction, path, disk_id, sub_path } }) => {
     const { id } = await ownSandbox(caller, param('id'));
-    const order: CopyOrder = { direction, path, ...folderOf(await ownDisk(caller, disk_id), sub_path) };
-    const target = `${DISK_ROUTES.copy.path.replace(':id', id)}?stream=${query.stream ?? false}`;
-    return relay(DISK_ROUTES.copy, await reachGuest(caller, id, { method: 'POST', path: target, json: order }));
+    const order = { direction, path, ...folderOf(await ownDisk(caller, disk_id), sub_path) };
+    const frames = await new Guest(caller, id).copy(order);
+    const lost = { type: 'error', error: HOST_LOST, process_id: null };
+    return query.stream ? streamFrames(copyFrames(frames), lost) : copyResult(frames);
   });
 }

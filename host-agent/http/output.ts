@@ -1,0 +1,49 @@
+import type { OutputBatch, OutputChunk } from '../../shared/protocols/guest/messages.ts';
+import { type Ending, encodeFrame, type OutputFrame } from '../../shared/protocols/host/frames.ts';
+import type { Admitted } from './admitted.ts';
+import type { Broken } from './follow.ts';
+import { streamed } from './handlers.ts';
+
+export type Batches = AsyncIterable<OutputBatch | Broken> | Broken[];
+
+/** Answers with the output that `begin` gives. What that throws refuses the call. */
+export async function answerWithOutput(
+  { item }: Admitted,
+  { after = 0, keepBytes = Number.POSITIVE_INFINITY }: { after?: number; keepBytes?: number },
+  begin: () => Promise<Batches>,
+): Promise<Response> {
+  const startedAt = performance.now();
+  const batches = await begin();
+  const sentBytes = { stdout: 0, stderr: 0, pty: 0 };
+  const droppedBytes: Ending['droppedBytes'] = {};
+  const keep = ({ seq, stream, data }: OutputChunk): OutputChunk[] => {
+    const kept = data.subarray(0, keepBytes - sentBytes[stream]);
+    sentBytes[stream] += kept.length;
+    if (kept.length < data.length) droppedBytes[stream] = (droppedBytes[stream] ?? 0) + data.length - kept.length;
+    return kept.length > 0 ? [{ seq, stream, data: kept }] : [];
+  };
+
+  async function* frames(): AsyncGenerator<Buffer> {
+    let offset = after;
+    for await (const batch of batches) {
+      const totals = { elapsedMs: Math.round(performance.now() - startedAt), droppedBytes };
+      if ('broken' in batch) {
+        const end: Ending = { type: 'detached', paused: batch.paused, reason: batch.broken, ...totals };
+        return yield encodeFrame({ chunks: [], offset, end });
+      }
+      offset += batch.chunks.length;
+      const kept = batch.chunks.flatMap(keep);
+      if (kept.length === 0 && batch.chunks.length > 0 && !batch.exit) continue;
+      const frame: OutputFrame = {
+        chunks: kept.map(({ seq, stream, data }) => [seq, stream, data.length]),
+        offset,
+        end: batch.exit && { type: 'exited', ...batch.exit, memoryMib: item.mem_mib, ...totals },
+      };
+      yield encodeFrame(
+        frame,
+        kept.map(({ data }) => data),
+      );
+    }
+  }
+  return streamed(frames());
+}
