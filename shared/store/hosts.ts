@@ -1,6 +1,7 @@
 import { allShards, shardOf } from '../aws/shards.ts';
 import { ITEM_VERSION, type Key, type Table } from '../aws/table.ts';
 import { LEASE_TTL_MS, SANDBOXES_PER_HOST_MAX } from '../limits.ts';
+import { HOST_PROTOCOL_VERSION } from '../protocols/host/calls.ts';
 import type { SnapshotRef } from '../snapshots/ref.ts';
 
 export interface Reservation {
@@ -26,8 +27,8 @@ export interface HostItem extends Key, HostFacts {
   bases?: SnapshotRef[];
   /** Counts the changes to `bases`, so that a write which arrives late cannot bring back an older list. */
   bases_revision?: number;
-  /** Its agent can open sealed environment variables. */
-  opens_envs?: true;
+  /** The version of the host protocol that its agent speaks. One that stores none cannot open sealed variables either. */
+  protocol?: number;
   /** `draining` takes no new work. `dead` has no lease: it stopped, or the sweeper revoked it. */
   status: 'active' | 'draining' | 'dead';
   /** When an operator ordered it emptied. The order outlasts restarts of the agent. */
@@ -55,8 +56,6 @@ export interface Requirements {
   memMib: number;
   /** Set when memory is to be restored. */
   compatibilityKey?: string;
-  /** Set when the sandbox has sealed environment variables. */
-  sealedEnvs?: boolean;
 }
 
 export const HOST_PREFIX = 'HOST#';
@@ -113,7 +112,7 @@ export async function acquireLease(table: Table, facts: HostFacts, leaseId: stri
     ...facts,
     ...leaseTimes(Date.now()),
     v: ITEM_VERSION,
-    opens_envs: true,
+    protocol: HOST_PROTOCOL_VERSION,
     status: before?.drain_at ? 'draining' : 'active',
     stopping: undefined,
     lease_id: leaseId,
@@ -232,11 +231,11 @@ export function reserve(
     '#status = :active',
     '#lease_expires_at > :now',
     'attribute_not_exists(#problem)',
+    '#protocol = :protocol',
     '#free_mib >= :mem',
     'size(#reservations) < :most',
     'attribute_not_exists(#reservations.#id)',
     ...(need.compatibilityKey ? ['#compatibility_key = :key'] : []),
-    ...(need.sealedEnvs ? ['attribute_exists(#opens_envs)'] : []),
   ];
   return table.update<HostItem>(
     hostKey(hostId),
@@ -248,6 +247,7 @@ export function reserve(
       values: {
         ':active': 'active',
         ':now': now,
+        ':protocol': HOST_PROTOCOL_VERSION,
         ':mem': need.memMib,
         ':most': SANDBOXES_PER_HOST_MAX,
         ':reservation': reservation,

@@ -10,10 +10,6 @@ export function hasClearEnvs(holder: Envs): boolean {
   return hasClearValues(holder) || (holder.command_defaults !== undefined && hasClearValues(holder.command_defaults));
 }
 
-export function hasSealedEnvs({ sealed_envs, command_defaults }: Envs): boolean {
-  return (sealed_envs ?? command_defaults?.sealed_envs) !== undefined;
-}
-
 /** The fields to store. Whatever is sealed already stays as it is. */
 export async function sealEnvs(secrets: Secrets, accountId: string, holder: Envs): Promise<Envs> {
   const { envs, sealed_envs, command_defaults: defaults } = holder;

@@ -83,13 +83,13 @@ test('it waits for hosts that cannot open values, and comes back to what failed'
   const { world } = await oldWorld();
   const host = await getHost(world.table, 'host-1');
   const start = Date.now();
-  await world.table.update(host, 'REMOVE #opens_envs', {});
+  await world.table.update(host, 'REMOVE #protocol', {});
   await runMigration(world, start);
   expect(await leaks(world)).toEqual(EVERY_KIND.filter((kind) => kind !== 'TRIGGER'));
   const sealed = await world.send('POST', '/v1/sandboxes', { shape: 's-1vcpu-256mb', envs: { A: 'a' } });
   expect(sealed.status).toBe(503);
 
-  await world.table.update(host, 'SET #opens_envs = :yes', { values: { ':yes': true } });
+  await world.table.update(host, 'SET #protocol = :version', { values: { ':version': host.protocol } });
   vi.spyOn(world.secrets, 'seal').mockRejectedValueOnce(new Error('KMS is away.'));
   await runMigration(world, start);
   expect(await leaks(world)).toEqual(['CHECKPOINT']);
@@ -102,7 +102,7 @@ test('a sandbox stays in clear while an old host that is away may carry on with 
   const { id } = await world.create();
   await world.table.change(await getSandbox(world.table, id), (item) => ({ ...item, envs }));
   const host = await getHost(world.table, 'host-1');
-  await world.table.update(host, 'SET #status = :dead REMOVE #opens_envs', { values: { ':dead': 'dead' } });
+  await world.table.update(host, 'SET #status = :dead REMOVE #protocol', { values: { ':dead': 'dead' } });
   await runMigration(world);
   expect((await getSandbox(world.table, id)).envs).toEqual(envs);
 });

@@ -72,12 +72,11 @@ test('a fleet that scales from zero refuses for good only a shape that its hosts
   }
 });
 
-test('a sandbox with sealed variables goes only to a host that can open them', async () => {
+test('a sandbox goes only to a host that speaks the API's protocol', async () => {
   const { world } = await setUp({ old: 4096 });
-  await world.table.update(await getHost(world.table, 'old'), 'REMOVE #opens_envs', {});
-  const need = { sandboxId: 'sb', memMib: 256, prefer: 'old', sealedEnvs: true };
-  await expect(place(world.table, need)).rejects.toThrow('still to be upgraded');
+  await world.table.update(await getHost(world.table, 'old'), 'REMOVE #protocol', {});
+  const need = { sandboxId: 'sb', memMib: 256, prefer: 'old' };
+  await expect(place(world.table, need)).rejects.toThrow('of another release');
   await addHost(world, 'new', 256);
   expect((await place(world.table, need)).host_id).toBe('new');
-  expect((await place(world.table, { ...need, sealedEnvs: false })).host_id).toBe('old');
 });

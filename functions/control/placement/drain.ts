@@ -8,7 +8,6 @@ import { HostId } from '../../../shared/protocols/host/host-id.ts';
 import { getHost, type HostItem, listHosts, release, setDrain } from '../../../shared/store/hosts.ts';
 import type { Reason } from '../../../shared/store/reason-codes.ts';
 import type { SandboxEdit } from '../../../shared/store/sandbox-edit.ts';
-import { hasSealedEnvs } from '../../../shared/store/sandbox-envs.ts';
 import type { SandboxItem } from '../../../shared/store/sandbox-item.ts';
 import { isLeaving, stateOf } from '../../../shared/store/sandbox-state.ts';
 import {
@@ -91,7 +90,6 @@ export async function relocate(services: Services, seen: SandboxItem): Promise<v
       sandboxId: seen.id,
       memMib: seen.mem_mib,
       compatibilityKey: keyToRestore(seen.saved),
-      sealedEnvs: hasSealedEnvs(seen),
     });
     const { item } = await orderSandbox(services, seen, (newest) =>
       isWaiting(newest) ? resume(newest, byDrainOf(seen.host_id), owner, 'memory') : undefined,

@@ -3,6 +3,7 @@ import type { Table } from '../../../shared/aws/table.ts';
 import { SHAPES } from '../../../shared/catalog.ts';
 import { TorporError } from '../../../shared/errors.ts';
 import { SANDBOXES_PER_HOST_MAX } from '../../../shared/limits.ts';
+import { HOST_PROTOCOL_VERSION } from '../../../shared/protocols/host/calls.ts';
 import { incompatible } from '../../../shared/snapshots/compatibility.ts';
 import { getHost, type HostItem, listHosts, type Requirements } from '../../../shared/store/hosts.ts';
 import { newHostMib } from './demand.ts';
@@ -14,19 +15,16 @@ export function hasLease(host: HostItem): boolean {
 }
 
 const isActive = (host: HostItem): boolean => host.status === 'active' && hasLease(host);
+const speaksProtocol = (host: HostItem): boolean => host.protocol === HOST_PROTOCOL_VERSION;
 const isFull = (host: HostItem): boolean => Object.keys(host.reservations).length >= SANDBOXES_PER_HOST_MAX;
 
 function isCompatible(host: HostItem, { compatibilityKey }: Requirements): boolean {
   return !compatibilityKey || host.compatibility_key === compatibilityKey;
 }
 
-function opensEnvs(host: HostItem, { sealedEnvs }: Requirements): boolean {
-  return !sealedEnvs || host.opens_envs === true;
-}
-
 /** Whether the host could take the sandbox, given the memory. */
 export function isSuitable(host: HostItem, need: Requirements): boolean {
-  return isCompatible(host, need) && opensEnvs(host, need) && !isFull(host);
+  return isCompatible(host, need) && speaksProtocol(host) && !isFull(host);
 }
 
 function tooLarge(memMib: number, which: string, hostMib: number): TorporError {
@@ -62,10 +60,10 @@ function whyNoneOf(hosts: HostItem[], need: Wanted, placed: number): TorporError
   const { memMib, count = 1, only } = need;
   const compatible = hosts.filter((host) => isCompatible(host, need));
   if (compatible.length === 0) return incompatible(need.compatibilityKey, only ? `Host ${only} cannot` : 'No host can');
-  const able = compatible.filter((host) => opensEnvs(host, need));
+  const able = compatible.filter(speaksProtocol);
   if (able.length === 0) {
     const which = only ? `Host ${only} is` : 'The hosts are';
-    return notNow(`${which} still to be upgraded, and cannot open sealed environment variables until then.`);
+    return notNow(`${which} of another release than the API. Upgrade both to the same one.`);
   }
   const roomy = able.filter(({ free_mib }) => free_mib >= memMib);
   const troubled = (only ? able : roomy).find(({ problem }) => problem);

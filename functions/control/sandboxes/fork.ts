@@ -3,7 +3,6 @@ import { isStarting } from '../../../shared/lifecycle.ts';
 import { LIFECYCLE_WAIT_MS } from '../../../shared/limits.ts';
 import { deleteCheckpoint } from '../../../shared/store/checkpoints.ts';
 import { getHost } from '../../../shared/store/hosts.ts';
-import { hasSealedEnvs } from '../../../shared/store/sandbox-envs.ts';
 import { inheritanceOf, type SandboxItem } from '../../../shared/store/sandbox-item.ts';
 import type { ForkMany } from '../../../shared/wire/sandboxes.ts';
 import { mountsOf } from '../buckets/attachments.ts';
@@ -46,13 +45,7 @@ export async function forkSandbox(
   const timers = timersAfter(request, source);
   const mounts = await mountsOf(caller, request.disks, source);
   const compatibilityKey = request.start_paused ? undefined : await compatibilityKeyOf(caller, source);
-  const need = {
-    memMib: source.mem_mib,
-    compatibilityKey,
-    prefer: source.host_id,
-    only: request.host_id,
-    sealedEnvs: hasSealedEnvs(envs),
-  };
+  const need = { memMib: source.mem_mib, compatibilityKey, prefer: source.host_id, only: request.host_id };
 
   const { count, name, start_paused } = request;
   const ids = newSandboxIds(caller, count);

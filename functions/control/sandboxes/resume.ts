@@ -4,7 +4,6 @@ import { LIFECYCLE_WAIT_MS } from '../../../shared/limits.ts';
 import { incompatible } from '../../../shared/snapshots/compatibility.ts';
 import { getHost, release } from '../../../shared/store/hosts.ts';
 import type { SandboxEdit } from '../../../shared/store/sandbox-edit.ts';
-import { hasSealedEnvs } from '../../../shared/store/sandbox-envs.ts';
 import type { SandboxItem } from '../../../shared/store/sandbox-item.ts';
 import { failureOf } from '../../../shared/store/sandbox-reason.ts';
 import { isInterrupted, type Owner, type RollbackTarget, stateOf } from '../../../shared/store/sandbox-state.ts';
@@ -56,7 +55,6 @@ async function orderResume(
         sandboxId: seen.id,
         memMib: seen.mem_mib,
         compatibilityKey: keyToResume(seen, request),
-        sealedEnvs: hasSealedEnvs(seen),
         prefer: seen.host_id,
         only: host_id,
       });

@@ -52,7 +52,7 @@ async function migrateSandbox({ table, secrets, hostsOpenEnvs }: Migrating, list
   if (!seen || !hasClearEnvs(seen)) return false;
   // A host that is away may come back without an upgrade, and carry on with its sandboxes.
   const host = seen.owner && (await getHost(table, seen.owner.host_id));
-  if (!hostsOpenEnvs || (host && !host.opens_envs)) return true;
+  if (!hostsOpenEnvs || (host && !host.protocol)) return true;
   const envs = await sealEnvs(secrets, seen.account_id, seen);
   // One that was destroyed meanwhile has no values, and must not get them back.
   await table.change(seen, (newest) => (hasClearEnvs(newest) ? { ...newest, ...envs } : undefined));

@@ -67,7 +67,7 @@ export async function runMigration(
   const seen = (await getMigration(table)) ?? { ...MIGRATION_KEY, generation: 0, next_at: now };
   const isEarly = seen.next_at > now;
   if (seen.finished_at !== undefined || (isEarly && !seen.awaits_hosts)) return;
-  const hostsOpenEnvs = (await listHosts(table)).every(({ status, opens_envs }) => opens_envs || status === 'dead');
+  const hostsOpenEnvs = (await listHosts(table)).every(({ status, protocol }) => protocol || status === 'dead');
   if (isEarly && !hostsOpenEnvs) return;
   const held = await table.advance({ ...seen, awaits_hosts: undefined, next_at: now + TURN_HELD_MS });
   if (!held) return;
