@@ -72,7 +72,7 @@ test('a fleet that scales from zero refuses for good only a shape that its hosts
   }
 });
 
-test('a sandbox goes only to a host that speaks the API's protocol', async () => {
+test('a sandbox goes only to a host that speaks the same protocol', async () => {
   const { world } = await setUp({ old: 4096 });
   await world.table.update(await getHost(world.table, 'old'), 'REMOVE #protocol', {});
   const need = { sandboxId: 'sb', memMib: 256, prefer: 'old' };
