@@ -6,7 +6,7 @@ import { sleep } from '../shared/async.ts';
 import type { Key, Table } from '../shared/aws/table.ts';
 import { requestTunnel } from '../shared/http/upgrade.ts';
 import { idPattern } from '../shared/ids.ts';
-import { isDoomed } from '../shared/lifecycle.ts';
+import { isEndingOrEnded } from '../shared/lifecycle.ts';
 import type { Endpoint } from '../shared/network/ipv4.ts';
 import { isReservedPort } from '../shared/network/ports.ts';
 import { type Meter, splice } from '../shared/network/splice.ts';
@@ -134,7 +134,7 @@ export class Peers implements Outlet {
     await this.#takeTurn();
     const id = typeof ref === 'string' ? ref : await claimant(this.#table, ref);
     const peer = id ? await getSandbox(this.#table, id) : undefined;
-    return peer && !isDoomed(peer.status) && peer.networks?.some((shared) => this.isMemberOf(shared))
+    return peer && !isEndingOrEnded(peer.status) && peer.networks?.some((shared) => this.isMemberOf(shared))
       ? peer
       : undefined;
   }

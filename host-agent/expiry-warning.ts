@@ -3,7 +3,7 @@ import { log } from '../shared/log.ts';
 import type { SandboxItem } from '../shared/store/sandbox-item.ts';
 import { MINUTE_MS, SECOND_MS } from '../shared/units.ts';
 import type { Guest } from './guest/guest.ts';
-import type { Visit } from './sandbox/gate.ts';
+import type { GuestAccess } from './sandbox/gate.ts';
 
 const WARNING_MS = MINUTE_MS;
 const CHECK_EVERY_MS = SECOND_MS;
@@ -25,8 +25,8 @@ async function signalProcesses(guest: Guest, startedBefore: number): Promise<voi
   await Promise.allSettled(due.map(({ process_id }) => guest.signal(process_id, 'SIGTERM')));
 }
 
-/** Carries out `sigterm_before_expiry` until the visit ends. A limit that is moved gets a warning of its own. */
-export async function warnOfExpiry(ownership: { item: SandboxItem }, { guest, ended }: Visit): Promise<void> {
+/** Carries out `sigterm_before_expiry` until the guest stops. A limit that is moved gets a warning of its own. */
+export async function warnOfExpiry(ownership: { item: SandboxItem }, { guest, ended }: GuestAccess): Promise<void> {
   let warnedAt: number | undefined;
   while (!ended.aborted) {
     try {

@@ -25,8 +25,8 @@ import { guestServer } from './http/server.ts';
 import { Lease } from './lease.ts';
 import { sampleMetrics } from './metrics.ts';
 import { serveHostMetrics } from './prometheus.ts';
-import { Roster } from './roster.ts';
 import { IDLE_CHECK_EVERY_MS } from './sandbox/activity.ts';
+import { SandboxManager } from './sandbox-manager.ts';
 import { hostSettings } from './settings.ts';
 import { openStorage } from './storage/client.ts';
 import { openVmm } from './vmm/open.ts';
@@ -64,8 +64,8 @@ async function start(undo: Undo): Promise<Record<string, unknown>> {
   const queues = Queues.fromEnvironment();
   const bucket = new Bucket(settings.bucket.address, settings.bucket.name);
 
-  let roster: Roster | undefined;
-  const server = guestServer(table, settings.ticketKey, (sandboxId) => roster?.hosted(sandboxId));
+  let serving: SandboxManager | undefined;
+  const server = guestServer(table, settings.ticketKey, (sandboxId) => serving?.hosted(sandboxId));
   const storageOptions = { dir: join(dataDir, 'storage'), runDir, bucket: settings.bucket, seedDirs: [seedFolder()] };
   const [[url, queueUrl, image], vmm, storage] = await Promise.all([
     Promise.all([listen(server, settings.listen, settings.port), queues.ensure(settings.queueName), seedImage()]),
@@ -92,8 +92,8 @@ async function start(undo: Undo): Promise<Record<string, unknown>> {
   const lease = new Lease(table, facts, watchdog);
   const bases = new Bases({ id, table, bucket, vmm, storage }, image);
   const host: Host = { id, url, table, lease, vmm, storage, bases, uplink, secrets, watchdog };
-  const sandboxes = new Roster(host);
-  roster = sandboxes;
+  const sandboxes = new SandboxManager(host);
+  serving = sandboxes;
   // A guest whose files are gone would run on with read errors, and be saved like that.
   storage.onLost(() => void sandboxes.endAll("The host's storage server died.").then(() => sandboxes.stepAll()));
   await serveHostMetrics(host, sandboxes, settings);

@@ -6,12 +6,12 @@ import { serveMetrics } from '../shared/metrics-server.ts';
 import type { SandboxItem } from '../shared/store/sandbox-item.ts';
 import { MIB, SECOND_MS } from '../shared/units.ts';
 import type { Host } from './host.ts';
-import type { Roster } from './roster.ts';
+import type { SandboxManager } from './sandbox-manager.ts';
 import type { HostSettings } from './settings.ts';
 
 /** All of it comes from this machine, so a scrape works through an outage, and no guest notices one. */
-export async function serveHostMetrics(host: Host, roster: Roster, settings: HostSettings): Promise<void> {
-  const items = (): SandboxItem[] => roster.allHosted().map(({ ownership }) => ownership.item);
+export async function serveHostMetrics(host: Host, sandboxes: SandboxManager, settings: HostSettings): Promise<void> {
+  const items = (): SandboxItem[] => sandboxes.allHosted().map(({ ownership }) => ownership.item);
   await serveMetrics('TORPOR_HOST_METRICS_PORT', (registers) => {
     const gauge = (name: string, help: string, read: () => number | Promise<number>): Gauge =>
       new Gauge({

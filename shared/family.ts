@@ -1,4 +1,4 @@
-import { isDoomed } from './lifecycle.ts';
+import { isEndingOrEnded } from './lifecycle.ts';
 import type { CheckpointView } from './wire/checkpoints.ts';
 import type { SandboxView } from './wire/sandboxes.ts';
 
@@ -31,7 +31,7 @@ export function families(sandboxes: SandboxView[], checkpoints: CheckpointView[]
     (parent?.children ?? roots).push(members.get(item.id) as Member);
   }
 
-  const ended = new Set(sandboxes.filter(({ id, status }) => isDoomed(status) && id !== of).map(({ id }) => id));
+  const ended = new Set(sandboxes.filter(({ id, status }) => isEndingOrEnded(status) && id !== of).map(({ id }) => id));
   const pruned = (siblings: Member[]): Member[] =>
     siblings
       .map((member) => ({ ...member, children: pruned(member.children) }))

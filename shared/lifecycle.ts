@@ -42,7 +42,7 @@ export function isFinal(status: Status): boolean {
 }
 
 /** Whether the sandbox is gone, or will be whatever happens next. */
-export function isDoomed(status: Status): boolean {
+export function isEndingOrEnded(status: Status): boolean {
   return status === 'destroying' || isFinal(status);
 }
 
@@ -50,7 +50,7 @@ export function isStarting(status: Status): boolean {
   return status === 'creating' || status === 'forking' || status === 'resuming';
 }
 
-export function isInBetween(status: Status): boolean {
+export function isTransitional(status: Status): boolean {
   return isStarting(status) || status === 'pausing' || status === 'destroying';
 }
 

@@ -1,7 +1,7 @@
 import { type Command, Option } from 'commander';
 import type { CreateOptions, DiskSizeMib, Sandbox, SandboxStatus } from '../../sdk/index.ts';
 import { ago } from '../../shared/figures.ts';
-import { isDoomed, STATUSES } from '../../shared/lifecycle.ts';
+import { isEndingOrEnded, STATUSES } from '../../shared/lifecycle.ts';
 import { GIB } from '../../shared/units.ts';
 import { connect } from '../client/connect.ts';
 import { type Columns, type JsonFlag, pairsText, printHint, show, showFields, showTable } from '../client/output.ts';
@@ -64,7 +64,7 @@ async function create(name: string | undefined, flags: CreateFlags): Promise<voi
 async function list(flags: ListFlags): Promise<void> {
   const { status, label: labels } = flags;
   const found = await connect().sandboxes.list({ status, labels }).all();
-  const shown = flags.all || status ? found : found.filter((sandbox) => !isDoomed(sandbox.status));
+  const shown = flags.all || status ? found : found.filter((sandbox) => !isEndingOrEnded(sandbox.status));
   const ids = shown.map(({ id }) => id);
   if (flags.quiet) show(flags, ids, ids);
   else showTable(flags, shown, COLUMNS, status || labels ? 'None match.' : 'No sandboxes. `torpor create` makes one.');

@@ -2,7 +2,7 @@
 // reaches the whole account, and a model does what any text tells it, so no tool takes a sandbox from elsewhere.
 
 import { type CreateOptions, type Sandbox, StateError, type Torpor } from '../../sdk/index.ts';
-import { isDoomed } from '../../shared/lifecycle.ts';
+import { isEndingOrEnded } from '../../shared/lifecycle.ts';
 import { Serial } from '../../shared/serial.ts';
 
 export const FORKS_MAX = 8;
@@ -50,7 +50,7 @@ export class Workspace {
     const forks = await this.#connect()
       .sandboxes.list({ labels: { [FORK_LABEL]: main.id }, signal })
       .all();
-    return [main, ...forks.filter(({ status }) => !isDoomed(status)).reverse()];
+    return [main, ...forks.filter(({ status }) => !isEndingOrEnded(status)).reverse()];
   }
 
   /** One at a time, so that calls made together cannot all pass the limit. */

@@ -1,6 +1,6 @@
 import type { ComponentChildren } from 'preact';
 import { ago } from '../../shared/figures.ts';
-import { isInBetween, type Status } from '../../shared/lifecycle.ts';
+import { isTransitional, type Status } from '../../shared/lifecycle.ts';
 import { moment, visible } from '../format.ts';
 
 /** For whatever a user or a guest wrote. */
@@ -21,7 +21,7 @@ export function Badge({ tone, children = tone }: { tone: string; children?: stri
 }
 
 export function StatusBadge({ status }: { status: Status }) {
-  return <Badge tone={isInBetween(status) ? 'changing' : status}>{status}</Badge>;
+  return <Badge tone={isTransitional(status) ? 'changing' : status}>{status}</Badge>;
 }
 
 export function Labels({ labels, max = Infinity }: { labels?: Record<string, string>; max?: number }) {

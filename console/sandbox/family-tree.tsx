@@ -1,7 +1,7 @@
 import { useState } from 'preact/hooks';
 import type { Sandbox, Torpor } from '../../sdk/index.ts';
 import { families, type Member } from '../../shared/family.ts';
-import { isDoomed, type Status } from '../../shared/lifecycle.ts';
+import { isEndingOrEnded, type Status } from '../../shared/lifecycle.ts';
 import { SECOND_MS } from '../../shared/units.ts';
 import { moment, visible } from '../format.ts';
 import { useLive } from '../live.ts';
@@ -60,7 +60,12 @@ function CheckpointActions({ torpor, sandbox, checkpoint }: TreeProps & { checkp
   const subject = visible(name);
   return (
     <div class="row end">
-      <Button icon="rollback" subject={subject} off={status !== 'ready' || isDoomed(sandbox.status)} onClick={rollBack}>
+      <Button
+        icon="rollback"
+        subject={subject}
+        off={status !== 'ready' || isEndingOrEnded(sandbox.status)}
+        onClick={rollBack}
+      >
         Roll back to
       </Button>
       <Button icon="plus" subject={subject} off={status !== 'ready' || isStarting} onClick={start}>

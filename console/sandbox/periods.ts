@@ -1,5 +1,5 @@
 // A sandbox's life as periods, from the transitions of its audit trail.
-import { isFinal, isInBetween, type Status } from '../../shared/lifecycle.ts';
+import { isFinal, isTransitional, type Status } from '../../shared/lifecycle.ts';
 
 export interface Transition {
   at: string;
@@ -23,7 +23,7 @@ export function periodsOf(transitions: Transition[]): Period[] {
   for (const { at, to: status, cause } of transitions) {
     if (!status) continue;
     const last = periods.at(-1);
-    const kind = isInBetween(status) ? 'changing' : (status as Period['kind']);
+    const kind = isTransitional(status) ? 'changing' : (status as Period['kind']);
     if (last?.kind === kind) continue;
     if (last) last.to = Date.parse(at);
     if (isFinal(status)) break;

@@ -1,6 +1,6 @@
 import { useState } from 'preact/hooks';
 import type { Sandbox } from '../../sdk/index.ts';
-import { isDoomed } from '../../shared/lifecycle.ts';
+import { isEndingOrEnded } from '../../shared/lifecycle.ts';
 import { Button, Field } from '../parts/controls.tsx';
 import { openDialog } from '../parts/overlays.tsx';
 
@@ -56,7 +56,7 @@ export function Previews({ sandbox }: { sandbox: Sandbox }) {
   const [port, setPort] = useState(FIRST_PORT);
   const access = accessOf(sandbox);
   const hasPort = /^\d+$/.test(port) && Number(port) >= 1 && Number(port) <= 65535;
-  if (isDoomed(sandbox.status)) return <>Off</>;
+  if (isEndingOrEnded(sandbox.status)) return <>Off</>;
   return (
     <div class="previews">
       <div class="row">

@@ -1,7 +1,7 @@
 import { useEffect, useLayoutEffect, useRef, useState } from 'preact/hooks';
 import type { Sandbox } from '../../sdk/index.ts';
 import type { InputState } from '../../sdk/sandbox/terminal-input.ts';
-import { isDoomed } from '../../shared/lifecycle.ts';
+import { isEndingOrEnded } from '../../shared/lifecycle.ts';
 import { refresh } from '../live.ts';
 import { Button } from '../parts/controls.tsx';
 import { Empty, Notice } from '../parts/states.tsx';
@@ -120,7 +120,7 @@ function Opener({ sandbox }: { sandbox: Sandbox }) {
 
 export function TerminalTab({ sandbox }: { sandbox: Sandbox }) {
   const { status, rolled_back_at } = sandbox.info;
-  if (isDoomed(status) || status === 'error') {
+  if (isEndingOrEnded(status) || status === 'error') {
     return (
       <Empty icon="terminal" title="There is no terminal">
         <p>{status === 'error' ? 'Resume the sandbox first.' : 'The sandbox has ended.'}</p>

@@ -2,7 +2,7 @@
 import { useState } from 'preact/hooks';
 import type { Sandbox } from '../../sdk/index.ts';
 import { counted } from '../../shared/figures.ts';
-import { isDoomed } from '../../shared/lifecycle.ts';
+import { isEndingOrEnded } from '../../shared/lifecycle.ts';
 import { moment } from '../format.ts';
 import { refresh } from '../live.ts';
 import { once } from '../once.ts';
@@ -97,7 +97,7 @@ function askToRecover(sandbox: Sandbox): void {
 export function Actions({ sandbox, brief }: { sandbox: Sandbox; brief?: boolean }) {
   const [busy, setBusy] = useState(false);
   const { status, name } = sandbox;
-  if (isDoomed(status)) return null;
+  if (isEndingOrEnded(status)) return null;
 
   const sleeps = status === 'paused' || status === 'pausing' || status === 'error';
   const isSettled = !busy && (status === 'running' || status === 'paused');

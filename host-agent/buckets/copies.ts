@@ -25,14 +25,14 @@ export class Copies {
     if (this.#underWay >= COPIES_MAX) {
       throw new TorporError('too_many_requests', `A sandbox may have ${COPIES_MAX} copies under way.`);
     }
-    const { visit, item, record } = call;
+    const { access, item, record } = call;
     const { direction, prefix, path } = order;
-    const signal = AbortSignal.any([call.signal, visit.ended]);
+    const signal = AbortSignal.any([call.signal, access.ended]);
     setMaxListeners(0, signal);
     const client = new BucketClient(this.#host, item.account_id, order);
-    const copy = new Copy(visit.guest, client, signal, ownerOf(call));
+    const copy = new Copy(access.guest, client, signal, ownerOf(call));
     const run = async (): Promise<CopyResult> => {
-      const release = visit.hold();
+      const release = access.hold();
       let outcome = 'done';
       this.#underWay++;
       try {

@@ -4,7 +4,7 @@ import type { Secrets } from '../../shared/secrets/secrets.ts';
 import type { Action } from '../../shared/store/audit.ts';
 import { openEnvs } from '../../shared/store/sandbox-envs.ts';
 import type { SandboxItem } from '../../shared/store/sandbox-item.ts';
-import type { Visit } from '../sandbox/gate.ts';
+import type { GuestAccess } from '../sandbox/gate.ts';
 
 type Without<T, Keys extends PropertyKey> = T extends unknown ? Omit<T, Keys> : never;
 export type AuditedAction = Without<Action, 'at' | 'actor' | 'request_id'>;
@@ -12,7 +12,7 @@ export type AuditedAction = Without<Action, 'at' | 'actor' | 'request_id'>;
 /** A call whose ticket is good and whose guest runs here. */
 export interface Admitted {
   item: SandboxItem;
-  visit: Visit;
+  access: GuestAccess;
   secrets: Secrets;
   /** Aborts when the client has gone. */
   signal: AbortSignal;

@@ -16,8 +16,8 @@ async function* framesOf(progress: CopyProgress, ending: Promise<CopyFrame>): As
 }
 
 export const bucketHandlers = {
-  flushMount: inGuest(async ({ hosted, visit }, { mountId, force }) => ({
-    problem: await visit.finish(() => hosted.buckets.flushMount(visit.guest, mountId, force)),
+  flushMount: inGuest(async ({ hosted, access }, { mountId, force }) => ({
+    problem: await access.finish(() => hosted.buckets.flushMount(access.guest, mountId, force)),
   })),
 
   copy: inGuest(async (call, order) => {

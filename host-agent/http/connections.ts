@@ -3,12 +3,12 @@ import { hasCode, TorporError } from '../../shared/errors.ts';
 import { TUNNEL_PROTOCOL, Upgrade } from '../../shared/http/upgrade.ts';
 import { guestPort } from '../../shared/network/ports.ts';
 import { type Meter, splice } from '../../shared/network/splice.ts';
-import type { Visit } from '../sandbox/gate.ts';
+import type { GuestAccess } from '../sandbox/gate.ts';
 import { type Handlers, inGuest, type Ticketed } from './handlers.ts';
 import { serveShell } from './shell.ts';
 
 async function joinToPort(
-  { c, visit }: Ticketed & { visit: Visit },
+  { c, access }: Ticketed & { access: GuestAccess },
   port: number,
   flow: Flow | undefined,
   meter: Meter,
@@ -16,7 +16,7 @@ async function joinToPort(
   if (!flow) throw new TorporError('too_many_requests', 'The sandbox has too many connections open.');
   try {
     const upgrade = Upgrade.of(c, TUNNEL_PROTOCOL);
-    const guest = await visit.finish(() => visit.guest.connect(guestPort(`${port}`)));
+    const guest = await access.finish(() => access.guest.connect(guestPort(`${port}`)));
     splice(flow.hold(guest), flow.hold(upgrade.accept()), meter);
     return c.body(null);
   } catch (error) {
@@ -40,14 +40,14 @@ export const connectionHandlers = {
     const { connectivity, authorizedKeys } = call.hosted;
     connectivity.review();
     // It may be for SSH, whose keys are written after a start. Any other use is no reason to fail over them.
-    await authorizedKeys.install(call.visit.guest, call.item.ssh_pubkeys).catch(() => {});
-    return joinToPort(call, port, connectivity.tunnels.open(), call.visit.touch);
+    await authorizedKeys.install(call.access.guest, call.item.ssh_pubkeys).catch(() => {});
+    return joinToPort(call, port, connectivity.tunnels.open(), call.access.touch);
   }),
 
   preview(call, { port, tokenHash }) {
     const { connectivity } = call.hosted;
     if (connectivity.capped) throw new TorporError('unavailable', 'The sandbox has used up its bandwidth quota.');
-    const { visit } = call.admit();
+    const { access } = call.admit();
     const flow = connectivity.previews.open();
     const isAllowed = (): boolean => {
       const { item, capped } = connectivity;
@@ -57,7 +57,7 @@ export const connectionHandlers = {
       flow.cut();
       throw new TorporError('not_found', 'There is no such preview.');
     }
-    return joinToPort({ ...call, visit }, port, flow, connectivity.meter('ingress_bytes'));
+    return joinToPort({ ...call, access }, port, flow, connectivity.meter('ingress_bytes'));
   },
 
   shell: inGuest(async (call) => {

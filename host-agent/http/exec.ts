@@ -14,19 +14,19 @@ const REJOIN_MS = scaled(30 * SECOND_MS);
 const NO_EXIT_CODE = -1;
 
 export async function startCommand(call: Admitted, args: Args<'exec'>): Promise<Batches> {
-  const { visit, signal } = call;
+  const { access, signal } = call;
   const { cmd, processId, stdinBase64, timeoutMs } = args;
   const startedAt = Date.now();
   const stdin = stdinBase64 === undefined ? undefined : Buffer.from(stdinBase64, 'base64');
-  const command = { ...(await visit.finish(() => commandOf(call, args))), stdin, timeoutMs };
-  visit.ended.throwIfAborted();
-  const running = new RunningCommand(visit, processId, args.rejoinable ? REJOIN_MS : 0, (outcome, exit) => {
+  const command = { ...(await access.finish(() => commandOf(call, args))), stdin, timeoutMs };
+  access.ended.throwIfAborted();
+  const running = new RunningCommand(access, processId, args.rejoinable ? REJOIN_MS : 0, (outcome, exit) => {
     const ending = { outcome, exit_code: exit && (exit.exitCode ?? NO_EXIT_CODE), duration_ms: Date.now() - startedAt };
     call.record({ type: 'command', cmd, process_id: processId, ...ending });
   });
   try {
-    const first = await visit.finish(() => visit.guest.exec(processId, command, stdin ? FIRST_WAIT_MS : 0));
-    return follow({ visit, processId, first, after: 0, signal });
+    const first = await access.finish(() => access.guest.exec(processId, command, stdin ? FIRST_WAIT_MS : 0));
+    return follow({ access, processId, first, after: 0, signal });
   } catch (error) {
     const didNotStart = error instanceof TorporError && error.details.spawn_failed;
     running.end(didNotStart ? 'did not start' : 'failed');
@@ -36,17 +36,17 @@ export async function startCommand(call: Admitted, args: Args<'exec'>): Promise<
   }
 }
 
-export async function rejoinCommand({ visit, signal }: Admitted, processId: string): Promise<Batches> {
-  const first = await visit
-    .finish(() => visit.guest.read(processId, 0, 0))
+export async function rejoinCommand({ access, signal }: Admitted, processId: string): Promise<Batches> {
+  const first = await access
+    .finish(() => access.guest.read(processId, 0, 0))
     .catch((error: unknown) => {
       if (!hasCode(error, 'output_evicted')) throw error;
       const message = `An earlier attempt started the command as process ${processId}. ${error.message}`;
       throw new TorporError(error.code, message, { ...error.details, process_id: processId });
     });
-  if (!first.exit && !RunningCommand.find(visit, processId)) {
+  if (!first.exit && !RunningCommand.find(access, processId)) {
     // A pause parted it from its first call, and the guest itself reports the exit of such a command.
-    new RunningCommand(visit, processId, REJOIN_MS, () => {});
+    new RunningCommand(access, processId, REJOIN_MS, () => {});
   }
-  return follow({ visit, processId, first, after: 0, signal });
+  return follow({ access, processId, first, after: 0, signal });
 }

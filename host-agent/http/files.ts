@@ -8,7 +8,7 @@ import { watchTransfer } from './transfer.ts';
 
 export const fileHandlers = {
   writeFile: inGuest(async (call, { path, mode, user }) => {
-    const { c, visit } = call;
+    const { c, access } = call;
     const transfer = watchTransfer(call, { direction: 'upload', path });
     async function* body(): AsyncGenerator<Uint8Array> {
       // The API sends no byte before this, so until here it can still take the call to another host.
@@ -16,15 +16,15 @@ export const fileHandlers = {
       yield* transfer.count(requestBody(c, FILE_MAX_BYTES));
     }
     const options = { mode, user: ownerOf(call, user) };
-    const bytes = await visit.finish(() => visit.guest.writeFile(path, body(), options)).catch(transfer.fail);
+    const bytes = await access.finish(() => access.guest.writeFile(path, body(), options)).catch(transfer.fail);
     transfer.end();
     return { bytes };
   }),
 
   readFile: inGuest(async (call, { path }) => {
-    const { visit, signal } = call;
+    const { access, signal } = call;
     const transfer = watchTransfer(call, { direction: 'download', path });
-    const { mode, size, body } = await visit.finish(() => visit.guest.readFile(path)).catch(transfer.fail);
+    const { mode, size, body } = await access.finish(() => access.guest.readFile(path)).catch(transfer.fail);
     body.on('error', transfer.end);
     if (signal.aborted) body.destroy();
     signal.addEventListener('abort', () => body.destroy());
@@ -39,24 +39,24 @@ export const fileHandlers = {
     return new Response(bodyFrom(bytes()), { headers });
   }),
 
-  stat: inGuest(({ visit }, { path }) => visit.finish(() => visit.guest.stat(path))),
+  stat: inGuest(({ access }, { path }) => access.finish(() => access.guest.stat(path))),
 
-  listDirectory: inGuest(({ visit }, { path, offset, limit }) =>
-    visit.finish(() => visit.guest.listDirectory(path, offset, limit)),
+  listDirectory: inGuest(({ access }, { path, offset, limit }) =>
+    access.finish(() => access.guest.listDirectory(path, offset, limit)),
   ),
 
   makeDirectory: inGuest(async (call, { path, user }) => {
-    await call.visit.finish(() => call.visit.guest.makeDirectory(path, ownerOf(call, user)));
+    await call.access.finish(() => call.access.guest.makeDirectory(path, ownerOf(call, user)));
     call.record({ type: 'file', operation: 'mkdir', path });
   }),
 
   move: inGuest(async (call, { from, to, overwrite, user }) => {
-    await call.visit.finish(() => call.visit.guest.move(from, to, overwrite, ownerOf(call, user)));
+    await call.access.finish(() => call.access.guest.move(from, to, overwrite, ownerOf(call, user)));
     call.record({ type: 'file', operation: 'move', path: from });
   }),
 
-  remove: inGuest(async ({ visit, record }, { path, recursive }) => {
-    await visit.finish(() => visit.guest.remove(path, recursive));
+  remove: inGuest(async ({ access, record }, { path, recursive }) => {
+    await access.finish(() => access.guest.remove(path, recursive));
     record({ type: 'file', operation: 'delete', path });
   }),
 } satisfies Partial<Handlers>;

@@ -1,7 +1,7 @@
 import { hasCode, messageOf, TorporError } from '../../shared/errors.ts';
 import type { OutputBatch } from '../../shared/protocols/guest/messages.ts';
 import { SECOND_MS } from '../../shared/units.ts';
-import type { Visit } from '../sandbox/gate.ts';
+import type { GuestAccess } from '../sandbox/gate.ts';
 import { RunningCommand } from './running-command.ts';
 
 /** A stream that has been quiet this long sends a heartbeat. */
@@ -20,7 +20,7 @@ export function brokenBy(error: unknown): Broken {
 }
 
 export interface Following {
-  visit: Visit;
+  access: GuestAccess;
   processId: string;
   /** The batch that the caller has already read, and the offset that it read after. */
   first: OutputBatch;
@@ -36,15 +36,15 @@ export interface Following {
  * Asking for more is what lets the guest drop a batch, so nothing is dropped before the consumer has taken it.
  */
 export function follow({
-  visit,
+  access,
   processId,
   first,
   after,
   signal,
-  onAbandoned = () => visit.guest.release(processId),
+  onAbandoned = () => access.guest.release(processId),
 }: Following): AsyncGenerator<OutputBatch | Broken> {
-  const { guest, ended } = visit;
-  const command = RunningCommand.find(visit, processId);
+  const { guest, ended } = access;
+  const command = RunningCommand.find(access, processId);
   command?.join();
   // A renewal or a clean-up fails only when the guest has stopped or is wedged, which the next read reports.
   const renewal = setInterval(() => guest.hold(processId).catch(() => {}), RENEW_HOLD_MS);
@@ -73,7 +73,7 @@ export function follow({
           stop();
           command?.exited(batch.exit);
         }
-        if (batch.chunks.length > 0) visit.touch();
+        if (batch.chunks.length > 0) access.touch();
         yield batch;
         if (batch.exit || signal.aborted) return;
         offset += batch.chunks.length;

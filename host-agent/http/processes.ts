@@ -16,8 +16,8 @@ function processIdOf({ processId }: About): string {
 }
 
 /** A short call about one process. */
-function ask<T>({ visit }: Admitted, about: About, work: (guest: Guest, id: string) => Promise<T>): Promise<T> {
-  return visit.finish(() => work(visit.guest, processIdOf(about)));
+function ask<T>({ access }: Admitted, about: About, work: (guest: Guest, id: string) => Promise<T>): Promise<T> {
+  return access.finish(() => work(access.guest, processIdOf(about)));
 }
 
 export const processHandlers = {
@@ -26,7 +26,7 @@ export const processHandlers = {
   follow: inGuest((call, args) =>
     answerWithOutput(call, args, async () => {
       const first = await ask(call, args, (guest, id) => guest.read(id, args.after, 0));
-      return follow({ ...args, visit: call.visit, signal: call.signal, first });
+      return follow({ ...args, access: call.access, signal: call.signal, first });
     }),
   ),
 
@@ -37,11 +37,11 @@ export const processHandlers = {
     call.record({ type: 'command', cmd: args.cmd ?? 'shell', process_id: started.process_id, outcome: 'started' });
     return started;
   }),
-  listProcesses: inGuest(({ visit }) => visit.finish(() => visit.guest.listProcesses())),
+  listProcesses: inGuest(({ access }) => access.finish(() => access.guest.listProcesses())),
   getProcess: inGuest((call, args) => ask(call, args, (guest, id) => guest.getProcess(id))),
   terminate: inGuest(async (call, args) => {
     const details = await ask(call, args, (guest, id) => guest.terminate(id, args.graceMs));
-    RunningCommand.find(call.visit, details.process_id)?.terminated();
+    RunningCommand.find(call.access, details.process_id)?.terminated();
     return details;
   }),
   input: inGuest(async (call, args) => ({
@@ -50,8 +50,8 @@ export const processHandlers = {
   closeStdin: inGuest((call, args) => ask(call, args, (guest, id) => guest.closeStdin(id))),
   resize: inGuest((call, args) => ask(call, args, (guest, id) => guest.resize(id, args.rows, args.cols))),
   signal: inGuest((call, args) => ask(call, args, (guest, id) => guest.signal(id, args.signal))),
-  wait: inGuest(({ visit }, args) => {
-    visit.ended.throwIfAborted();
-    return visit.guest.wait(processIdOf(args), args.scope, args.timeoutMs).finally(visit.hold());
+  wait: inGuest(({ access }, args) => {
+    access.ended.throwIfAborted();
+    return access.guest.wait(processIdOf(args), args.scope, args.timeoutMs).finally(access.hold());
   }),
 } satisfies Partial<Handlers>;

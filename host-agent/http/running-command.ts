@@ -1,6 +1,6 @@
 import type { Exit } from '../../shared/protocols/host/frames.ts';
 import { SECOND_MS } from '../../shared/units.ts';
-import type { Visit } from '../sandbox/gate.ts';
+import type { GuestAccess } from '../sandbox/gate.ts';
 
 /** How a command ended, in the words of the audit trail. */
 export function outcomeOf({ signal, timedOut, outOfMemory }: Partial<Exit>): string {
@@ -12,35 +12,40 @@ export function outcomeOf({ signal, timedOut, outOfMemory }: Partial<Exit>): str
 /** The guest waits this much longer than the host, whose kill also tells the audit trail why. */
 const GUEST_MARGIN_MS = 5 * SECOND_MS;
 
-const commandsOf = new WeakMap<Visit, Map<string, RunningCommand>>();
+const commandsOf = new WeakMap<GuestAccess, Map<string, RunningCommand>>();
 
 /**
  * An exec that is under way, and the calls that follow its output. It keeps the guest from an idle pause, reports its
  * outcome once, and is killed when nobody has followed it for `rejoinMs`.
  */
 export class RunningCommand {
-  readonly #visit: Visit;
+  readonly #access: GuestAccess;
   readonly #processId: string;
   readonly #rejoinMs: number;
   readonly #report: (outcome: string, exit?: Exit) => void;
   readonly #release: () => void;
-  readonly #onVisitEnd = (): void => this.end('detached');
+  readonly #onGuestStop = (): void => this.end('detached');
   #followers = 0;
   #timer: NodeJS.Timeout | undefined;
   #hasEnded = false;
 
-  constructor(visit: Visit, processId: string, rejoinMs: number, report: (outcome: string, exit?: Exit) => void) {
-    this.#visit = visit;
+  constructor(
+    access: GuestAccess,
+    processId: string,
+    rejoinMs: number,
+    report: (outcome: string, exit?: Exit) => void,
+  ) {
+    this.#access = access;
     this.#processId = processId;
     this.#rejoinMs = rejoinMs;
     this.#report = report;
-    this.#release = visit.hold();
-    commandsOf.set(visit, (commandsOf.get(visit) ?? new Map()).set(processId, this));
-    visit.ended.addEventListener('abort', this.#onVisitEnd);
+    this.#release = access.hold();
+    commandsOf.set(access, (commandsOf.get(access) ?? new Map()).set(processId, this));
+    access.ended.addEventListener('abort', this.#onGuestStop);
   }
 
-  static find(visit: Visit, processId: string): RunningCommand | undefined {
-    return commandsOf.get(visit)?.get(processId);
+  static find(access: GuestAccess, processId: string): RunningCommand | undefined {
+    return commandsOf.get(access)?.get(processId);
   }
 
   join(): void {
@@ -53,8 +58,8 @@ export class RunningCommand {
     // The kill fails only when the guest has stopped or is wedged, and the command's own timeout still holds.
     this.#timer = setTimeout(() => this.#kill().catch(() => this.end('detached')), this.#rejoinMs);
     if (this.#rejoinMs === 0) return;
-    // That timer ends with the visit. The guest's own goes with it through a pause or a move. An older agent has none.
-    const { guest, finish } = this.#visit;
+    // That timer ends when the guest stops. The guest's own goes with it through a pause or a move. An older agent has none.
+    const { guest, finish } = this.#access;
     finish(() => guest.killUnlessRead(this.#processId, this.#rejoinMs + GUEST_MARGIN_MS)).catch(() => {});
   }
 
@@ -72,14 +77,14 @@ export class RunningCommand {
     if (this.#hasEnded) return;
     this.#hasEnded = true;
     clearTimeout(this.#timer);
-    this.#visit.ended.removeEventListener('abort', this.#onVisitEnd);
-    commandsOf.get(this.#visit)?.delete(this.#processId);
+    this.#access.ended.removeEventListener('abort', this.#onGuestStop);
+    commandsOf.get(this.#access)?.delete(this.#processId);
     this.#release();
     this.#report(outcome, exit);
   }
 
   async #kill(): Promise<void> {
-    const { guest } = this.#visit;
+    const { guest } = this.#access;
     const details = await guest.getProcess(this.#processId);
     if (this.#followers > 0 || this.#hasEnded) return;
     const { leader_exited, exit_code: exitCode, signal, timed_out: timedOut = false, out_of_memory } = details;

@@ -78,9 +78,9 @@ export function guestServer(
     return hosted;
   };
   const admit = (c: Context, hosted: HostedSandbox): Admitted => {
-    const visit = hosted.gate.enter();
-    if (!visit) throw new NotRunning();
-    visit.touch();
+    const access = hosted.gate.enter();
+    if (!access) throw new NotRunning();
+    access.touch();
     // An upgraded connection ends with its socket, and any other call with its answer.
     const exchange: EventEmitter = c.env.upgrade?.request.socket ?? c.env.outgoing;
     if (!clientGone(c).aborted) exchange.once('close', hosted.gate.clients.add(c.req.header(CLIENT_HEADER)));
@@ -91,7 +91,7 @@ export function guestServer(
     };
     log.info('admitted a call', { request_id: by.request_id, sandbox_id: hosted.ownership.item.id, path: c.req.path });
     const record = (action: AuditedAction): void => audit(table, hosted.ownership.item.id, { ...by, ...action });
-    return { item: hosted.ownership.item, visit, secrets, signal: clientGone(c), record };
+    return { item: hosted.ownership.item, access, secrets, signal: clientGone(c), record };
   };
 
   const app = new Hono().onError(refuse);

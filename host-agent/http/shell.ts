@@ -6,7 +6,7 @@ import type { Readable } from 'node:stream';
 import { sleep } from '../../shared/async.ts';
 import { hasCode, messageOf, TorporError } from '../../shared/errors.ts';
 import { KIB, SECOND_MS } from '../../shared/units.ts';
-import type { Visit } from '../sandbox/gate.ts';
+import type { GuestAccess } from '../sandbox/gate.ts';
 import { type Admitted, commandOf } from './admitted.ts';
 import { follow } from './follow.ts';
 
@@ -34,7 +34,12 @@ async function* shellFrames(input: Readable): AsyncGenerator<{ type: number; pay
   }
 }
 
-async function type({ guest, ended }: Visit, processId: string, client: Socket, keystrokes: Buffer): Promise<void> {
+async function type(
+  { guest, ended }: GuestAccess,
+  processId: string,
+  client: Socket,
+  keystrokes: Buffer,
+): Promise<void> {
   while (client.writable && !ended.aborted) {
     try {
       return void (await guest.input(processId, keystrokes));
@@ -46,13 +51,13 @@ async function type({ guest, ended }: Visit, processId: string, client: Socket, 
   }
 }
 
-async function passInput(visit: Visit, processId: string, client: Socket): Promise<void> {
+async function passInput(access: GuestAccess, processId: string, client: Socket): Promise<void> {
   for await (const frame of shellFrames(client)) {
     const { payload } = frame;
-    visit.ended.throwIfAborted();
-    visit.touch();
-    if (frame.type === KEYSTROKES) await type(visit, processId, client, payload);
-    else await visit.guest.resize(processId, payload.readUInt16BE(0) || 1, payload.readUInt16BE(2) || 1);
+    access.ended.throwIfAborted();
+    access.touch();
+    if (frame.type === KEYSTROKES) await type(access, processId, client, payload);
+    else await access.guest.resize(processId, payload.readUInt16BE(0) || 1, payload.readUInt16BE(2) || 1);
   }
 }
 
@@ -61,8 +66,8 @@ function hangUp(client: Socket, notice?: string): void {
   client.resume().destroySoon();
 }
 
-async function passOutput({ visit, record }: Admitted, processId: string, client: Socket): Promise<void> {
-  const { guest } = visit;
+async function passOutput({ access, record }: Admitted, processId: string, client: Socket): Promise<void> {
+  const { guest } = access;
   const startedAt = Date.now();
   const gone = new AbortController();
   client.once('close', () => gone.abort());
@@ -71,7 +76,7 @@ async function passOutput({ visit, record }: Admitted, processId: string, client
   const onAbandoned = (): Promise<unknown> => guest.hangUp(processId);
   let ending: { outcome: string; exit_code?: number } = { outcome: 'disconnected' };
   for await (const batch of follow({
-    visit,
+    access,
     processId,
     first: { chunks: [] },
     after: 0,
@@ -84,7 +89,7 @@ async function passOutput({ visit, record }: Admitted, processId: string, client
       break;
     }
     if (batch.chunks.length > 0 && client.writable) {
-      visit.touch();
+      access.touch();
       const hasRoom = client.write(Buffer.concat(batch.chunks.map(({ data }) => data)));
       // A client that leaves instead ends the loop.
       if (!hasRoom) await once(client, 'drain', { signal: gone.signal }).catch(() => {});
@@ -97,13 +102,13 @@ async function passOutput({ visit, record }: Admitted, processId: string, client
 
 /** Starts a shell and, once that has worked, joins it to the connection that `accept` gives. */
 export async function serveShell(admitted: Admitted, accept: () => Socket): Promise<void> {
-  const { visit } = admitted;
-  const { process_id } = await visit.finish(async () =>
-    visit.guest.spawn({ ...(await commandOf(admitted, {})), pty: FIRST_SIZE }),
+  const { access } = admitted;
+  const { process_id } = await access.finish(async () =>
+    access.guest.spawn({ ...(await commandOf(admitted, {})), pty: FIRST_SIZE }),
   );
   const client = accept();
   void passOutput(admitted, process_id, client);
-  passInput(visit, process_id, client).then(
+  passInput(access, process_id, client).then(
     () => hangUp(client),
     // If the shell has exited or the guest has stopped, the output's side has the last word.
     (error: unknown) => (hasCode(error, 'invalid_request') ? hangUp(client, messageOf(error)) : client.resume()),

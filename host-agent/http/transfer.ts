@@ -13,7 +13,7 @@ interface WatchedTransfer {
 
 /** The guest counts as busy until the transfer ends, and the audit trail is told how that went. */
 export function watchTransfer(call: Admitted, transfer: Transfer): WatchedTransfer {
-  const release = call.visit.hold();
+  const release = call.access.hold();
   let bytes = 0;
   let ended = false;
   const end = (error?: unknown): void => {

@@ -6,7 +6,7 @@ import { Activity } from './activity.ts';
 import { Clients } from './clients.ts';
 
 /** One stretch of time in which a guest takes requests. */
-export interface Visit {
+export interface GuestAccess {
   guest: Guest;
   /** Aborts, with a `TorporError` that says why, when the guest has stopped. No call may be made after that. */
   ended: AbortSignal;
@@ -20,15 +20,15 @@ export interface Visit {
 
 /** Lets requests reach a guest only while it runs, and ends them in order when it stops. */
 export class Gate {
-  /** Both are of the present visit. */
+  /** Both start afresh each time the gate opens. */
   activity = new Activity();
   clients = new Clients();
-  #current: { visit: Visit; end: AbortController } | undefined;
+  #current: { access: GuestAccess; end: AbortController } | undefined;
   #admitting = false;
   #unfinished = 0;
 
-  /** Gives the visit if this begins one. */
-  open(guest: Guest): Visit | undefined {
+  /** Gives the new access, unless the gate was only barred. */
+  open(guest: Guest): GuestAccess | undefined {
     this.#admitting = true;
     if (this.#current) return undefined;
     const end = new AbortController();
@@ -48,14 +48,14 @@ export class Gate {
       }
     };
     this.#current = {
-      visit: { guest, ended: end.signal, finish, touch: () => activity.touch(), hold: () => activity.hold() },
+      access: { guest, ended: end.signal, finish, touch: () => activity.touch(), hold: () => activity.hold() },
       end,
     };
-    return this.#current.visit;
+    return this.#current.access;
   }
 
-  enter(): Visit | undefined {
-    return this.#admitting ? this.#current?.visit : undefined;
+  enter(): GuestAccess | undefined {
+    return this.#admitting ? this.#current?.access : undefined;
   }
 
   /** Admits nobody new. Those inside carry on. */
@@ -71,7 +71,7 @@ export class Gate {
   close(reason: TorporError): void {
     this.bar();
     this.#current?.end.abort(reason);
-    this.#current?.visit.guest.interrupt(reason);
+    this.#current?.access.guest.interrupt(reason);
     this.#current = undefined;
   }
 }

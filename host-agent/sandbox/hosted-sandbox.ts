@@ -167,10 +167,10 @@ export class HostedSandbox {
       this.ownership.checkMayRun();
       watch?.lap('wake');
     }
-    const visit = this.gate.open(machine.guest);
-    if (!visit) return;
-    void handleNotices(this.#host, this.ownership, visit, this.#requestStep);
-    void warnOfExpiry(this.ownership, visit);
+    const access = this.gate.open(machine.guest);
+    if (!access) return;
+    void handleNotices(this.#host, this.ownership, access, this.#requestStep);
+    void warnOfExpiry(this.ownership, access);
   }
 
   async #wakeAgent({ guest }: Machine): Promise<void> {

@@ -8,7 +8,7 @@ import { MINUTE_MS, SECOND_MS } from '../../shared/units.ts';
 import { audit } from '../audit.ts';
 import type { Host } from '../host.ts';
 import { outcomeOf } from '../http/running-command.ts';
-import type { Visit } from './gate.ts';
+import type { GuestAccess } from './gate.ts';
 import type { Ownership } from './ownership.ts';
 
 /** Before the first look, so that a guest that has just woken serves its first request undisturbed. */
@@ -24,11 +24,11 @@ function orderFor({ action, reason }: Extract<Notice, { type: 'self' }>, item: S
   return pause(item, by, { destroyRefused: action === 'delete' || undefined });
 }
 
-/** Acts on what a guest has to say of its own accord, until the visit ends. */
+/** Acts on what a guest has to say of its own accord, until the guest stops. */
 export async function handleNotices(
   host: Host,
   ownership: Ownership,
-  { guest, ended }: Visit,
+  { guest, ended }: GuestAccess,
   requestStep: () => void,
 ): Promise<void> {
   const { id } = ownership.item;

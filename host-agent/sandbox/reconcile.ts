@@ -22,9 +22,9 @@ import type { Host } from '../host.ts';
 import { Stopwatch } from '../stopwatch.ts';
 import { clause, rethrowIfOurs } from './failures.ts';
 import { type HostedSandbox, PAUSED } from './hosted-sandbox.ts';
+import { Maintenance, stopwatchFor } from './maintenance.ts';
 import { nextStep, type Step } from './plan.ts';
 import { rescueDisk } from './rescue.ts';
-import { stopwatchFor, Upkeep } from './upkeep.ts';
 import type { Captured } from './uploader.ts';
 
 /** Whether a pause was ordered by the platform, which cannot let the guest run on. */
@@ -43,7 +43,7 @@ export class Reconciler {
   readonly #host: Host;
   readonly #hosted: HostedSandbox;
   readonly #requestStep: () => void;
-  readonly #upkeep: Upkeep;
+  readonly #maintenance: Maintenance;
   /** The pause under way: its capture, whose upload runs beside later steps, and its timings. */
   #pause: { captureId: number; watch: Stopwatch } | undefined;
 
@@ -51,7 +51,7 @@ export class Reconciler {
     this.#host = host;
     this.#hosted = hosted;
     this.#requestStep = requestStep;
-    this.#upkeep = new Upkeep(hosted, requestStep);
+    this.#maintenance = new Maintenance(hosted, requestStep);
   }
 
   async step(): Promise<void> {
@@ -78,7 +78,7 @@ export class Reconciler {
       case 'roll-back':
         return this.#rollBack(item);
       case 'keep-running':
-        return this.#upkeep.step(item);
+        return this.#maintenance.step(item);
       case 'upload-pause':
         return this.#uploadPause(item, step.capture);
       case 'finish-pause':
@@ -129,8 +129,8 @@ export class Reconciler {
       if (from === 'snapshot') await hosted.restore(watch);
       await hosted.wake(watch);
       // An agent that answers after this is noticed by the next step, which grows the disk again.
-      facts = this.#upkeep.guestFacts();
-      await this.#upkeep.growDisk();
+      facts = this.#maintenance.guestFacts();
+      await this.#maintenance.growDisk();
     } catch (error) {
       rethrowIfOurs(error);
       log.warn('a guest did not start', { sandbox_id: item.id, request_id: item.request_id, error });

@@ -4,7 +4,7 @@ import { readFile } from 'node:fs/promises';
 import type { Duplex } from 'node:stream';
 import { z } from 'zod';
 import { messageOf } from '../../shared/errors.ts';
-import { isDoomed } from '../../shared/lifecycle.ts';
+import { isEndingOrEnded } from '../../shared/lifecycle.ts';
 import { programPath } from '../../shared/programs.ts';
 import { TOOLS_DIR } from '../../shared/protocols/guest/layout.ts';
 import { scaled } from '../../shared/timeouts.ts';
@@ -99,7 +99,7 @@ export class SandboxChannel implements Channel {
     const { status } = await unlessAborted(this.#call<SandboxView>('GET', ''), signal).catch((error) => {
       throw isTransient(error) && !signal.aborted ? new Unreachable(messageOf(error), { cause: error }) : error;
     });
-    if (!isDoomed(status)) return status === 'running';
+    if (!isEndingOrEnded(status)) return status === 'running';
     throw new SyncError('sandbox_gone', `The sync stopped, because the sandbox is ${status}.`);
   }
 

@@ -1,5 +1,5 @@
 import type { Key, Table } from '../aws/table.ts';
-import { isDoomed } from '../lifecycle.ts';
+import { isEndingOrEnded } from '../lifecycle.ts';
 import { ABANDONED_AFTER_MS } from '../limits.ts';
 import { releaseDisks } from './disks.ts';
 import { type SandboxItem, sandboxKey } from './sandbox-item.ts';
@@ -30,7 +30,7 @@ export async function claim(table: Table, key: Key, sandboxId: string): Promise<
   const rival = await table.get<Claim>(key);
   if (!rival) return takeFrom(sandboxId);
   const holder = await table.get<SandboxItem>(sandboxKey(rival.sandbox_id));
-  const lapsed = holder ? isDoomed(holder.status) : Date.now() - rival.at > ABANDONED_AFTER_MS;
+  const lapsed = holder ? isEndingOrEnded(holder.status) : Date.now() - rival.at > ABANDONED_AFTER_MS;
   return lapsed && takeFrom(rival.sandbox_id);
 }
 

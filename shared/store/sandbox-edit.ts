@@ -1,7 +1,7 @@
 import assert from 'node:assert';
 import { shardOf } from '../aws/shards.ts';
 import { newId } from '../ids.ts';
-import { canMove, isDoomed, isFinal, isInBetween } from '../lifecycle.ts';
+import { canMove, isEndingOrEnded, isFinal, isTransitional } from '../lifecycle.ts';
 import { OVERDUE_AFTER_MS } from '../limits.ts';
 import { withoutValues } from '../secrets/variables.ts';
 import { SECOND_MS } from '../units.ts';
@@ -29,7 +29,7 @@ function follow(item: SandboxItem, followUp: NewFollowUp): void {
 
 /** When one of the sandbox's own limits destroys it, and which. */
 export function expiryOf(item: SandboxItem): { at: number; cause: string } | undefined {
-  if (isDoomed(item.status)) return undefined;
+  if (isEndingOrEnded(item.status)) return undefined;
   const limits = [
     { from: item.created_at, seconds: item.destroy_after_seconds, cause: 'lifetime limit' },
     {
@@ -51,7 +51,9 @@ function activityOf(item: SandboxItem): 'ACTIVE' | 'RESTING' | undefined {
 
 export function withIndexKeys(item: SandboxItem): SandboxItem {
   const unfinished =
-    isInBetween(item.status) || isLeaving(stateOf(item)) || item.follow_ups.length + item.checkpoints_wanted.length > 0;
+    isTransitional(item.status) ||
+    isLeaving(stateOf(item)) ||
+    item.follow_ups.length + item.checkpoints_wanted.length > 0;
   const times = [unfinished ? item.updated_at + OVERDUE_AFTER_MS : [], expiryOf(item)?.at ?? []].flat();
   const keys = {
     parent_pk: `SANDBOXES#${item.account_id}`,
@@ -95,7 +97,9 @@ function applyMove(before: SandboxItem, after: SandboxItem, now: number): void {
   const state = stateOf(after);
   // A pause that waits for other clients outlasts a drain's move, and a host that is away for a while.
   const isOver =
-    isDoomed(status) || (status === 'pausing' && !isLeaving(state)) || (status === 'error' && !isInterrupted(state));
+    isEndingOrEnded(status) ||
+    (status === 'pausing' && !isLeaving(state)) ||
+    (status === 'error' && !isInterrupted(state));
   if (isOver) after.pause_when_idle = undefined;
   if (status === 'running') after.frozen = undefined;
   // A guest whose mounts are served again is flushed anew before it next stops.
@@ -104,7 +108,7 @@ function applyMove(before: SandboxItem, after: SandboxItem, now: number): void {
     after.paused_at = now;
     settleCheckpoints(after, after.checkpoints_wanted, savedOutcome(after));
   }
-  if (status === 'error' || isDoomed(status)) {
+  if (status === 'error' || isEndingOrEnded(status)) {
     const what = status === 'error' ? 'failed' : 'was destroyed';
     settleCheckpoints(after, after.checkpoints_wanted, { reason: `The sandbox ${what} before it was saved.` });
   }

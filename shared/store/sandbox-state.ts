@@ -1,5 +1,5 @@
 // The states that a sandbox can be in, and how each is stored. Only this file knows the attributes of `StoredState`.
-import { isDoomed, type Status } from '../lifecycle.ts';
+import { isEndingOrEnded, type Status } from '../lifecycle.ts';
 import type { SnapshotRef } from '../snapshots/ref.ts';
 import { describeReason, type Reason } from './reason-codes.ts';
 
@@ -176,7 +176,7 @@ export function rollbackOf(state: SandboxState): RollbackTarget | undefined {
 
 /** Whether the guest's memory is about to be given up for good. */
 export function dropsMemory(state: SandboxState): boolean {
-  return state.status === 'resuming' ? state.from !== 'memory' : isDoomed(state.status);
+  return state.status === 'resuming' ? state.from !== 'memory' : isEndingOrEnded(state.status);
 }
 
 /** The snapshots that the state names, which are kept beside the sandbox's own. */

@@ -1,6 +1,6 @@
 // Every change of a sandbox's state, by name. Each gives the edit to store, or `undefined` if the sandbox is not in a
 // state that it applies to, as after a lost race. `applyEdit` derives all that follows from an edit.
-import { isDoomed } from '../lifecycle.ts';
+import { isEndingOrEnded } from '../lifecycle.ts';
 import type { Reason } from './reason-codes.ts';
 import type { SandboxEdit } from './sandbox-edit.ts';
 import type { SandboxItem } from './sandbox-item.ts';
@@ -63,7 +63,7 @@ export function rescue(item: SandboxItem): Transition {
 }
 
 export function destroy({ status, owner }: SandboxItem, by: OrderedBy): Transition {
-  return isDoomed(status) ? undefined : { state: { status: 'destroying', owner }, ...by };
+  return isEndingOrEnded(status) ? undefined : { state: { status: 'destroying', owner }, ...by };
 }
 
 // Outcomes, which say what has happened.
@@ -122,7 +122,7 @@ export function markFailed({ status }: SandboxItem, reason: Reason): Transition 
 /** The guest is stopped, and the sandbox waits for its user. `keeps` is what its owner still has of it. */
 export function markError(item: SandboxItem, reason: Reason, keeps: 'disk' | 'room' | 'nothing'): Transition {
   const { status, owner } = item;
-  if (!owner || status === 'forking' || isDoomed(status)) return undefined;
+  if (!owner || status === 'forking' || isEndingOrEnded(status)) return undefined;
   const error = { status: 'error', reason, unsaved: keeps === 'disk' && hasUnsavedWork(stateOf(item)) } as const;
   return { state: keeps === 'nothing' ? { ...error, kind: 'released' } : { ...error, kind: 'stopped', owner } };
 }

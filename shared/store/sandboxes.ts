@@ -1,7 +1,7 @@
 import assert from 'node:assert';
 import type { Queues } from '../aws/queues.ts';
 import type { Query, Table } from '../aws/table.ts';
-import { isInBetween } from '../lifecycle.ts';
+import { isTransitional } from '../lifecycle.ts';
 import { log } from '../log.ts';
 import { observations } from '../metrics-events.ts';
 import { SECOND_MS } from '../units.ts';
@@ -65,7 +65,7 @@ export async function changeSandbox(
   });
   if (edited && before.status !== item.status) reportMove(before, item);
   // Between states the caller is waiting and another write is coming, so audit events ride along until then.
-  const canWait = isInBetween(item.status) && item.follow_ups.every(({ kind }) => kind === 'audit');
+  const canWait = isTransitional(item.status) && item.follow_ups.every(({ kind }) => kind === 'audit');
   if (!edited || canWait) return item;
   return flushFollowUps(table, item).catch((error: unknown) => {
     log.warn('left follow-ups to the sweeper', { sandbox_id: item.id, error });

@@ -5,7 +5,7 @@ import { OPERATOR_ACCOUNT_ID } from '../../functions/control/store/accounts.ts';
 import { mapLimit } from '../../shared/async.ts';
 import { allShards } from '../../shared/aws/shards.ts';
 import type { Key } from '../../shared/aws/table.ts';
-import { isFinal, isInBetween, isStarting } from '../../shared/lifecycle.ts';
+import { isFinal, isStarting, isTransitional } from '../../shared/lifecycle.ts';
 import { ABANDONED_AFTER_MS } from '../../shared/limits.ts';
 import { programPath } from '../../shared/programs.ts';
 import { CHECKPOINT_PREFIX } from '../../shared/store/checkpoints.ts';
@@ -43,7 +43,7 @@ async function agedCheckpoints({ cluster: { table } }: Trial): Promise<string[]>
 }
 
 function whyUnsettled(item: SandboxItem, running: string[]): string | undefined {
-  if (isInBetween(item.status)) return `is ${item.status}`;
+  if (isTransitional(item.status)) return `is ${item.status}`;
   if (item.interrupted) return 'waits for a host that is back';
   if (item.follow_ups.length + item.checkpoints_wanted.length > 0) return 'has follow-ups or checkpoints to make';
   return item.status === 'running' && !running.includes(item.id) ? 'is running without a VMM' : undefined;

@@ -1,5 +1,5 @@
 // What users do, each with its meaning for the model. Every one gives the API's reply.
-import { isDoomed, isStarting } from '../../shared/lifecycle.ts';
+import { isEndingOrEnded, isStarting } from '../../shared/lifecycle.ts';
 import { trailOf } from '../../shared/store/audit.ts';
 import type { SandboxItem } from '../../shared/store/sandbox-item.ts';
 import { SHAPE } from '../support/stack.ts';
@@ -19,10 +19,11 @@ export async function look(trial: Trial, subject: Subject): Promise<Reply> {
   if (!reply.ok) return reply;
   const { status, reason, last_durable_at } = reply.data;
   if (last_durable_at) subject.model.durableAt(Date.parse(last_durable_at));
-  if (wasDestroyed && !isDoomed(status)) trial.find('journal', `${subject.id} was destroyed, and is ${status}.`);
-  if (isDoomed(status) && !subject.mayEnd) trial.find('journal', `${subject.id} is ${status} unasked: ${reason}`);
+  if (wasDestroyed && !isEndingOrEnded(status)) trial.find('journal', `${subject.id} was destroyed, and is ${status}.`);
+  if (isEndingOrEnded(status) && !subject.mayEnd)
+    trial.find('journal', `${subject.id} is ${status} unasked: ${reason}`);
   if (status === 'error' && !reason) trial.find('journal', `${subject.id} is an error without a reason.`);
-  if (isDoomed(status)) Object.assign(subject, { destroyed: true, mayEnd: true });
+  if (isEndingOrEnded(status)) Object.assign(subject, { destroyed: true, mayEnd: true });
   return reply;
 }
 

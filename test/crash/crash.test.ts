@@ -3,7 +3,7 @@
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { sweep } from '../../functions/workers/sweeper.ts';
 import { mapLimit, sleep } from '../../shared/async.ts';
-import { isInBetween } from '../../shared/lifecycle.ts';
+import { isTransitional } from '../../shared/lifecycle.ts';
 import { OVERDUE_AFTER_MS } from '../../shared/limits.ts';
 import { flushFollowUps } from '../../shared/store/sandboxes.ts';
 import { MINUTE_MS } from '../../shared/units.ts';
@@ -35,7 +35,7 @@ beforeAll(async () => {
 afterAll(() => trial?.remove());
 
 const must = (operation, ...args) => insist(trial, operation.name, () => operation(trial, ...args));
-const isSettled = ({ status, follow_ups }) => !isInBetween(status) && follow_ups.length === 0;
+const isSettled = ({ status, follow_ups }) => !isTransitional(status) && follow_ups.length === 0;
 const settled = ({ id }) => trial.item(id, isSettled);
 
 async function pausedFork() {

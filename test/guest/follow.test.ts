@@ -12,10 +12,10 @@ test('a follower that falls behind does not keep a command from being killed whe
     release: async () => {},
     terminate: vi.fn(),
   };
-  const visit = new Gate().open(guest);
+  const access = new Gate().open(guest);
   const report = vi.fn();
-  new RunningCommand(visit, 'p', 0, report);
-  const join = (signal) => follow({ visit, processId: 'p', first: { chunks: [] }, after: 0, signal });
+  new RunningCommand(access, 'p', 0, report);
+  const join = (signal) => follow({ access, processId: 'p', first: { chunks: [] }, after: 0, signal });
   const owner = new AbortController();
   join(owner.signal);
   expect((await collect(join(new AbortController().signal))).at(-1)).toMatchObject({ broken: 'Gone.' });

@@ -6,7 +6,7 @@ import { ATTEMPT_LEASE_MS, RECORD_KEPT_MS } from '../../functions/control/store/
 import { runBookkeeping } from '../../functions/workers/bookkeeping/worker.ts';
 import { sweep } from '../../functions/workers/sweeper.ts';
 import { listen } from '../../shared/http/server.ts';
-import { isDoomed } from '../../shared/lifecycle.ts';
+import { isEndingOrEnded } from '../../shared/lifecycle.ts';
 import { OVERDUE_AFTER_MS } from '../../shared/limits.ts';
 import { SANDBOX_PREFIX } from '../../shared/store/sandbox-item.ts';
 import { useApiWorlds } from '../services/world.ts';
@@ -22,7 +22,9 @@ const isRecord = ({ pk }) => pk.startsWith('ONCE#');
 /** An error that no client retries. */
 const BROKEN = { status: 400, headers: {}, body: Buffer.from('{"__type":"Broken"}') };
 const living = async (world, accept) =>
-  (await world.scan()).filter((item) => item.pk.startsWith(SANDBOX_PREFIX) && !isDoomed(item.status) && accept(item));
+  (await world.scan()).filter(
+    (item) => item.pk.startsWith(SANDBOX_PREFIX) && !isEndingOrEnded(item.status) && accept(item),
+  );
 const listed = async (world, path, accept) => (await world.call('GET', `${path}?limit=500`)).data.filter(accept);
 
 /** The `nth` write lands. Then its process `dies`, or only that write `fails`. Notes the record that was written. */

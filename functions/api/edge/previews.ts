@@ -4,7 +4,7 @@ import type { Socket } from 'node:net';
 import { ERROR_STATUS, TorporError } from '../../../shared/errors.ts';
 import { UPLOAD_STALL_MS } from '../../../shared/http/input.ts';
 import { answerAndClose, type HeaderList, headersOf } from '../../../shared/http/upgrade.ts';
-import { isDoomed } from '../../../shared/lifecycle.ts';
+import { isEndingOrEnded } from '../../../shared/lifecycle.ts';
 import { log } from '../../../shared/log.ts';
 import { type Relay, relayRequest, relayUpgrade, without } from '../../../shared/network/http-relay.ts';
 import { guestPort, isPreviewPort } from '../../../shared/network/ports.ts';
@@ -137,7 +137,7 @@ export class Previews {
   ): Promise<Relay | Response> {
     const { sandboxId = '', port = '' } = previewIn(this.#base, incoming.headers.host) ?? {};
     const item = await getSandbox(this.#services.table, sandboxId);
-    if (!item?.ingress_enabled || isDoomed(item.status))
+    if (!item?.ingress_enabled || isEndingOrEnded(item.status))
       throw new TorporError('not_found', 'There is no such preview.');
     if (!isPreviewPort(guestPort(port))) throw new TorporError('forbidden', `Port ${port} cannot be previewed.`);
     if (!/^\/[!-\xff]*$/.test(incoming.url ?? '')) throw new TorporError('invalid_request', 'The path is malformed.');

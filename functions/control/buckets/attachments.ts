@@ -1,6 +1,6 @@
 import { createHash } from 'node:crypto';
 import { invalid, TorporError } from '../../../shared/errors.ts';
-import { isDoomed, isStarting } from '../../../shared/lifecycle.ts';
+import { isEndingOrEnded, isStarting } from '../../../shared/lifecycle.ts';
 import { LIFECYCLE_WAIT_MS } from '../../../shared/limits.ts';
 import { MOUNTS_MAX } from '../../../shared/protocols/guest/protocol.ts';
 import {
@@ -73,7 +73,7 @@ function attachmentView(sandbox: SandboxItem, mount: Mount, { config }: DiskItem
 }
 
 export async function attachmentsOf({ table }: Caller, sandbox: SandboxItem): Promise<AttachmentView[]> {
-  if (!sandbox.mounts?.length || isDoomed(sandbox.status)) return [];
+  if (!sandbox.mounts?.length || isEndingOrEnded(sandbox.status)) return [];
   const disks = await disksOf(table, sandbox.account_id);
   return sandbox.mounts.flatMap((mount) =>
     disks.filter(({ id }) => id === mount.disk_id).map((disk) => attachmentView(sandbox, mount, disk)),
@@ -87,7 +87,7 @@ export async function attach(caller: Caller, seen: SandboxItem, request: AttachD
     await holdDisks(caller, undo, [mount], [seen.id]);
     return orderSandbox(caller, seen, (newest) => {
       const { mounts = [], status } = newest;
-      if (isDoomed(status)) throw wrongState(newest, 'attach a disk');
+      if (isEndingOrEnded(status)) throw wrongState(newest, 'attach a disk');
       const same = mounts.find(({ id }) => id === mount.id);
       // Repeating an attach that failed has it tried again at once.
       if (same)
@@ -147,7 +147,8 @@ export async function detach(
   const mount = sandbox.mounts?.find(
     (each) => each.mount_path === mount_path && [each.disk_id, each.name].includes(ref),
   );
-  if (!mount || isDoomed(sandbox.status)) throw new TorporError('not_found', 'That disk is not attached at that path.');
+  if (!mount || isEndingOrEnded(sandbox.status))
+    throw new TorporError('not_found', 'That disk is not attached at that path.');
   const entry = await caller.table.get<AttachmentEntry>(attachmentKey(mount.disk_id, sandbox.id));
   const flush_error = await flush(caller, sandbox, mount, force);
   const { item } = await orderSandbox(caller, sandbox, ({ mounts }) => ({

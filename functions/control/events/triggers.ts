@@ -1,5 +1,5 @@
 import { invalid, TorporError } from '../../../shared/errors.ts';
-import { isDoomed } from '../../../shared/lifecycle.ts';
+import { isEndingOrEnded } from '../../../shared/lifecycle.ts';
 import { KIB, SECOND_MS } from '../../../shared/units.ts';
 import { type CreateTrigger, type PatchTrigger, TriggerCommand } from '../../../shared/wire/triggers.ts';
 import type { Caller } from '../caller.ts';
@@ -50,7 +50,7 @@ async function checkRunnable(caller: Caller, { sandbox_id, fork, command }: Patc
   }
   if (sandbox_id !== undefined) {
     const sandbox = await ownSandbox(caller, sandbox_id);
-    if (isDoomed(sandbox.status)) throw wrongState(sandbox, 'give it a trigger');
+    if (isEndingOrEnded(sandbox.status)) throw wrongState(sandbox, 'give it a trigger');
   }
   if (fork) {
     await ownCheckpoint(caller, fork.snapshot_id);

@@ -1,7 +1,7 @@
 // Calls to a sandbox's host that neither wake the sandbox nor count as its activity.
 import { backoffMs, sleep } from '../../../shared/async.ts';
 import { hasCode, TorporError } from '../../../shared/errors.ts';
-import { isDoomed } from '../../../shared/lifecycle.ts';
+import { isEndingOrEnded } from '../../../shared/lifecycle.ts';
 import { LIFECYCLE_WAIT_MS } from '../../../shared/limits.ts';
 import type { Args, Result } from '../../../shared/protocols/host/calls.ts';
 import { type Connectivity, NO_TRAFFIC, type Traffic } from '../../../shared/store/connectivity.ts';
@@ -66,7 +66,7 @@ export async function changeConnectivity(
 ): Promise<SandboxItem> {
   let keys = false;
   const { item } = await orderSandbox(caller, seen, (newest) => {
-    if (isDoomed(newest.status)) throw wrongState(newest, 'change it');
+    if (isEndingOrEnded(newest.status)) throw wrongState(newest, 'change it');
     const edit = change(newest);
     keys = edit.ssh_pubkeys !== undefined;
     return edit;

@@ -3,7 +3,7 @@
 
 import { mapLimit } from '../../../shared/async.ts';
 import { invalid, TorporError } from '../../../shared/errors.ts';
-import { isDoomed } from '../../../shared/lifecycle.ts';
+import { isEndingOrEnded } from '../../../shared/lifecycle.ts';
 import { ABANDONED_AFTER_MS } from '../../../shared/limits.ts';
 import {
   deleteNetwork,
@@ -55,11 +55,13 @@ export async function membershipOf(
   network: NetworkItem,
 ): Promise<{ members: SandboxItem[]; lapsed: Listing[] }> {
   const items = await mapLimit(network.listed, READS_AT_ONCE, ({ sandbox_id }) => getSandbox(table, sandbox_id));
-  const members = items.flatMap((item) => (item?.networks?.includes(network.id) && !isDoomed(item.status) ? item : []));
+  const members = items.flatMap((item) =>
+    item?.networks?.includes(network.id) && !isEndingOrEnded(item.status) ? item : [],
+  );
   const lapsed = network.listed.filter(({ at }, index) => {
     const item = items[index];
     if (item && members.includes(item)) return false;
-    return (item && isDoomed(item.status)) || Date.now() - at > ABANDONED_AFTER_MS;
+    return (item && isEndingOrEnded(item.status)) || Date.now() - at > ABANDONED_AFTER_MS;
   });
   return { members, lapsed };
 }
@@ -113,7 +115,7 @@ export async function joinNetwork(caller: Caller, sandbox: SandboxItem, { id }: 
 }
 
 export async function leaveNetwork(caller: Caller, sandbox: SandboxItem, network: NetworkItem): Promise<void> {
-  if (!isDoomed(sandbox.status)) {
+  if (!isEndingOrEnded(sandbox.status)) {
     await changeConnectivity(caller, sandbox, ({ networks }) => ({
       networks: networks?.filter((id) => id !== network.id),
     }));

@@ -1,7 +1,7 @@
 // A sandbox token is a key for one sandbox, to hand to whatever works in it. It cannot change what confines it.
 import type { Table } from '../../../shared/aws/table.ts';
 import { TorporError } from '../../../shared/errors.ts';
-import { isDoomed } from '../../../shared/lifecycle.ts';
+import { isEndingOrEnded } from '../../../shared/lifecycle.ts';
 import type { SandboxItem } from '../../../shared/store/sandbox-item.ts';
 import { changeSandbox, getSandbox } from '../../../shared/store/sandboxes.ts';
 import { timestamp } from '../../../shared/time.ts';
@@ -39,7 +39,7 @@ export async function issueToken(caller: Caller, seen: SandboxItem, how: 'first'
   const item = await changeSandbox(caller.table, seen, (newest) => {
     const old = newest.access_token;
     if (old?.hash === hash) return undefined;
-    if (isDoomed(newest.status)) throw wrongState(newest, 'give it a token');
+    if (isEndingOrEnded(newest.status)) throw wrongState(newest, 'give it a token');
     if (old && how === 'first') throw new TorporError('conflict', 'The sandbox has a token. Rotate or delete it.');
     if (!old && how === 'rotate') throw new TorporError('not_found', 'The sandbox has no token to rotate.');
     const now = Date.now();

@@ -2,7 +2,7 @@ import { poll } from '../../../shared/async.ts';
 import { isOutage } from '../../../shared/aws/outage.ts';
 import { TorporError } from '../../../shared/errors.ts';
 import { idPattern } from '../../../shared/ids.ts';
-import { isInBetween, isStarting, type Status } from '../../../shared/lifecycle.ts';
+import { isStarting, isTransitional, type Status } from '../../../shared/lifecycle.ts';
 import { HOLD_WAIT_MS, LIFECYCLE_WAIT_MS } from '../../../shared/limits.ts';
 import type { SandboxItem } from '../../../shared/store/sandbox-item.ts';
 import { failureOf } from '../../../shared/store/sandbox-reason.ts';
@@ -62,7 +62,7 @@ export function hasLeft(status: SandboxItem['status']): (item: SandboxItem) => b
 
 /** Waits out whatever another call has ordered since, so that a 202 always means that the time ran out. */
 export function settled(caller: Caller, item: SandboxItem, deadline: number): Promise<SandboxItem> {
-  return watch(caller, item, ({ status }) => !isInBetween(status), deadline - Date.now());
+  return watch(caller, item, ({ status }) => !isTransitional(status), deadline - Date.now());
 }
 
 const NEXT_STEP: Partial<Record<Status, string>> = {

@@ -1,5 +1,5 @@
 import { hasCode, TorporError } from '../../../shared/errors.ts';
-import { isDoomed, isStarting } from '../../../shared/lifecycle.ts';
+import { isEndingOrEnded, isStarting } from '../../../shared/lifecycle.ts';
 import { LIFECYCLE_WAIT_MS } from '../../../shared/limits.ts';
 import { incompatible } from '../../../shared/snapshots/compatibility.ts';
 import { getHost, release } from '../../../shared/store/hosts.ts';
@@ -86,7 +86,7 @@ export async function beginResume(caller: Caller, seen: SandboxItem, request: Re
     const { status, owner } = item;
     // Getting past an `error` gives up work, which nobody has agreed to if it began during this call.
     const mayLeaveError = seen.status === 'error' && !request.onlyIfAsleep;
-    if (isDoomed(status) || (status === 'error' && !mayLeaveError)) throw wrongState(item, 'resume');
+    if (isEndingOrEnded(status) || (status === 'error' && !mayLeaveError)) throw wrongState(item, 'resume');
     if (status === 'forking') {
       item = await started(caller, item, LIFECYCLE_WAIT_MS);
       continue;

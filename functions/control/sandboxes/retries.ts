@@ -1,6 +1,6 @@
 // What a retried create, fork, checkpoint or rollback makes of an earlier attempt's work.
 import { mapLimit } from '../../../shared/async.ts';
-import { isDoomed } from '../../../shared/lifecycle.ts';
+import { isEndingOrEnded } from '../../../shared/lifecycle.ts';
 import { ABANDONED_AFTER_MS } from '../../../shared/limits.ts';
 import { type CheckpointItem, deleteCheckpoint, getCheckpoint } from '../../../shared/store/checkpoints.ts';
 import { addressKey, claimant } from '../../../shared/store/claims.ts';
@@ -20,9 +20,9 @@ export function newSandboxIds(caller: Caller, count: number): string[] {
 
 /** The address goes before the name and the room, so this also sees an undo that could not destroy the sandbox. */
 async function isUndone({ table }: Caller, item: SandboxItem): Promise<boolean> {
-  if (!isDoomed(item.status) && (await claimant(table, addressKey(item.ip))) === item.id) return false;
+  if (!isEndingOrEnded(item.status) && (await claimant(table, addressKey(item.ip))) === item.id) return false;
   const { status, ordered } = (await getSandbox(table, item.id)) ?? item;
-  return !isDoomed(status) || status === 'failed' || ordered.cause.startsWith(UNDONE);
+  return !isEndingOrEnded(status) || status === 'failed' || ordered.cause.startsWith(UNDONE);
 }
 
 /** The batch, if an earlier attempt made all of it. Part of one is destroyed, and `newSandboxIds` then gives others. */

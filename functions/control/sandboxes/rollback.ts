@@ -1,5 +1,5 @@
 import { TorporError } from '../../../shared/errors.ts';
-import { isDoomed } from '../../../shared/lifecycle.ts';
+import { isEndingOrEnded } from '../../../shared/lifecycle.ts';
 import { LIFECYCLE_WAIT_MS } from '../../../shared/limits.ts';
 import { type CheckpointItem, confinementFrom, getCheckpoint } from '../../../shared/store/checkpoints.ts';
 import type { SandboxItem } from '../../../shared/store/sandbox-item.ts';
@@ -41,7 +41,7 @@ export async function rollBack(
   if (await findPreviousCheckpoint(caller, undoId)) return awaitRollback(caller, seen, undoId);
   const target = await readyCheckpoint(caller, checkpointId);
   const sandbox = await started(caller, seen, LIFECYCLE_WAIT_MS);
-  if (isDoomed(sandbox.status)) throw wrongState(sandbox, 'roll back');
+  if (isEndingOrEnded(sandbox.status)) throw wrongState(sandbox, 'roll back');
   const fits = target.saved.disk_only || sameMachine(shapeNamed(target.shape), shapeNamed(sandbox.shape));
   if (target.lineage !== sandbox.lineage || !fits || target.disk_mib > sandbox.disk_mib) {
     const why = 'is not from this sandbox or its family, or has another shape or a larger disk';

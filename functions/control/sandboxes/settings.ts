@@ -1,5 +1,5 @@
 import { invalid, TorporError } from '../../../shared/errors.ts';
-import { isDoomed, isStarting } from '../../../shared/lifecycle.ts';
+import { isEndingOrEnded, isStarting } from '../../../shared/lifecycle.ts';
 import type { Pairs } from '../../../shared/store/pairs.ts';
 import { type Envs, sealEnvs } from '../../../shared/store/sandbox-envs.ts';
 import type { SandboxItem } from '../../../shared/store/sandbox-item.ts';
@@ -67,7 +67,7 @@ export function timersAfter(request: TimerRequest, present: Timers): Timers {
 export async function patchSandbox(caller: Caller, seen: SandboxItem, patch: PatchSandbox): Promise<SandboxItem> {
   const request = patch.disable_auto_pause ? { ...patch, auto_pause_after_seconds: null } : patch;
   const { item } = await orderSandbox(caller, seen, (newest) => {
-    if (isDoomed(newest.status)) throw wrongState(newest, 'change it');
+    if (isEndingOrEnded(newest.status)) throw wrongState(newest, 'change it');
     return {
       labels: mergeLabels(newest.labels, patch.labels),
       ...timersAfter(request, newest),
@@ -86,7 +86,7 @@ export function isResizing({ status, disk_grown }: SandboxItem): boolean {
 /** Waits for a running or starting guest to have the space. Any other gets it when it next starts. */
 export async function resizeSandbox(caller: Caller, seen: SandboxItem, diskMib: number): Promise<SandboxItem> {
   const { item } = await orderSandbox(caller, seen, (newest) => {
-    if (isDoomed(newest.status)) throw wrongState(newest, 'resize');
+    if (isEndingOrEnded(newest.status)) throw wrongState(newest, 'resize');
     if (diskMib <= newest.disk_mib) throw invalid('disk_mib', `must be larger than the present ${newest.disk_mib}`);
     return { disk_mib: diskMib, disk_grown: false, disk_problem: undefined };
   });

@@ -8,7 +8,7 @@
 import { mapLimit, sleep } from '../../../shared/async.ts';
 import { shardOf } from '../../../shared/aws/shards.ts';
 import type { Table } from '../../../shared/aws/table.ts';
-import { isInBetween } from '../../../shared/lifecycle.ts';
+import { isTransitional } from '../../../shared/lifecycle.ts';
 import { isCounted, type StandingEntry, standingOf } from '../../../shared/store/counts.ts';
 import { withIndexKeys } from '../../../shared/store/sandbox-edit.ts';
 import type { SandboxItem } from '../../../shared/store/sandbox-item.ts';
@@ -24,7 +24,7 @@ const BATCH_MAX = 500;
 const AT_ONCE = 16;
 
 export function canSettle(entry: StandingEntry): boolean {
-  return !entry.owner && !isInBetween(entry.status) && !isCounted(entry);
+  return !entry.owner && !isTransitional(entry.status) && !isCounted(entry);
 }
 
 async function mark(table: Table, counts: Counts, seen: Map<string, SandboxItem>, now: () => number): Promise<void> {

@@ -1,7 +1,7 @@
 // The sandbox in which a template's steps run. Its id is on the template's item before it exists.
 
 import { newId } from '../../../shared/ids.ts';
-import { isDoomed, isStarting } from '../../../shared/lifecycle.ts';
+import { isEndingOrEnded, isStarting } from '../../../shared/lifecycle.ts';
 import { getCheckpoint } from '../../../shared/store/checkpoints.ts';
 import { failureOf } from '../../../shared/store/sandbox-reason.ts';
 import { getSandbox } from '../../../shared/store/sandboxes.ts';
@@ -21,7 +21,7 @@ const SPARE_SECONDS = 600;
 export async function builderProblem({ table, item }: TemplateLease): Promise<string | undefined> {
   const sandbox = item.builder_id ? await getSandbox(table, item.builder_id) : undefined;
   if (!sandbox) return 'The builder is gone.';
-  if (sandbox.status !== 'error' && !isDoomed(sandbox.status)) return undefined;
+  if (sandbox.status !== 'error' && !isEndingOrEnded(sandbox.status)) return undefined;
   return `The builder was lost. ${failureOf(sandbox) ?? `It is ${sandbox.status}.`}`;
 }
 

@@ -1,7 +1,7 @@
 // The sandbox of a run: woken or forked before the command, and paused or destroyed after it.
 
 import { newId } from '../../../shared/ids.ts';
-import { isDoomed, isStarting } from '../../../shared/lifecycle.ts';
+import { isEndingOrEnded, isStarting } from '../../../shared/lifecycle.ts';
 import type { SandboxItem } from '../../../shared/store/sandbox-item.ts';
 import { isInterrupted, stateOf } from '../../../shared/store/sandbox-state.ts';
 import { getSandbox } from '../../../shared/store/sandboxes.ts';
@@ -26,7 +26,7 @@ export class RunFailed extends Error {}
 
 /** A sandbox in `error` cannot recover unless its host may yet return and carry on. */
 function isLost(item: SandboxItem): boolean {
-  return isDoomed(item.status) || (item.status === 'error' && !isInterrupted(stateOf(item)));
+  return isEndingOrEnded(item.status) || (item.status === 'error' && !isInterrupted(stateOf(item)));
 }
 
 /** Gets the run's sandbox running, whatever its `auto_resume`. One in `error` is never resumed: that could undo work. */
@@ -67,7 +67,7 @@ export function endingOf(run: RunItem): Ending | undefined {
 
 export async function endSandbox(caller: Caller, { sandbox_id }: RunItem, ending: Ending): Promise<void> {
   const item = sandbox_id ? await getSandbox(caller.table, sandbox_id) : undefined;
-  if (!item || isDoomed(item.status)) return;
+  if (!item || isEndingOrEnded(item.status)) return;
   if (ending === 'destroy') await destroySandbox(caller, item);
   else if (item.status !== 'error') await pauseSandbox(caller, item, { when_idle: true });
 }

@@ -1,6 +1,6 @@
 import { TorporError } from '../../../../shared/errors.ts';
 import { idPattern } from '../../../../shared/ids.ts';
-import { isDoomed } from '../../../../shared/lifecycle.ts';
+import { isEndingOrEnded } from '../../../../shared/lifecycle.ts';
 import { timestamp } from '../../../../shared/time.ts';
 import {
   AccountView,
@@ -123,7 +123,7 @@ export function accountRoutes(add: AddRoute): void {
       existingAccount(caller, actor.account_id),
     ]);
     const { running, paused } = totals.statuses;
-    const other = totalOf(totals, (status) => !isDoomed(status)) - running - paused;
+    const other = totalOf(totals, (status) => !isEndingOrEnded(status)) - running - paused;
     const stats = { running, paused, other, total: totalOf(totals) };
     const terms = { credits: await creditsOf(caller, account), quotas: accountView(account).quotas };
     return { user_id: actor.account_id, key_id: actor.id, operator: isOperator(caller), stats, ...terms };

@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { TorporError } from '../../../../shared/errors.ts';
 import { success } from '../../../../shared/http/answers.ts';
-import { isInBetween } from '../../../../shared/lifecycle.ts';
+import { isTransitional } from '../../../../shared/lifecycle.ts';
 import { type CheckpointItem, checkpointsOf, deleteCheckpoint } from '../../../../shared/store/checkpoints.ts';
 import type { SandboxItem } from '../../../../shared/store/sandbox-item.ts';
 import { failureOf } from '../../../../shared/store/sandbox-reason.ts';
@@ -58,7 +58,7 @@ export function checkpointRoutes(add: AddRoute): void {
     async ({ caller, param, body }) => {
       const children = await forkSandbox(caller, await ownSandbox(caller, param('id')), body);
       const views = children.map((child) => sandboxView(child, caller));
-      return success(views, children.some(({ status }) => isInBetween(status)) ? 202 : 200);
+      return success(views, children.some(({ status }) => isTransitional(status)) ? 202 : 200);
     },
   );
 

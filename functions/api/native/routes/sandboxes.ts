@@ -2,7 +2,7 @@ import { isIPv4 } from 'node:net';
 import { z } from 'zod';
 import { invalid, TorporError } from '../../../../shared/errors.ts';
 import { success } from '../../../../shared/http/answers.ts';
-import { isDoomed, isInBetween, STATUSES } from '../../../../shared/lifecycle.ts';
+import { isEndingOrEnded, isTransitional, STATUSES } from '../../../../shared/lifecycle.ts';
 import { addressKey, claimant, nameKey } from '../../../../shared/store/claims.ts';
 import type { SandboxItem } from '../../../../shared/store/sandbox-item.ts';
 import { reasonOf } from '../../../../shared/store/sandbox-reason.ts';
@@ -31,7 +31,7 @@ import { sandboxView } from '../sandbox-view.ts';
 
 /** The answer to a lifecycle call: 200 with the outcome, or 202 with the state in between. */
 export function outcome(caller: Caller, item: SandboxItem, more?: object): Response {
-  return success({ ...sandboxView(item, caller), ...more }, isInBetween(item.status) ? 202 : 200);
+  return success({ ...sandboxView(item, caller), ...more }, isTransitional(item.status) ? 202 : 200);
 }
 
 function pauseOutcome(caller: Caller, item: SandboxItem): Response {
@@ -84,7 +84,7 @@ export function sandboxRoutes(add: AddRoute): void {
       const name = SandboxName.safeParse(param('name')).data;
       const id = name && (await claimant(caller.table, nameKey(caller.actor.account_id, name)));
       const item = await ownSandbox(caller, id ?? '');
-      if (isDoomed(item.status)) throw new TorporError('not_found', 'There is no such sandbox.');
+      if (isEndingOrEnded(item.status)) throw new TorporError('not_found', 'There is no such sandbox.');
       return sandboxView(item, caller);
     },
   );
@@ -145,7 +145,7 @@ export function sandboxRoutes(add: AddRoute): void {
     },
     async ({ caller, param }) => {
       const { id, status, flush_problem } = await destroySandbox(caller, await ownSandbox(caller, param('id')));
-      return success({ id, status, reason: flush_problem }, isInBetween(status) ? 202 : 200);
+      return success({ id, status, reason: flush_problem }, isTransitional(status) ? 202 : 200);
     },
   );
 }

@@ -15,7 +15,7 @@ const AT_ONCE = 8;
 const AUTOSAVES_AT_ONCE = 3;
 
 /** All the sandboxes on one host. */
-export class Roster {
+export class SandboxManager {
   readonly #host: Host;
   readonly #runners = new Map<string, Runner>();
   readonly #autosaving = new Set<Runner>();

@@ -19,7 +19,7 @@ export function stopwatchFor(item: SandboxItem): Stopwatch {
 }
 
 /** Sees to a running guest: its disk, the checkpoints that wait for it, and a pause once it is idle. */
-export class Upkeep {
+export class Maintenance {
   readonly #hosted: HostedSandbox;
   readonly #requestStep: () => void;
   /** Wanted checkpoints whose capture is on its way to the bucket. */
