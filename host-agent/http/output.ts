@@ -1,5 +1,5 @@
 import type { OutputBatch, OutputChunk } from '../../shared/protocols/guest/messages.ts';
-import { type Ending, encodeFrame, type OutputFrame } from '../../shared/protocols/host/frames.ts';
+import { type Ending, encodeFrame, type OutputFrame, streamOf } from '../../shared/protocols/host/frames.ts';
 import type { Admitted } from './admitted.ts';
 import type { Broken } from './follow.ts';
 import { streamed } from './handlers.ts';
@@ -14,13 +14,15 @@ export async function answerWithOutput(
 ): Promise<Response> {
   const startedAt = performance.now();
   const batches = await begin();
-  const sentBytes = { stdout: 0, stderr: 0, pty: 0 };
+  const sentBytes = { stdout: 0, stderr: 0 };
   const droppedBytes: Ending['droppedBytes'] = {};
-  const keep = ({ seq, stream, data }: OutputChunk): OutputChunk[] => {
-    const kept = data.subarray(0, keepBytes - sentBytes[stream]);
-    sentBytes[stream] += kept.length;
-    if (kept.length < data.length) droppedBytes[stream] = (droppedBytes[stream] ?? 0) + data.length - kept.length;
-    return kept.length > 0 ? [{ seq, stream, data: kept }] : [];
+  const keep = (chunk: OutputChunk): OutputChunk[] => {
+    const stream = streamOf(chunk);
+    const data = chunk.data.subarray(0, keepBytes - sentBytes[stream]);
+    sentBytes[stream] += data.length;
+    const dropped = chunk.data.length - data.length;
+    if (dropped > 0) droppedBytes[stream] = (droppedBytes[stream] ?? 0) + dropped;
+    return data.length > 0 ? [{ ...chunk, data }] : [];
   };
 
   async function* frames(): AsyncGenerator<Buffer> {

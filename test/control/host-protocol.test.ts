@@ -2,6 +2,7 @@
 import { createServer } from 'node:http';
 import fc from 'fast-check';
 import { expect, onTestFinished, test } from 'vitest';
+import { collect } from '../../functions/control/guest/output.ts';
 import { answerWithOutput } from '../../host-agent/http/output.ts';
 import { listen } from '../../shared/http/server.ts';
 import { decodeFrames, encodeFrame } from '../../shared/protocols/host/frames.ts';
@@ -40,13 +41,22 @@ test('a host sends only the bytes that a call keeps, and counts the rest', async
   const chunk = (seq, stream, text) => ({ seq, stream, data: Buffer.from(text) });
   const batches = [
     { chunks: [chunk(1, 'stdout', 'abcdef'), chunk(2, 'stderr', 'x')] },
-    { chunks: [chunk(3, 'stdout', 'ghi')] },
+    { chunks: [chunk(3, 'pty', 'ghi')] },
     { broken: 'Paused.', paused: true },
   ];
   const answer = await answerWithOutput({ item: {} }, { keepBytes: 4 }, async () => batches);
   const frames = await decoded([Buffer.from(await answer.arrayBuffer())]);
   expect(frames.map(([, body]) => `${body}`)).toEqual(['abcdx', '']);
   expect(frames[1][0]).toMatchObject({ offset: 3, end: { type: 'detached', droppedBytes: { stdout: 5 } } });
+});
+
+test('collected output is a copy, which keeps no frame in memory', async () => {
+  const frame = Buffer.alloc(1);
+  async function* output() {
+    for (const letter of 'abcdefg') yield { chunks: [{ stream: 'stdout', data: frame.fill(letter) }] };
+    yield { chunks: [], end: { type: 'exited' } };
+  }
+  expect(`${(await collect(output())).stdout}`).toBe('abcdefg');
 });
 
 test('a buffered command whose host breaks off is a 502, and not a short result', async () => {

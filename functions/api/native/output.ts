@@ -2,9 +2,10 @@
 import { StringDecoder } from 'node:string_decoder';
 import { ndjson } from '../../../shared/http/answers.ts';
 import type { Ending } from '../../../shared/protocols/host/frames.ts';
+import { streamOf } from '../../../shared/protocols/host/frames.ts';
 import type { ExecFrame, ExecResponse } from '../../../shared/wire/exec.ts';
 import type { ProcessFrame } from '../../../shared/wire/processes.ts';
-import { type Collected, type Output, streamOf, whyKilled } from '../../control/guest/output.ts';
+import { type Collected, type Output, whyKilled } from '../../control/guest/output.ts';
 
 export const NO_EXIT_CODE = -1;
 export const HOST_LOST = 'The connection to the host broke.';

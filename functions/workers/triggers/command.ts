@@ -5,12 +5,12 @@
 import { hasCode } from '../../../shared/errors.ts';
 import { newProcessId } from '../../../shared/process-ids.ts';
 import type { ProcessDetails } from '../../../shared/protocols/guest/records.ts';
+import { streamOf } from '../../../shared/protocols/host/frames.ts';
 import { scaled } from '../../../shared/timeouts.ts';
 import { KIB, SECOND_MS } from '../../../shared/units.ts';
 import { OUTPUT_KEPT_BYTES, type TriggerCommand } from '../../../shared/wire/triggers.ts';
 import { gated } from '../../control/events/trigger-command.ts';
 import type { Guest } from '../../control/guest/guest.ts';
-import { streamOf } from '../../control/guest/output.ts';
 import type { Outcome, RunLease } from '../../control/store/trigger-runs.ts';
 
 /** In base64 it fits one call. */

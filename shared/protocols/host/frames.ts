@@ -63,3 +63,8 @@ export async function* decodeFrames<Header>(source: AsyncIterable<Buffer>): Asyn
     if (frames.length > 0) yield frames;
   }
 }
+
+/** Where only two streams are told apart, a terminal's output counts as stdout. */
+export function streamOf({ stream }: { stream: OutputStream }): 'stdout' | 'stderr' {
+  return stream === 'stderr' ? 'stderr' : 'stdout';
+}
