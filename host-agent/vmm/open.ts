@@ -25,7 +25,9 @@ export async function chooseBackend(choice?: VmmChoice): Promise<Backend> {
     const { problem } = kvmAccess();
     if (problem) throw new TorporError('unavailable', `qemu-kvm needs KVM, and here ${problem}.`);
   }
-  if (choice && choice !== 'firecracker') return qemuBackend({ emulate: choice === 'emulation' });
+  if (choice === 'qemu' || choice === 'qemu-kvm' || choice === 'emulation')
+    return qemuBackend({ emulate: choice === 'emulation' });
+  choice satisfies 'firecracker' | undefined;
   const problem = kvmProblem();
   const binaries = problem ? undefined : findFirecracker();
   if (binaries) return firecrackerBackend(binaries);

@@ -62,3 +62,9 @@ export function describeReason(reason: Reason): string {
   if (!reason.absent_host_id) return textOf(reason);
   return `${textOf(reason)} While host ${reason.absent_host_id} is away, a cold resume too goes back to last_durable_at.`;
 }
+
+/** Reads a reason that was stored as text alone. */
+export function reasonFromText(stored: string): Reason {
+  const [, text = stored, absent_host_id] = /^(.*) While host (\S+) is away, a cold [^.]*\.$/s.exec(stored) ?? [];
+  return { code: 'unknown', text, absent_host_id };
+}

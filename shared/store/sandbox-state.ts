@@ -1,7 +1,7 @@
 // The states that a sandbox can be in, and how each is stored. Only this file knows the attributes of `StoredState`.
 import { isEndingOrEnded, type Status } from '../lifecycle.ts';
 import type { SnapshotRef } from '../snapshots/ref.ts';
-import { describeReason, type Reason } from './reason-codes.ts';
+import { describeReason, type Reason, reasonFromText } from './reason-codes.ts';
 
 export interface Owner {
   host_id: string;
@@ -94,7 +94,7 @@ export type StateSummary = Readonly<Pick<StoredState, 'status' | 'owner'>>;
 /** A release that knows no codes replaces only the text, so a code counts only while it matches the text. */
 function storedReason({ reason: text, reason_code: code }: StoredState): Reason | undefined {
   if (text === undefined) return undefined;
-  return code && describeReason(code) === text ? code : { code: 'unknown', text };
+  return code && describeReason(code) === text ? code : reasonFromText(text);
 }
 
 export function stateOf(item: StateSummary): SandboxState {

@@ -5,6 +5,7 @@ import { plan, REPLACE_AFTER_MS } from '../../functions/workers/scaling/plan.ts'
 import { Table } from '../../shared/aws/table.ts';
 import { ensureTable } from '../../shared/aws/table-schema.ts';
 import { TorporError } from '../../shared/errors.ts';
+import { HOST_PROTOCOL_VERSION } from '../../shared/protocols/host/calls.ts';
 import { startService } from '../support/services.ts';
 
 const NOW = 1e12;
@@ -15,6 +16,7 @@ function host(id, sizes, fields) {
   return {
     id,
     status: 'active',
+    protocol: HOST_PROTOCOL_VERSION,
     compatibility_key: 'k',
     heartbeat_at: NOW,
     lease_expires_at: NOW + 1e9,
@@ -54,6 +56,7 @@ describe('growing', () => {
     ['work that has room on a machine from elsewhere', { others: [host('own', [])], wanted: [256] }, undefined],
     ['enough in all, but on no one host', { hosts: [host('a', [7000]), host('b', [7000])], wanted: [4000] }, 3],
     ['room only on a host that refuses work', { hosts: [host('a', [], { problem: 'disk' })], wanted: [256] }, 2],
+    ['room only on a host of another release', { hosts: [host('a', [], { protocol: undefined })], wanted: [256] }, 2],
     ['more than any host could hold', { wanted: [HOST_MIB + 1], state: known }, undefined],
     ['the same after a change of type', { wanted: [HOST_MIB + 1], state: { ...known, launch_version: '0' } }, 1],
     [

@@ -78,6 +78,8 @@ test('a sandbox in error is told once that its host is away', () => {
   );
   expect(failureOf(lost)).toMatch(/^The VMM died\. Resume it with .* While host host-1 is away, .*last_durable_at\.$/);
   expect(to.loseHost(lost, host)).toBeUndefined();
+  const withoutCode = { ...lost, reason_code: undefined };
+  expect([to.loseHost(withoutCode, host), failureOf(withoutCode)]).toEqual([undefined, failureOf(lost)]);
 });
 
 test('a host that returns goes on with a drain, and not with a rollback', () => {

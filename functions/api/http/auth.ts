@@ -1,12 +1,16 @@
 import type { Context } from 'hono';
+import { Breaker } from '../../../shared/aws/outage.ts';
 import { invalid, TorporError } from '../../../shared/errors.ts';
 import { clientGone } from '../../../shared/http/input.ts';
+import { aside } from '../../../shared/request.ts';
+import { admitRequest } from '../../control/billing/admission.ts';
 import type { Actor, Caller, ControlServices } from '../../control/caller.ts';
 import { authenticateToken } from '../../control/network/tokens.ts';
 import { hashOf } from '../../control/secret-hash.ts';
 import { authenticate } from '../../control/store/accounts.ts';
 import type { ApiEnv } from './context.ts';
-import type { Credential } from './revocation/watch.ts';
+import { whileValid } from './revocation/cut.ts';
+import { type Credential, RevocationWatch } from './revocation/watch.ts';
 
 /** The first one present is used, as CreateOS does. `Authorization: Bearer` comes after them. */
 const KEY_HEADERS = ['x-auth-token', 'x-access-token', 'x-api-key', 'x-agent-token'];
@@ -25,7 +29,7 @@ function unauthorized(auth: string): TorporError {
   return new TorporError('unauthorized', auth, { auth });
 }
 
-export async function identify(
+async function identify(
   services: ControlServices,
   c: Context<ApiEnv>,
 ): Promise<{ caller: Caller; credential: Credential }> {
@@ -50,5 +54,29 @@ export async function identify(
       kind: actor.kind === 'token' ? 'sandbox token' : 'API key',
       isValid: async () => (await findActor()) !== undefined,
     },
+  };
+}
+
+/**
+ * Runs a front's handler for the request's caller, if `authorize` does not throw and the account is within its rate.
+ * The call is cut if its credential is revoked.
+ */
+export type Authenticated = (
+  c: Context<ApiEnv>,
+  authorize: (caller: Caller) => void,
+  handler: (caller: Caller) => Promise<Response>,
+) => Promise<Response>;
+
+export function authenticator(services: ControlServices): Authenticated {
+  // While the table is away, requests are turned back at their first read.
+  const breaker = new Breaker();
+  const revocations = new RevocationWatch();
+  return async (c, authorize, handler) => {
+    const identity = await breaker.run(() => identify(services, c));
+    return whileValid(revocations, { c, ...identity }, async (caller) => {
+      authorize(caller);
+      await aside(() => admitRequest(caller));
+      return handler(caller);
+    });
   };
 }

@@ -15,7 +15,7 @@ export function hasLease(host: HostItem): boolean {
 }
 
 const isActive = (host: HostItem): boolean => host.status === 'active' && hasLease(host);
-const speaksProtocol = (host: HostItem): boolean => host.protocol === HOST_PROTOCOL_VERSION;
+export const speaksProtocol = (host: HostItem): boolean => host.protocol === HOST_PROTOCOL_VERSION;
 const isFull = (host: HostItem): boolean => Object.keys(host.reservations).length >= SANDBOXES_PER_HOST_MAX;
 
 function isCompatible(host: HostItem, { compatibilityKey }: Requirements): boolean {

@@ -1,8 +1,10 @@
 // Decides how the group of hosts should change. It reads no clock and calls nothing.
+
 import { SANDBOXES_PER_HOST_MAX } from '../../../shared/limits.ts';
 import type { HostItem } from '../../../shared/store/hosts.ts';
 import { MINUTE_MS } from '../../../shared/units.ts';
 import type { Demand, FleetState } from '../../control/placement/demand.ts';
+import { speaksProtocol } from '../../control/placement/refusal.ts';
 import type { Group, Instance } from './group.ts';
 
 export interface Policy {
@@ -47,7 +49,9 @@ export function takesWork(host: HostItem | undefined, now: number): host is Host
 
 /** Whether `others` have room for each of a host's sandboxes, placed as placement does: on the emptiest. */
 function canMove(host: HostItem, others: HostItem[]): boolean {
-  const room = others.filter((other) => other.compatibility_key === host.compatibility_key).map((o) => o.free_mib);
+  const room = others
+    .filter((other) => speaksProtocol(other) && other.compatibility_key === host.compatibility_key)
+    .map((o) => o.free_mib);
   // Smallest first is the unluckiest order.
   for (const size of sizesOn(host).sort((a, b) => a - b)) {
     const most = Math.max(0, ...room);
@@ -79,7 +83,7 @@ export function plan({ group, hosts, demand, state, now }: Facts, policy: Policy
   const spareMib = sandboxes > 0 ? ((hostMib ?? 0) * policy.sparePercent) / 100 : 0;
 
   const placesOn = (host: HostItem, { mem_mib, compatibility_key = host.compatibility_key }: Demand): number => {
-    if (!takesWork(host, now) || compatibility_key !== host.compatibility_key) return 0;
+    if (!takesWork(host, now) || !speaksProtocol(host) || compatibility_key !== host.compatibility_key) return 0;
     return Math.max(0, Math.min(Math.floor(host.free_mib / mem_mib), SANDBOXES_PER_HOST_MAX - sizesOn(host).length));
   };
   const waiting = demand.filter(
