@@ -56,7 +56,7 @@ describe('growing', () => {
     ['work that has room on a machine from elsewhere', { others: [host('own', [])], wanted: [256] }, undefined],
     ['enough in all, but on no one host', { hosts: [host('a', [7000]), host('b', [7000])], wanted: [4000] }, 3],
     ['room only on a host that refuses work', { hosts: [host('a', [], { problem: 'disk' })], wanted: [256] }, 2],
-    ['room only on a host of another release', { hosts: [host('a', [], { protocol: undefined })], wanted: [256] }, 2],
+    ['room only on a host of another release', { hosts: [host('a', [1], { protocol: undefined })], wanted: [256] }, 2],
     ['more than any host could hold', { wanted: [HOST_MIB + 1], state: known }, undefined],
     ['the same after a change of type', { wanted: [HOST_MIB + 1], state: { ...known, launch_version: '0' } }, 1],
     [
