@@ -1,21 +1,18 @@
-import { fileURLToPath } from 'node:url';
 import { defineConfig } from 'vitest/config';
 import { LongestFirst } from './test/support/longest-first.ts';
 
 const MINUTE_MS = 60_000;
-const PRELOAD = fileURLToPath(new URL('test/support/short-lived.cjs', import.meta.url));
 
 /** What every way of running tests has in common. */
 export const common = {
   // Tests run as root, and should leave no file of root's in the checkout.
   cache: false as const,
-  // A file waits on timers for about a quarter of its time, so it takes three to keep two cores busy.
-  maxWorkers: 3,
+  // An emulated guest keeps a core busy. A third worker makes the whole run slower on two cores.
+  maxWorkers: 2,
   sequence: { sequencer: LongestFirst },
   // The limits only catch hangs.
   testTimeout: 5 * MINUTE_MS,
   hookTimeout: 20 * MINUTE_MS,
-  execArgv: ['--require', PRELOAD],
   // Node loads the release's SDK as it was built, without Vite's transforms.
   server: { deps: { external: [/\/releases\//] } },
   env: {
@@ -23,7 +20,6 @@ export const common = {
     AWS_EC2_METADATA_DISABLED: 'true',
     AWS_ACCESS_KEY_ID: 'local',
     AWS_SECRET_ACCESS_KEY: 'local',
-    NODE_OPTIONS: `--require ${JSON.stringify(PRELOAD)}`,
     TORPOR_LOG_LEVEL: 'warn',
     TORPOR_EGRESS_NAMESPACE: 'none',
   },

@@ -1,6 +1,7 @@
 // What the console does with keys and clicks when the network or the user is not orderly.
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { Torpor } from '../../sdk/index.ts';
+import { columnsOf } from '../../shared/columns.ts';
 import { eventually, SHAPE } from '../support/stack.ts';
 import { useTab } from './browser.ts';
 
@@ -131,7 +132,6 @@ export function consoleInputCases(shared) {
   });
 
   test('gives every character the width that the guest does', async () => {
-    const { columnsOf } = await import('../../console/sandbox/widths.ts');
     const { stdout } = await sandbox.exec(['python3', '-c', GUEST_WIDTHS], { check: true });
     const known = [...stdout]
       .map((digit, index) => [index < 0x33000 ? index : index - 0x33000 + 0xe0000, Number(digit)])

@@ -6,7 +6,7 @@ import { GetSecretValueCommand } from '@aws-sdk/client-secrets-manager';
 import { ListQueuesCommand, SendMessageCommand } from '@aws-sdk/client-sqs';
 import { Duration } from 'aws-cdk-lib';
 import { Topic } from 'aws-cdk-lib/aws-sns';
-import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
+import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from 'vitest';
 import { LAST_WORD_MS } from '../../functions/api/lambda/limits.ts';
 import { sharedStage } from '../../host-agent/bases/shared-stage.ts';
 import { cached } from '../../host-agent/image/cache.ts';
@@ -116,14 +116,21 @@ test('a host shares what it builds, under its own role', async () => {
     recipe: 1,
     files: ['file'],
     keep: 1,
-    build: async (dir) => writeFileSync(join(dir, 'file'), randomUUID()),
+    async build(dir) {
+      await eventually(() => renewals.mock.calls.length > 0);
+      writeFileSync(join(dir, 'file'), randomUUID());
+      await renewals.mock.results[0].value;
+    },
   };
+  let renewals;
   const before = process.env.AWS_ACCESS_KEY_ID;
   process.env.AWS_ACCESS_KEY_ID = role;
   try {
     const table = new Table(address('DYNAMODB'), settings.TORPOR_TABLE);
+    renewals = vi.spyOn(table, 'patch');
     const shared = sharedStage(stage, {
       table,
+      claimMs: 2000,
       bucket: new Bucket(address('S3'), settings.TORPOR_BUCKET),
       progress() {},
     });

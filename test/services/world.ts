@@ -36,8 +36,8 @@ async function startHost(undo, table, queues, facts, answering) {
   const host = { id: 'host-1', url: 'http://127.0.0.1:1', compatibility_key: 'any', total_mib: 2 ** 20, rootfses: [] };
   await acquireLease(table, { ...host, queue_url, ...facts }, 'lease');
   const stopped = new AbortController();
-  const heartbeat = setInterval(() => renewLease(table, host.id, 'lease'), 1000);
   const steps = [];
+  const heartbeat = setInterval(() => steps.push(renewLease(table, host.id, 'lease')), 1000);
   const answer = async (id) => {
     let item = await getSandbox(table, id);
     while (answering && item?.owner && nextStep(item))
@@ -51,7 +51,8 @@ async function startHost(undo, table, queues, facts, answering) {
   undo.add(async () => {
     clearInterval(heartbeat);
     stopped.abort();
-    await Promise.all([serving, ...steps]);
+    await serving;
+    await Promise.all(steps);
   });
 }
 
