@@ -4,10 +4,12 @@ import { readFile, writeFile } from 'node:fs/promises';
 import { createRequire } from 'node:module';
 import { dirname, join } from 'node:path';
 import { programPath } from '../../shared/programs.ts';
+import { NODE_SNAPSHOT_NAME } from '../../shared/protocols/guest/node-snapshot.ts';
 import { run } from '../system/run.ts';
 import { INIT_SCRIPT, INITRAMFS_SCRIPT } from './boot-scripts.ts';
 import type { Entry, Stage } from './cache.ts';
 import { sha256Hex } from './hash.ts';
+import { buildNodeSnapshot, NODE_SNAPSHOT_RECIPE } from './node-snapshot.ts';
 import { BUILD_ENVIRONMENT } from './system.ts';
 
 const FILES = ['tools.ext4', 'initrd.cpio'] as const;
@@ -34,11 +36,12 @@ export async function toolsStage(
   const hashes = [...contents].map(([path, data]) => [path, sha256Hex(data)]);
   return {
     name: 'tools',
-    recipe: [system.sha256, hashes, INITRAMFS_SCRIPT, PACK_INITRAMFS],
+    recipe: [system.sha256, hashes, NODE_SNAPSHOT_RECIPE, INITRAMFS_SCRIPT, PACK_INITRAMFS],
     files: FILES,
     keep: 8,
     async build(scratch) {
       progress('Packing the guest agent.');
+      contents.set(NODE_SNAPSHOT_NAME, await buildNodeSnapshot(join(system.dir, 'runtime.ext4'), scratch));
       const options = { cwd: scratch, env: BUILD_ENVIRONMENT };
       await writeFile(join(scratch, 'init'), INITRAMFS_SCRIPT);
       await run('sh', ['-c', PACK_INITRAMFS, 'sh', join(system.dir, 'boot.tar')], options);
