@@ -46,10 +46,14 @@ const asProgram = {
 /** What such a bundle imports late is not even parsed until then, which keeps `--help` quick. */
 const inParts = (entry) => ({ entryPoints: [entry], splitting: true, chunkNames: `${entry.out}-parts/[name]-[hash]` });
 const isCli = (entry) => entry.out === 'torpor';
+/** It is compiled in a guest at the start of every sync, where Node's loader for modules would cost more than it does. */
+const asScript = { ...forNode, format: 'cjs', outExtension: { '.js': '.cjs' }, minify: true };
+const isScript = (entry) => entry.out === 'sync-peer';
 
 const results = await Promise.all([
   // One file each, since some are copied into a guest or a Lambda function.
-  build({ ...asProgram, entryPoints: programs.filter((entry) => !isCli(entry)) }),
+  build({ ...asProgram, entryPoints: programs.filter((entry) => !isCli(entry) && !isScript(entry)) }),
+  build({ ...asScript, entryPoints: programs.filter(isScript) }),
   ...programs.filter(isCli).map((entry) => build({ ...asProgram, ...inParts(entry) })),
   ...libraries.map((entry) => build({ ...forNode, ...inParts(entry), packages: 'external' })),
 ]);
@@ -65,5 +69,5 @@ for (const { path, contents } of files) {
 if (only.length === 0) {
   const made = new Set(files.map(({ path }) => path));
   const present = readdirSync(dist, { recursive: true }).map((file) => join(dist, file));
-  for (const path of present) if (path.endsWith('.js') && !made.has(path)) rmSync(path, { force: true });
+  for (const path of present) if (/\.c?js$/.test(path) && !made.has(path)) rmSync(path, { force: true });
 }

@@ -13,3 +13,8 @@ export function packageRoot(): string {
 export function programPath(name: string): string {
   return join(packageRoot(), 'dist', `${name}.js`);
 }
+
+/** The same for a program that the build makes a CommonJS script. */
+export function scriptPath(name: string): string {
+  return programPath(name).replace(/\.js$/, '.cjs');
+}

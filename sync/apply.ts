@@ -7,11 +7,11 @@
 
 import { statfs } from 'node:fs/promises';
 import { MIB } from '../shared/units.ts';
-import { batches } from './batches.ts';
 import { agreedOn, sameBytes } from './compare.ts';
 import type { Folder } from './folder/folder.ts';
 import { sealRepository } from './folder/repositories.ts';
 import { gitFolderOf, IGNORE_FILE } from './ignore-rules.ts';
+import { batchesOf, sizeOf } from './op-batches.ts';
 import type { Op, PlannedTime, Put } from './ops.ts';
 import { childOf, nameOf, parentOf } from './paths.ts';
 import { type Content, type Failure, isFailure, type Outcome, type Step, TEMP_PREFIX, type Time } from './protocol.ts';
@@ -21,8 +21,6 @@ import { type Staged, stageAll } from './staging.ts';
 import type { Agreed, Intent, State } from './state.ts';
 import type { SyncSide } from './types.ts';
 
-/** After a broken connection at most this much is sent again, unless a single file is larger. */
-const BATCH_BYTES = 64 * MIB;
 /** What a sync leaves free on the local disk. */
 const FREE_BYTES_MIN = 64 * MIB;
 
@@ -40,13 +38,6 @@ interface Task {
   op: Op;
   staged?: Staged;
   steps: Step[];
-}
-
-function sizeOf(op: Op): { chars: number; bytes: number } {
-  const entry = op.do === 'put' ? op.entry : undefined;
-  const from = op.do === 'put' ? op.from : undefined;
-  const texts = [op.path, op.path, from?.path, ...[entry, op.old].map((each) => each?.kind === 'link' && each.target)];
-  return { chars: texts.join('').length, bytes: entry?.kind === 'file' && !from ? entry.size : 0 };
 }
 
 /** Leaves out what belongs in a folder that could not be made. */
@@ -195,7 +186,7 @@ function recordOutcome(task: Task, outcomes: Map<Step, Outcome>, context: Contex
 async function applyTo(side: SyncSide, ops: Op[], context: Context): Promise<void> {
   const { sides, state, reporter, signal } = context;
   const [local, remote] = [sides.local.replica, sides.remote.replica];
-  for (const batch of batches(ops, sizeOf, { bytesMax: BATCH_BYTES })) {
+  for (const batch of batchesOf(ops)) {
     const tasks = tasksOf(batch, sides[side], state.id);
     if (side === 'local') await refuseWhatDoesNotFit(tasks, local);
     const items = tasks.flatMap(({ staged }) => (staged && !staged.failure ? [staged] : []));

@@ -73,11 +73,25 @@ export type FilePiece = {
   last?: { mode: number; modifiedMs?: number };
 };
 
+/**
+ * Whole files in the staged folder `at`, with one place in each list and one outcome for each. These lists cost a
+ * guest less than a piece for each file would.
+ */
+export type FilesPiece = {
+  kind: 'files';
+  at: string;
+  names: string[];
+  lengths: number[];
+  modes: number[];
+  modifiedMs: (number | null)[];
+};
+
 /** Part of what is staged. `at` is a temporary name, or lies in a staged folder. */
 export type Piece =
   | { kind: 'folder'; at: string; mode: number }
   | { kind: 'link'; at: string; target: string }
   | FilePiece
+  | FilesPiece
   | { kind: 'drop'; at: string };
 
 /** A modification time: a given one, or the moment of the commit. There, a higher `rank` is a little later. */

@@ -77,7 +77,7 @@ const Tracked: z.ZodType<TrackedPage> = z.object({
 });
 const Hello = z.object({ hasRoot: z.boolean(), mark: z.int().min(0).max(MARK_MAX), unflushed: z.boolean() });
 const OneOutcome = z.union([Token, z.object({ reason: Reason, changed: z.boolean().optional() })]);
-const outcomesOf = ({ length }: unknown[]): z.ZodType<Outcome[]> => list(OneOutcome, length, length);
+const outcomesOf = ({ length }: { length: number }): z.ZodType<Outcome[]> => list(OneOutcome, length, length);
 const bytesOf = (slices: Slice[]): number => slices.reduce((sum, [, , , length]) => sum + length, 0);
 
 interface Waiting {
@@ -142,7 +142,8 @@ export class RemoteFolder implements Replica {
   }
 
   async stage(pieces: Piece[], body: Buffer): Promise<Outcome[]> {
-    return (await this.#call({ call: 'stage', pieces }, outcomesOf(pieces), body))[0];
+    const length = pieces.reduce((sum, piece) => sum + (piece.kind === 'files' ? piece.names.length : 1), 0);
+    return (await this.#call({ call: 'stage', pieces }, outcomesOf({ length }), body))[0];
   }
 
   /** The mark is written after the steps. */

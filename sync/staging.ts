@@ -6,6 +6,7 @@ import { newHash } from './folder/folder.ts';
 import { Changed, failureOf } from './folder/root.ts';
 import { NO_BYTES } from './frames.ts';
 import type { Put } from './ops.ts';
+import { nameOf } from './paths.ts';
 import {
   BODY_BYTES_MAX,
   type Failure,
@@ -58,6 +59,27 @@ function pieceOf({ item: { op, at }, offset, length }: Part): Piece {
   const last =
     offset + length === entry.size ? { mode, modifiedMs: time?.isKept ? time.modifiedMs : undefined } : undefined;
   return { kind: offset === 0 ? 'file' : 'more', at, length, last };
+}
+
+/** Joins the whole files that follow each other in one staged folder. */
+function joined(sent: [Staged, Piece][]): Piece[] {
+  const pieces: Piece[] = [];
+  for (const [{ inside, at }, piece] of sent) {
+    if (!inside || piece.kind !== 'file' || !piece.last) {
+      pieces.push(piece);
+      continue;
+    }
+    let files = pieces.at(-1);
+    if (files?.kind !== 'files' || files.at !== inside.at) {
+      files = { kind: 'files', at: inside.at, names: [], lengths: [], modes: [], modifiedMs: [] };
+      pieces.push(files);
+    }
+    files.names.push(nameOf(at));
+    files.lengths.push(piece.length);
+    files.modes.push(piece.last.mode);
+    files.modifiedMs.push(piece.last.modifiedMs ?? null);
+  }
+  return pieces;
 }
 
 /** Calls `start` for each item, a few ahead of the result that is being waited for. */
@@ -118,10 +140,7 @@ export async function stageAll(
     }
     const bytes = Buffer.concat(blocks);
     onBytes(bytes.length);
-    const written = await target.stage(
-      sent.map(([, piece]) => piece),
-      bytes,
-    );
+    const written = await target.stage(joined(sent), bytes);
     for (const [index, [item]] of sent.entries()) {
       const outcome = written[index];
       if (isFailure(outcome)) item.failure ??= outcome;
@@ -129,7 +148,10 @@ export async function stageAll(
     }
   };
 
-  const sizeOf = ({ length }: Part) => ({ chars: 0, bytes: length });
+  const sizeOf = ({ item: { op, at }, length }: Part) => ({
+    chars: Math.max(at.length, op.path.length) + (op.entry.kind === 'link' ? op.entry.target.length : 0),
+    bytes: length,
+  });
   const calls = batches(partsOf(items), sizeOf, { bytesMax: BODY_BYTES_MAX, itemsMax: PIECES_A_CALL });
   for await (const _ of pipelined(pipelined(calls, read), write));
 }

@@ -5,8 +5,9 @@ import type { Duplex } from 'node:stream';
 import { z } from 'zod';
 import { messageOf } from '../../shared/errors.ts';
 import { isEndingOrEnded } from '../../shared/lifecycle.ts';
-import { programPath } from '../../shared/programs.ts';
-import { TOOLS_DIR } from '../../shared/protocols/guest/layout.ts';
+import { scriptPath } from '../../shared/programs.ts';
+import { ROOT_DESCRIPTOR, TOOLS_DIR } from '../../shared/protocols/guest/layout.ts';
+import { NODE_SNAPSHOT_FLAGS, NODE_SNAPSHOT_NAME } from '../../shared/protocols/guest/node-snapshot.ts';
 import { scaled } from '../../shared/timeouts.ts';
 import { KIB, MINUTE_MS } from '../../shared/units.ts';
 import type { ExecResponse } from '../../shared/wire/exec.ts';
@@ -22,10 +23,13 @@ import type { SandboxApi } from '../sandbox/api.ts';
 import { openTunnel } from './tunnel.ts';
 
 const BUSYBOX = `${TOOLS_DIR}/bin/busybox`;
-/** The peer's time goes to system calls, so compilers would cost more than they save. */
-const NODE_FLAGS = ['--jitless', '--no-expose-wasm', '--single-threaded', '--v8-pool-size=1'];
-/** The sandbox's own variables, such as `NODE_OPTIONS`, are not for this Node. */
-const LAUNCH = `exec env -i UV_USE_IO_URING=0 ${BUSYBOX} chroot ${TOOLS_DIR} /bin/node ${NODE_FLAGS.join(' ')} --input-type=module - "$0" 3</`;
+const NODE = `${BUSYBOX} chroot ${TOOLS_DIR} /bin/node ${NODE_SNAPSHOT_FLAGS.join(' ')}`;
+/**
+ * Node reads the peer from its input, with the snapshot or without. The sandbox's own variables, such as `NODE_OPTIONS`,
+ * are not for this Node.
+ */
+const LAUNCH = `from=-; [ -f ${TOOLS_DIR}/${NODE_SNAPSHOT_NAME} ] && from=--snapshot-blob=/${NODE_SNAPSHOT_NAME}
+exec env -i UV_USE_IO_URING=0 ${NODE} "$from" "$0" ${ROOT_DESCRIPTOR}</`;
 const START_WAIT_MS = scaled(2 * MINUTE_MS);
 const START_OUTPUT_CHARS_MAX = 4 * KIB;
 
@@ -65,7 +69,7 @@ export class SandboxChannel implements Channel {
     settings: Omit<PeerSettings, 'markerDir'>,
     signal: AbortSignal,
   ): Promise<{ stream: Duplex; token: string }> {
-    const program = await readFile(programPath('sync-peer'));
+    const program = await readFile(scriptPath('sync-peer'));
     const open = async (): Promise<{ stream: Duplex; token: string }> => {
       this.#peer ??= await this.#start(
         program,

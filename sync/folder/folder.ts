@@ -17,11 +17,11 @@ import {
   type Step,
   type TrackedPage,
 } from '../protocol.ts';
-import { type FlushAll, flushFileSystem } from './flush.ts';
+import { flushFileSystem } from './flush.ts';
 import type { Listing } from './repositories.ts';
 import { Changed, failureOf, Root, stampOf, tickAfter } from './root.ts';
 import { READ_FLAGS, Scanner, type ScanSettings } from './scanner.ts';
-import { Writer } from './writer.ts';
+import { type Disk, Writer } from './writer.ts';
 
 let crypto: typeof import('node:crypto') | undefined;
 
@@ -48,16 +48,16 @@ export class Folder implements Replica {
   readonly #turns = new Serial();
   #hiddenTracked: string[] = [];
 
-  constructor(path: string, settings: ScanSettings, flushAll: FlushAll = flushFileSystem) {
+  constructor(path: string, settings: ScanSettings, disk: Disk = { flushAll: flushFileSystem }) {
     this.root = new Root(path);
     this.#scanner = new Scanner(this.root, settings);
-    this.#writer = new Writer(this.root, flushAll, settings.owner);
+    this.#writer = new Writer(this.root, disk, settings.owner);
   }
 
   scan(paths?: string[]): Promise<ScanPage> {
     return this.#inTurn(() => {
       // A broken connection may have left staged files.
-      this.#writer.discard();
+      this.#writer.staged.discard();
       return this.#scanner.scan(paths);
     });
   }
@@ -99,7 +99,7 @@ export class Folder implements Replica {
   }
 
   stage(pieces: Piece[], body: Buffer): Promise<Outcome[]> {
-    return this.#inTurn(() => this.#writer.stage(pieces, body));
+    return this.#inTurn(() => this.#writer.staged.stage(pieces, body));
   }
 
   commit(steps: Step[]): Promise<Outcome[]> {
@@ -129,7 +129,7 @@ export class Folder implements Replica {
   close(): Promise<void> {
     return this.#inTurn(() => {
       this.#scanner.close();
-      this.#writer.discard();
+      this.#writer.staged.discard();
     });
   }
 

@@ -2,80 +2,33 @@
 // target is still what the plan saw. A new folder is staged whole, so all of its files cost one rename.
 // What is staged is flushed before it is renamed, and each folder that changed is flushed before a commit answers.
 import {
-  closeSync,
-  constants,
-  fchmodSync,
-  fstatSync,
-  futimesSync,
   lchownSync,
   lstatSync,
   lutimesSync,
-  mkdirSync,
-  openSync,
   readdirSync,
   readlinkSync,
   renameSync,
   rmdirSync,
-  rmSync,
   type Stats,
-  symlinkSync,
   unlinkSync,
-  writeSync,
 } from 'node:fs';
 import { isErrno } from '../../shared/errors.ts';
 import { SECOND_MS } from '../../shared/units.ts';
 import { nameOf, parentOf } from '../paths.ts';
-import {
-  type Content,
-  type FilePiece,
-  isFailure,
-  type Outcome,
-  type Piece,
-  type Step,
-  TEMP_PREFIX,
-  type Time,
-  type User,
-} from '../protocol.ts';
+import { type Content, isFailure, type Outcome, type Step, type Time, type User } from '../protocol.ts';
+import { ifSupported, setMode } from './attributes.ts';
 import { FLUSHES_MAX, type FlushAll, flushPath } from './flush.ts';
 import { Changed, failureOf, type Root, stampOf, tickAfter } from './root.ts';
-import { READ_FLAGS } from './scanner.ts';
+import { COLLISION, type QuickWriter, StagingArea } from './staging-area.ts';
 
-const CREATE_FLAGS = constants.O_WRONLY | constants.O_CREAT | constants.O_EXCL;
-const APPEND_FLAGS = constants.O_WRONLY | constants.O_APPEND | constants.O_NOFOLLOW;
-const COLLISION = 'its name differs from another only in a way that this file system ignores';
+/** The calls for which a guest has quicker ways than Node's own. */
+export interface Disk {
+  flushAll: FlushAll;
+  quickWriter?: QuickWriter;
+}
 
 /** The gap between the times of files that arrive together. A full batch spans less than the wait before its renames. */
 const RANK_STEP_MS = 0.002;
-
-/** Some file systems, such as a mounted bucket, store no permissions, owners or times. The contents still count. */
-function ifSupported(change: () => void): void {
-  try {
-    change();
-  } catch (error) {
-    if (!isErrno(error, 'EPERM', 'ENOTSUP', 'ENOSYS')) throw error;
-  }
-}
-
-/** A folder keeps its set-group-id and sticky bits, and a file loses its set-id bits. A link is never followed. */
-function setMode(path: string, mode: number): Stats {
-  const fd = openSync(path, READ_FLAGS);
-  try {
-    const stats = fstatSync(fd);
-    if ((stats.mode & 0o777) === mode) return stats;
-    fchmodSync(fd, mode | (stats.isDirectory() ? stats.mode & 0o3000 : 0));
-    return fstatSync(fd);
-  } finally {
-    closeSync(fd);
-  }
-}
-
-function finish(fd: number, { mode, modifiedMs }: { mode: number; modifiedMs?: number }): Stats {
-  if (modifiedMs !== undefined) ifSupported(() => futimesSync(fd, modifiedMs / SECOND_MS, modifiedMs / SECOND_MS));
-  const stats = fstatSync(fd);
-  if ((stats.mode & 0o777) === mode) return stats;
-  ifSupported(() => fchmodSync(fd, mode));
-  return fstatSync(fd);
-}
 
 /** The paths to flush after a step: the folder in which it changed a name, or the entry whose attributes it set. */
 function changedBy(step: Step): string[] {
@@ -93,31 +46,14 @@ function stampAfter(before: Stats, after: Stats | undefined): string {
 const find = (path: string): Stats | undefined => lstatSync(path, { throwIfNoEntry: false });
 
 export class Writer {
+  readonly staged: StagingArea;
   readonly #root: Root;
   readonly #flushAll: FlushAll;
-  readonly #owner: User | undefined;
-  readonly #temporaries = new Set<string>();
-  readonly #stagedFolders = new Set<string>();
-  readonly #stagedFiles = new Set<string>();
-  #newestStamp = '';
 
-  constructor(root: Root, flushAll: FlushAll, owner?: User) {
+  constructor(root: Root, { flushAll, quickWriter }: Disk, owner?: User) {
+    this.staged = new StagingArea(root, owner, quickWriter);
     this.#root = root;
     this.#flushAll = flushAll;
-    this.#owner = owner;
-  }
-
-  stage(pieces: Piece[], body: Buffer): Outcome[] {
-    let offset = 0;
-    return pieces.map((piece) => {
-      const from = offset;
-      if (piece.kind === 'file' || piece.kind === 'more') offset += piece.length;
-      try {
-        return this.#stage(piece, body, from, offset);
-      } catch (error) {
-        return isErrno(error, 'EEXIST') ? { reason: COLLISION } : failureOf(error);
-      }
-    });
   }
 
   /** `steps` has the takes first, then those that set times, and then the rest. */
@@ -136,23 +72,24 @@ export class Writer {
       }
     };
     try {
-      await this.#flush([...this.#stagedFiles, ...this.#stagedFolders]);
+      await this.#flush(this.staged.size, () => this.staged.paths());
       takeWhile(['take']);
       takeWhile(['date', 'touch']);
-      await tickAfter(this.#newestStamp);
+      await tickAfter(this.staged.newestStamp);
       takeWhile(['put', 'remove', 'chmod']);
     } finally {
-      this.discard();
+      this.staged.discard();
     }
     const done = steps.filter((_, index) => !isFailure(outcomes[index]));
-    await this.#flush(done.flatMap(changedBy));
+    const changed = new Set(done.flatMap(changedBy));
+    await this.#flush(changed.size, () => [...changed]);
     return outcomes;
   }
 
-  async #flush(paths: string[]): Promise<void> {
-    const distinct = new Set(paths);
+  /** The paths are listed only if they are flushed one by one. */
+  async #flush(count: number, listPaths: () => string[]): Promise<void> {
     try {
-      if (distinct.size > FLUSHES_MAX) return await this.#flushAll(this.#root.path);
+      if (count > FLUSHES_MAX) return await this.#flushAll(this.#root.path);
     } catch (error) {
       // A small container may have no `sync` program.
       if (!isErrno(error, 'ENOENT')) throw error;
@@ -166,78 +103,14 @@ export class Writer {
         if (!failureOf(error).changed) throw error;
       }
     };
-    const all = [...distinct];
+    const all = listPaths();
     while (all.length > 0) await Promise.all(all.splice(0, FLUSHES_MAX).map(flushOne));
-  }
-
-  discard(): void {
-    this.#root.forgetChecks();
-    for (const at of this.#temporaries) {
-      try {
-        rmSync(this.#root.resolve(at), { recursive: true, force: true });
-      } catch {
-        // The next scan of its folder removes it.
-      }
-    }
-    this.#temporaries.clear();
-    this.#stagedFolders.clear();
-    this.#stagedFiles.clear();
-  }
-
-  /** A staged folder is one that was made here, so no link can stand in for it, however names are folded. */
-  #place(at: string): string {
-    if (this.#stagedFolders.has(parentOf(at))) return this.#root.join(at);
-    if (!nameOf(at).startsWith(TEMP_PREFIX)) throw new Error('its folder could not be made');
-    const path = this.#root.resolve(at);
-    this.#temporaries.add(at);
-    return path;
-  }
-
-  #stage(piece: Piece, body: Buffer, from: number, to: number): string {
-    // Later pieces are on their way before the first has failed, and their name may lead to another's file.
-    const isLater = piece.kind === 'more' || piece.kind === 'drop';
-    if (isLater && !this.#stagedFiles.delete(piece.at)) throw new Error('an earlier part of it could not be written');
-    const path = this.#place(piece.at);
-    if (piece.kind === 'folder') {
-      mkdirSync(path, piece.mode);
-      this.#stagedFolders.add(piece.at);
-      this.#setOwner(path);
-      ifSupported(() => setMode(path, piece.mode));
-    } else if (piece.kind === 'link') {
-      symlinkSync(piece.target, path);
-      this.#setOwner(path);
-    } else if (piece.kind === 'drop') unlinkSync(path);
-    else return this.#write(piece, path, body, from, to);
-    return '';
-  }
-
-  #setOwner(path: string): void {
-    const owner = this.#owner;
-    if (owner) ifSupported(() => lchownSync(path, owner.uid, owner.gid));
-  }
-
-  #write({ kind, at, last }: FilePiece, path: string, body: Buffer, from: number, to: number): string {
-    const fd = kind === 'file' ? openSync(path, CREATE_FLAGS, last?.mode ?? 0o600) : openSync(path, APPEND_FLAGS);
-    try {
-      try {
-        for (let offset = from; offset < to; ) offset += writeSync(fd, body, offset, to - offset);
-        if (kind === 'file') this.#setOwner(path);
-        this.#newestStamp = stampOf(last ? finish(fd, last) : fstatSync(fd));
-      } finally {
-        closeSync(fd);
-      }
-    } catch (error) {
-      unlinkSync(path);
-      throw error;
-    }
-    this.#stagedFiles.add(at);
-    return this.#newestStamp;
   }
 
   #take(step: Step, nowMs: number): string {
     if (step.do === 'date') {
-      if (!this.#stagedFiles.has(step.at)) throw new Changed();
-      return this.#setTime(this.#place(step.at), step.time, nowMs);
+      if (!this.staged.files().has(step.at)) throw new Changed();
+      return this.#setTime(this.staged.place(step.at), step.time, nowMs);
     }
     const path = this.#root.resolve(step.path);
     if (step.do === 'put') return this.#put(step, path);
@@ -248,7 +121,7 @@ export class Writer {
       this.#remove(path, found);
       return '';
     }
-    const staged = this.#place(step.at);
+    const staged = this.staged.place(step.at);
     if (find(staged)) throw new Error(COLLISION);
     renameSync(path, staged);
     if (!stampAfter(found, find(staged))) {
@@ -256,19 +129,19 @@ export class Writer {
       throw new Changed();
     }
     ifSupported(() => setMode(staged, step.mode));
-    this.#stagedFiles.add(step.at);
+    this.staged.files().add(step.at);
     return '';
   }
 
   #setTime(path: string, time: Time, nowMs: number): string {
     const seconds = ('rank' in time ? nowMs + time.rank * RANK_STEP_MS : time.modifiedMs) / SECOND_MS;
     ifSupported(() => lutimesSync(path, seconds, seconds));
-    this.#newestStamp = stampOf(lstatSync(path));
-    return this.#newestStamp;
+    this.staged.newestStamp = stampOf(lstatSync(path));
+    return this.staged.newestStamp;
   }
 
   #put(step: Step & { do: 'put' }, path: string): string {
-    const temporary = this.#place(step.at);
+    const temporary = this.staged.place(step.at);
     const staged = lstatSync(temporary);
     const present = step.old?.kind === 'file' && staged.isFile() ? find(path) : undefined;
     if (present?.isFile() && process.getuid?.() === 0 && (present.uid !== staged.uid || present.gid !== staged.gid)) {
@@ -283,7 +156,7 @@ export class Writer {
       this.#root.forgetChecks();
     } else if (found && (found.isDirectory() || staged.isDirectory())) this.#remove(path, found);
     renameSync(temporary, path);
-    this.#temporaries.delete(step.at);
+    this.staged.release(step.at);
     return staged.isFile() ? stampAfter(staged, find(path)) : '';
   }
 

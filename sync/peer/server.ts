@@ -3,8 +3,8 @@ import { type AddressInfo, createServer, type Socket } from 'node:net';
 import { messageOf } from '../../shared/errors.ts';
 import { Serial } from '../../shared/serial.ts';
 import { KIB, MINUTE_MS, SECOND_MS } from '../../shared/units.ts';
-import type { FlushAll } from '../folder/flush.ts';
 import { Folder } from '../folder/folder.ts';
+import type { Disk } from '../folder/writer.ts';
 import { FrameReader, writeFrame } from '../frames.ts';
 import { type Greeting, type PeerSettings, type Request, TEMP_PREFIX, type User } from '../protocol.ts';
 import type { Marker } from './marker.ts';
@@ -23,9 +23,8 @@ function newToken(): string {
 }
 
 /** What a peer does in one way inside a guest, and in another on an ordinary machine. */
-export interface Machine {
+export interface Machine extends Disk {
   marker: Marker;
-  flushAll: FlushAll;
   makeRoot(): Promise<void>;
   /** The user that a peer which has stayed root gives its files to. */
   owner?: User;
@@ -81,10 +80,10 @@ export class PeerServer {
     if (this.#client) this.#disconnect(this.#client.socket);
     clearTimeout(this.#linger);
     const { root, id, filter, watch, dryRun } = this.#settings;
-    const { owner, flushAll } = this.#machine;
+    const { owner } = this.#machine;
     const leftovers = dryRun ? undefined : `${TEMP_PREFIX}${id}`;
     const onChange = watch ? () => writeFrame(socket, { changed: true }) : undefined;
-    const folder = new Folder(root, { filter, owner, leftovers, onChange }, flushAll);
+    const folder = new Folder(root, { filter, owner, leftovers, onChange }, this.#machine);
     this.#client = { socket, folder };
     return folder;
   }

@@ -3,12 +3,23 @@
 import { closeSync, lchownSync, openSync, type Stats, statSync, writeSync } from 'node:fs';
 import { dirname } from 'node:path';
 import { messageOf } from '../../shared/errors.ts';
+import { ROOT_DESCRIPTOR } from '../../shared/protocols/guest/layout.ts';
 import { type FlushAll, flushFileSystem, flushPath, makeFolders } from '../folder/flush.ts';
 import type { PeerSettings, User } from '../protocol.ts';
+import { type Koffi, libcWriter } from './libc-writer.ts';
 import { Marker } from './marker.ts';
 import { type Machine, PeerServer } from './server.ts';
 
-const [STDOUT, STDERR, REAL_ROOT] = [1, 2, 3];
+const [STDOUT, STDERR] = [1, 2];
+/** Where every tools drive has it, including those inside stored snapshots. */
+const KOFFI_ADDON = '/node_modules/@koromix/koffi-linux-x64/linux_x64/koffi.node';
+
+/** Only the native half: finding and compiling the package around it would take longer than the whole peer does. */
+function loadKoffi(): Koffi {
+  const addon = { exports: {} };
+  process.dlopen(addon, KOFFI_ADDON);
+  return addon.exports as Koffi;
+}
 
 function nearest(folder: string): Stats {
   return statSync(folder, { throwIfNoEntry: false }) ?? nearest(dirname(folder));
@@ -18,14 +29,15 @@ function nearest(folder: string): Stats {
  * The tools drive's Node starts with that drive as its root, so the peer moves to the real root as the guest agent
  * does.
  */
-async function enterGuest(settings: PeerSettings): Promise<Machine> {
-  const libc = (await import('koffi')).default.load('libc.so.6');
+function enterGuest(settings: PeerSettings): Machine {
+  const koffi = loadKoffi();
+  const libc = koffi.load('libc.so.6');
   const call = (prototype: string, ...args: unknown[]): void => {
     if (libc.func(prototype)(...args) !== 0) throw new Error(`${prototype} failed`);
   };
-  call('int fchdir(int fd)', REAL_ROOT);
+  call('int fchdir(int fd)', ROOT_DESCRIPTOR);
   call('int chroot(const char *path)', '.');
-  closeSync(REAL_ROOT);
+  closeSync(ROOT_DESCRIPTOR);
 
   const syncfs = libc.func('int syncfs(int fd)');
   const flushAll: FlushAll = (folder) =>
@@ -57,7 +69,7 @@ async function enterGuest(settings: PeerSettings): Promise<Machine> {
     await Promise.all(made.map(flushPath));
     become(owner);
   };
-  return { marker, flushAll, makeRoot, owner };
+  return { marker, flushAll, makeRoot, owner, quickWriter: libcWriter(koffi) };
 }
 
 function plainMachine(settings: PeerSettings): Machine {
@@ -67,7 +79,7 @@ function plainMachine(settings: PeerSettings): Machine {
 
 try {
   const settings: PeerSettings = JSON.parse(process.argv.at(-1) as string);
-  const machine = settings.onToolsDrive ? await enterGuest(settings) : plainMachine(settings);
+  const machine = settings.onToolsDrive ? enterGuest(settings) : plainMachine(settings);
   process.title = 'torpor-sync';
   new PeerServer(settings, machine).listen((line) => writeSync(STDOUT, line));
 } catch (error) {

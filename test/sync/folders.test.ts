@@ -4,6 +4,7 @@ import { randomBytes } from 'node:crypto';
 import * as fs from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, onTestFinished, test } from 'vitest';
+import { BATCH_OPS_MAX } from '../../sync/op-batches.ts';
 import { eventually } from '../support/stack.ts';
 import { lay, look, startPair } from './support.ts';
 
@@ -340,16 +341,26 @@ test('when both sides changed, both get both versions, and an earlier conflict i
   expectBoth(pair, { 'a.txt': 'mine', same: 'new', [long]: 'mine', ...kept });
 });
 
-test('a tree of several batches arrives whole', async () => {
+test('a new tree takes one commit, and as many files for folders that are there take two', async () => {
   const pair = startPair();
-  lay(
-    pair.local,
-    Object.fromEntries(Array.from({ length: 4200 }, (_, index) => [`d/${index % 3}/${index}`, `${index}`])),
-  );
+  const commits = () => pair.calls.filter((call) => call === 'commit').length;
+  for (const [round, total] of [1, 3].entries()) {
+    const files = Array.from({ length: 4200 }, (_, index) => [`d/${index % 3}/${round}-${index}`, `${index}`]);
+    lay(pair.local, Object.fromEntries(files));
+    await pair.once();
+    expect(commits()).toBe(total);
+  }
+  expect(look(pair.remote)).toEqual(look(pair.local));
+  expect((await pair.once()).changes).toEqual(NONE);
+});
+
+test('a new tree that is too large for one batch arrives whole', async () => {
+  const pair = startPair();
+  const files = Array.from({ length: BATCH_OPS_MAX }, (_, index) => [`d/${index % 200}/${index}`, `${index}`]);
+  lay(pair.local, Object.fromEntries(files));
   await pair.once();
   expect(pair.calls.filter((call) => call === 'commit')).toHaveLength(2);
   expect(look(pair.remote)).toEqual(look(pair.local));
-  expect((await pair.once()).changes).toEqual(NONE);
 });
 
 test('a dry run lists what a run then does, and writes nothing anywhere', async () => {

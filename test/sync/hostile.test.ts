@@ -59,7 +59,7 @@ function setUp() {
       scan: () => page(rows),
       hash: ({ slices }) => slices.map(() => 'a hash'),
       read: ({ slices }) => slices.map(() => ''),
-      stage: ({ pieces }) => pieces.map(() => 'stamp'),
+      stage: ({ pieces }) => pieces.flatMap(({ names = [''] }) => names.map(() => 'stamp')),
       commit: ({ steps }) => steps.map(() => 'stamp'),
       bye: () => null,
       ...answers,

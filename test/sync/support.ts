@@ -6,7 +6,7 @@ import { dirname, join } from 'node:path';
 import { createInterface } from 'node:readline';
 import { Duplex } from 'node:stream';
 import { onTestFinished } from 'vitest';
-import { programPath } from '../../shared/programs.ts';
+import { scriptPath } from '../../shared/programs.ts';
 import { syncOver } from '../../sync/engine.ts';
 
 /** A tree as an object: `null` is a folder, `-> x` a link, and a file's text begins with `#!` if it is executable. */
@@ -67,7 +67,7 @@ export function startPair(dir = scratch()) {
 
   const startPeer = async (settings) => {
     const argument = JSON.stringify({ ...settings, markerDir });
-    const child = spawn(process.execPath, [programPath('sync-peer'), argument], {
+    const child = spawn(process.execPath, [scriptPath('sync-peer'), argument], {
       stdio: ['ignore', 'pipe', 'inherit'],
     });
     children.push(child);
