@@ -1,97 +1,80 @@
-import type { Figures } from './samples.ts';
+// The report, as Markdown tables that read well in a terminal too.
+import type { Figures, Summary } from './samples.ts';
+import { type Result, resultsOf } from './targets.ts';
 
-/** A trial, and a name in its samples. */
-type Source = readonly [trial: string, name: string];
-type Target = { atMost: number } | { atLeast: number };
-
-const RATIOS: Record<string, { of: Source; to: Source; target: Target }> = {
-  create_vs_floor: { of: ['create', 'ms'], to: ['create_floor', 'ms'], target: { atMost: 1.25 } },
-  resume_vs_floor: { of: ['same_host', 'ms'], to: ['resume_floor', 'ms'], target: { atMost: 1.25 } },
-  cross_host_vs_same_host: { of: ['cross_host', 'ms'], to: ['same_host', 'ms'], target: { atMost: 2 } },
-  first_cross_host_vs_same_host: { of: ['first_cross_host', 'ms'], to: ['same_host', 'ms'], target: { atMost: 2 } },
-  eager_vs_cross_host: { of: ['eager', 'ms'], to: ['cross_host', 'ms'], target: { atLeast: 10 } },
-  cross_host_2gib_vs_200mib: { of: ['cross_host', 'ms'], to: ['cross_host_200mib', 'ms'], target: { atMost: 1.2 } },
-  pause_2gib_vs_empty: { of: ['pause_2gib', 'ms'], to: ['pause_empty', 'ms'], target: { atMost: 1.5 } },
-  exec_vs_direct: { of: ['exec', 'ms'], to: ['exec_direct', 'ms'], target: { atMost: 1.2 } },
-  guest_disk_vs_plain_file: {
-    of: ['disk', 'read_mb_per_s'],
-    to: ['disk_plain', 'read_mb_per_s'],
-    target: { atLeast: 0.8 },
-  },
-  sync_vs_tar: { of: ['sync_first', 'ms'], to: ['sync_tar', 'ms'], target: { atMost: 2 } },
-  sync_vs_tenth: { of: ['sync_first', 'ms'], to: ['sync_first_tenth', 'ms'], target: { atMost: 12 } },
-  eight_forks_vs_one: { of: ['fork_memory', 'eight_mib'], to: ['fork_memory', 'one_mib'], target: { atMost: 2 } },
-  ...Object.fromEntries(
-    ['get', 'list', 'whoami', 'metrics', 'placement', 'sweep'].map((call) => [
-      `scale_${call}_vs_tenth`,
-      { of: [`scale_${call}_full`, 'us'], to: [`scale_${call}_tenth`, 'us'], target: { atMost: 1.5 } } as const,
-    ]),
-  ),
-};
-
-/** From the soak's early readings to its late ones, which are 40,000 calls apart. */
-const SOAK_GROWTH_MAX = { memory_mib: 16, descriptors: 8, disk_mib: 8 };
-
-const LIMITS: [Source, number][] = [
-  [['pause_2gib', 'uploaded_mib'], 32],
-  [['idle_pause', 'uploaded_mib'], 8],
-  [['live_fork', 'freeze_ms'], 250],
-  [['host_with_30', 'agent_mib'], 300],
-  [['paused_forks_100', 'ms'], 2000],
-  [['sync_rescan', 'content_bytes'], 0],
-  [['sync_edit_local', 'ms'], 1000],
-  [['sync_edit_remote', 'ms'], 1000],
-  ...['dynamodb', 'sqs', 's3', 'api'].flatMap((part) =>
-    Object.entries(SOAK_GROWTH_MAX).map(([name, max]): [Source, number] => [[`soak_${part}_growth`, name], max]),
-  ),
+const UNITS: [ending: RegExp, unit: string][] = [
+  [/mb_per_s$/, ' MB/s'],
+  [/_per_s$/, ' a second'],
+  [/(^|_)ms$/, ' ms'],
+  [/(^|_)us$/, ' µs'],
+  [/_mib$/, ' MiB'],
+  [/_bytes$/, ' bytes'],
 ];
+const CPU = /_cpu_ms$/;
 
-/** The ratios of medians whose trials have run. They stay exact, since rounding could turn a miss into a pass. */
-export function ratiosOf(figures: Figures): Record<string, number> {
-  const ratios = Object.entries(RATIOS).flatMap(([key, { of, to }]) => {
-    const [above, below] = [of, to].map(([trial, name]) => figures[trial]?.[name]?.median);
-    return above === undefined || below === undefined ? [] : [[key, above / below]];
-  });
-  return Object.fromEntries(ratios);
+function figure(value: number): string {
+  return value.toLocaleString('en-US', { maximumFractionDigits: Math.abs(value) < 100 ? 1 : 0 });
 }
 
-function verdict(value: number, target: Target): string[] {
-  if ('atMost' in target) return [`at most ${target.atMost}`, value <= target.atMost ? 'met' : 'MISSED'];
-  return [`at least ${target.atLeast}`, value >= target.atLeast ? 'met' : 'MISSED'];
+/** The median, and the p95 in brackets. */
+function quantity({ median, p95, samples }: Summary, name: string): string {
+  const unit = UNITS.find(([ending]) => ending.test(name))?.[1] ?? '';
+  return `${figure(median)}${unit}${samples.length > 1 ? ` (${figure(p95)})` : ''}`;
 }
 
-function table(rows: string[][]): string {
-  const width = (column: number): number => Math.max(...rows.map((row) => row[column]?.length ?? 0));
-  return rows
-    .map((row) =>
-      row
-        .map((cell, column) => cell.padEnd(width(column)))
-        .join('  ')
-        .trimEnd(),
-    )
-    .join('\n');
+function verdict({ value, target }: Result): string[] {
+  if (!target) return ['', ''];
+  const [wanted, isMet] =
+    'atMost' in target
+      ? [`at most ${target.atMost}`, value <= target.atMost]
+      : [`at least ${target.atLeast}`, value >= target.atLeast];
+  return [wanted, isMet ? 'Met' : '**Missed**'];
 }
 
-/** Each trial's first figure with its p95 and the medians of its others, and then the targets. */
+/** Empty without rows. */
+function table(heads: string[], rows: string[][]): string {
+  if (rows.length === 0) return '';
+  const widths = heads.map((head, column) => Math.max(head.length, ...rows.map((row) => row[column]?.length ?? 0)));
+  const line = (cells: string[]): string =>
+    `| ${widths.map((width, column) => (cells[column] ?? '').padEnd(width)).join(' | ')} |`;
+  return [heads, widths.map((width) => '-'.repeat(width)), ...rows].map(line).join('\n');
+}
+
+/** The medians of the figures that `isShown` picks, with a column for each. */
+function medians(title: string, trials: [string, Figures[string]][], isShown: (name: string) => boolean): string {
+  const names = [...new Set(trials.flatMap(([, summaries]) => Object.keys(summaries)))].filter(isShown);
+  const rows = trials.map(([trial, summaries]) => [
+    trial,
+    ...names.map((name) => (summaries[name] ? figure(summaries[name].median) : '')),
+  ]);
+  return table([title, ...names.map((name) => name.replace(/(_cpu)?_ms$/, ''))], rows);
+}
+
+/** Where the time of each start went, then the other trials, and last the rows with their targets. */
 export function formatReport(figures: Figures): string {
-  const trials = Object.entries(figures).flatMap(([trial, summaries]) => {
-    const [first, ...others] = Object.entries(summaries);
-    if (!first) return [];
-    const [name, { median, p95, samples }] = first;
-    const rest = others.map(([other, summary]) => `${other}=${summary.median}`).join(' ');
-    return [[trial, name, `${samples.length}`, `${median}`, `${p95}`, rest]];
+  const starts = Object.entries(figures).filter(([, summaries]) => 'command_ms' in summaries);
+  const others = Object.entries(figures).flatMap(([trial, summaries]) => {
+    const [first, ...rest] = Object.entries(summaries);
+    if (!first || 'command_ms' in summaries) return [];
+    const [name, summary] = first;
+    const shown = rest.map(([other, { median }]) => `${other}=${median}`).join(' ');
+    return [[trial, name, `${summary.samples.length}`, quantity(summary, name), shown]];
   });
-  const ratios = ratiosOf(figures);
-  const targets = Object.entries(RATIOS).flatMap(([key, { target }]) => {
-    const ratio = ratios[key];
-    return ratio === undefined ? [] : [[key, ratio.toFixed(3), ...verdict(ratio, target)]];
-  });
-  const limits = LIMITS.flatMap(([[trial, name], atMost]) => {
-    const median = figures[trial]?.[name]?.median;
-    return median === undefined ? [] : [[`${trial} ${name}`, `${median}`, ...verdict(median, { atMost })]];
-  });
+  const [ratios, quantities]: [string[][], string[][]] = [[], []];
+  for (const result of resultsOf(figures)) {
+    const { row, figure: name, measured, against, value, overheadMs } = result;
+    const first = [`\`${row}\``, quantity(measured, name)];
+    const overhead = overheadMs === undefined ? '' : `${figure(overheadMs)} ms`;
+    if (against) ratios.push([...first, quantity(against, name), overhead, value.toFixed(3), ...verdict(result)]);
+    else quantities.push([...first, ...verdict(result)]);
+  }
   return [
-    table([['Trial', 'Figure', 'Runs', 'Median', 'p95', 'Other medians'], ...trials]),
-    table([['Row', 'Result', 'Target'], ...targets, ...limits]),
-  ].join('\n\n');
+    medians('Start', starts, (name) => !CPU.test(name)),
+    medians('CPU time, ms', starts, (name) => CPU.test(name)),
+    table(['Trial', 'Figure', 'Runs', 'Median (p95)', 'Other medians'], others),
+    table(['Row', 'Measured', 'Target', 'Verdict'], quantities),
+    table(['Row', 'Measured', 'Against', 'Overhead', 'Ratio', 'Target', 'Verdict'], ratios),
+  ]
+    .filter(Boolean)
+    .join('\n\n');
 }

@@ -16,6 +16,8 @@ export interface Summary {
 /** By trial, and then by the names in its samples. */
 export type Figures = Record<string, Record<string, Summary>>;
 
+export type Trials = Record<string, () => Promise<Sample>>;
+
 function rounded(value: number): number {
   return Math.round(value * 10) / 10;
 }
@@ -32,8 +34,17 @@ export function summarise(samples: Sample[]): Record<string, Summary> {
   return Object.fromEntries(summaries);
 }
 
+/** The summaries of several trials, as if their samples were of one. */
+export function pooled(trials: Record<string, Summary>[]): Record<string, Summary> {
+  const samplesOf = (summaries: Record<string, Summary>): Sample[] =>
+    (Object.values(summaries)[0]?.samples ?? []).map((_, run) =>
+      Object.fromEntries(Object.entries(summaries).map(([name, { samples }]) => [name, samples[run] as number])),
+    );
+  return summarise(trials.flatMap(samplesOf));
+}
+
 /** Runs each trial once a round, so that a change in the machine's speed falls on all alike. */
-export async function interleave(rounds: number, trials: Record<string, () => Promise<Sample>>): Promise<Figures> {
+export async function interleave(rounds: number, trials: Trials): Promise<Figures> {
   const samples = new Map(Object.keys(trials).map((name): [string, Sample[]] => [name, []]));
   for (let round = 1; round <= rounds; round++) {
     for (const [name, trial] of Object.entries(trials)) {

@@ -31,7 +31,7 @@ type Question = keyof typeof QUESTIONS;
 export interface UsageStack {
   api: Transport;
   name: string;
-  address: (service: 'dynamodb') => ServiceAddress;
+  table: { near: ServiceAddress };
 }
 
 export interface Timing {
@@ -74,7 +74,7 @@ function timingOf(timesMs: number[]): Timing {
 
 /** Enters the runs as hosts would, waits for the stack's own meter to file them, and then asks the public API. */
 export async function measureUsage(stack: UsageStack): Promise<UsageFigures> {
-  const table = new Table(stack.address('dynamodb'), stack.name);
+  const table = new Table(stack.table.near, stack.name);
   const account = await stack.api.call<{ id: string; api_key: string }>('POST', '/v1/accounts', { name: 'benchmark' });
   const api = new Transport({ url: stack.api.url, apiKey: account.api_key });
   const to = Date.now();

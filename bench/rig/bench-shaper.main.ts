@@ -1,16 +1,17 @@
-// A TCP proxy that makes a local S3 server as far away as a real bucket. Its argument is the server's port. It answers
-// any message from its parent with the traffic so far.
+// A proxy that makes a local server as far away as a service of AWS. Its argument is a `Route`, as JSON. It answers any
+// message from its parent with the traffic so far.
 import { once } from 'node:events';
-import { type AddressInfo, connect, createServer, type Socket } from 'node:net';
+import { connect, createServer, type Socket } from 'node:net';
 import { sleep } from '../../shared/async.ts';
 import { runProgram } from '../../shared/child.ts';
 import { KIB, SECOND_MS } from '../../shared/units.ts';
-import { CONNECTION_BYTES_PER_SECOND, FIRST_BYTE_MS, type Traffic } from './shape.ts';
+import { CONNECTION_BYTES_PER_SECOND, type Route, type Traffic } from './shape.ts';
 
 const CHUNK_BYTES = 256 * KIB;
 /** Timers are late, so a connection may make up for this much lost time. */
 const CATCH_UP_MS = 3;
 
+const route: Route = JSON.parse(String(process.argv[2]));
 const traffic: Traffic = { requests: 0, bytes: 0 };
 
 /** Gives a function that waits for as long as so many bytes take to cross one direction of a connection. */
@@ -31,7 +32,7 @@ function relay(client: Socket): void {
   const passDown = async (bytes: number): Promise<void> => {
     if (wasAsked) {
       wasAsked = false;
-      await sleep(FIRST_BYTE_MS);
+      await sleep(route.firstByteMs);
     }
     await paceDown(bytes);
     traffic.bytes += bytes;
@@ -41,12 +42,7 @@ function relay(client: Socket): void {
     void passDown(bytes);
     return false;
   };
-  const server = connect({
-    host: '127.0.0.1',
-    port: Number(process.argv[2]),
-    noDelay: true,
-    onread: { buffer, callback },
-  });
+  const server = connect({ ...route.server, noDelay: true, onread: { buffer, callback } });
   client.on('data', async (chunk) => {
     if (!wasAsked) traffic.requests++;
     wasAsked = true;
@@ -60,8 +56,8 @@ function relay(client: Socket): void {
 }
 
 runProgram(async () => {
-  const proxy = createServer({ noDelay: true }, relay).listen(0, '127.0.0.1');
+  const proxy = createServer({ noDelay: true }, relay).listen(route.listen);
   await once(proxy, 'listening');
   process.on('message', () => process.send?.(traffic));
-  return { port: (proxy.address() as AddressInfo).port };
+  return { address: proxy.address() };
 });

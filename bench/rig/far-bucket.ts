@@ -1,14 +1,11 @@
-import { fork } from 'node:child_process';
-import { once } from 'node:events';
+import type { AddressInfo } from 'node:net';
 import { PutBucketPolicyCommand, S3Client } from '@aws-sdk/client-s3';
 import { run } from '../../host-agent/system/run.ts';
 import { clientConfig, type ServiceAddress } from '../../shared/aws/clients.ts';
-import { programPath } from '../../shared/programs.ts';
 import type { Undo } from '../../shared/undo.ts';
-import { startMinio, stopChild, toolPath } from '../../test/support/tools.ts';
-import type { Traffic } from './shape.ts';
-
-export { stopChild };
+import { startMinio, toolPath } from '../../test/support/tools.ts';
+import { FIRST_BYTE_MS, type Traffic } from './shape.ts';
+import { startShaper } from './shaper.ts';
 
 /** MinIO on loopback, behind the proxy that slows it down. */
 export interface FarBucket {
@@ -17,7 +14,7 @@ export interface FarBucket {
   /** Past the proxy, for setting up what is not measured. */
   near: ServiceAddress;
   traffic(): Promise<Traffic>;
-  /** Lets `PackReader` read a bucket. It holds only the image and the benchmark's noise. */
+  /** Lets `PackReader` read a bucket. It holds only the image and the benchmark's loads. */
   allowUnsignedReads(bucket: string): Promise<void>;
 }
 
@@ -32,12 +29,14 @@ export async function startFarBucket(dir: string, undo: Undo): Promise<FarBucket
   });
   const at = (listening: number): ServiceAddress => ({ region, endpoint: `http://127.0.0.1:${listening}` });
 
-  const shaper = fork(programPath('bench-shaper'), [`${port}`], { execArgv: [], detached: true, stdio: 'ignore' });
-  undo.add(() => stopChild(shaper));
-  const [{ ready }] = await once(shaper, 'message');
+  const host = '127.0.0.1';
+  const shaper = await startShaper(
+    { listen: { host, port: 0 }, server: { host, port }, firstByteMs: FIRST_BYTE_MS.s3 },
+    undo,
+  );
   return {
     version: /version (\S+)/.exec(await run(await toolPath('minio'), ['--version']))?.[1] ?? 'unknown',
-    far: at(ready.port),
+    far: at((shaper.address as AddressInfo).port),
     near: at(port),
     async allowUnsignedReads(bucket) {
       const Statement = [
@@ -48,9 +47,6 @@ export async function startFarBucket(dir: string, undo: Undo): Promise<FarBucket
       await client.send(new PutBucketPolicyCommand({ Bucket: bucket, Policy }));
       client.destroy();
     },
-    async traffic() {
-      shaper.send('traffic');
-      return (await once(shaper, 'message'))[0];
-    },
+    traffic: shaper.traffic,
   };
 }

@@ -18,7 +18,7 @@ import { decompress } from '../../shared/snapshots/zstd.ts';
 import { MINUTE_MS, PAGE_BYTES } from '../../shared/units.ts';
 import { PackReader } from './pack-reader.ts';
 import type { Rig } from './rig.ts';
-import { type Command, SHAPE } from './sandbox.ts';
+import { type Command, type Sandbox, SHAPE } from './sandbox.ts';
 
 const CONNECTIONS = 16;
 const RAW_BLOCK = 0;
@@ -96,6 +96,10 @@ async function download(
   return bytes;
 }
 
+export async function savedRef(rig: Rig, sandbox: Sandbox): Promise<SnapshotRef> {
+  return (await rig.item(sandbox.id)).saved?.ref as SnapshotRef;
+}
+
 /** Snapshots of one sandbox as plain files in a folder, one at a time. */
 export class PlainCopy {
   readonly #rig: Rig;
@@ -134,6 +138,14 @@ export class PlainCopy {
     const { images, bytes } = await fetchManifest(this.#far, ref);
     const targets = IMAGE_NAMES.map((name) => ({ image: images[name] as Image, path: join(this.#dir, name) }));
     return bytes.length + (await download({ ...this.#rig.bucket.far, bucket: this.#rig.name }, targets, false));
+  }
+
+  /** The whole of a sandbox's newest snapshot, in a new folder. */
+  static async of(rig: Rig, sandbox: Sandbox, dir: string): Promise<PlainCopy> {
+    const [copy, ref] = [new PlainCopy(rig, dir), await savedRef(rig, sandbox)];
+    await copy.layBase(ref);
+    await copy.download(ref);
+    return copy;
   }
 
   remove(): Promise<void> {

@@ -1,49 +1,49 @@
-import { spawn } from 'node:child_process';
-import { once } from 'node:events';
-import { mkdir, readFile, rm, writeFile } from 'node:fs/promises';
-import { basename, join } from 'node:path';
-import { createInterface } from 'node:readline';
-import { runDirOf } from '../../cli/up/data-folder.ts';
-import { socketPath } from '../../cli/up/embedded.ts';
+import { readFileSync } from 'node:fs';
+import { chmod, chown, mkdir, rm, writeFile } from 'node:fs/promises';
+import { basename, dirname, join } from 'node:path';
+import { EDGE_UID } from '../../cli/serve/serve.ts';
+import { lockDataFolder, runDirOf } from '../../cli/up/data-folder.ts';
 import { openStorage, type StorageClient } from '../../host-agent/storage/client.ts';
 import { run } from '../../host-agent/system/run.ts';
 import type { Vmm } from '../../host-agent/vmm/driver.ts';
 import { openVmm } from '../../host-agent/vmm/open.ts';
 import { Transport } from '../../sdk/transport.ts';
-import type { ServiceAddress } from '../../shared/aws/clients.ts';
 import { Table } from '../../shared/aws/table.ts';
-import { programPath } from '../../shared/programs.ts';
+import { ENDPOINT_SETTINGS } from '../../shared/config.ts';
 import { lineageOf } from '../../shared/snapshots/ref.ts';
 import type { SandboxItem } from '../../shared/store/sandbox-item.ts';
 import { getSandbox } from '../../shared/store/sandboxes.ts';
 import type { Undo } from '../../shared/undo.ts';
 import { MINUTE_MS } from '../../shared/units.ts';
 import { vmmChoiceSetting } from '../../shared/vmm-choices.ts';
-import { type FarBucket, startFarBucket, stopChild } from './far-bucket.ts';
+import { forgetOtherDeployments, startControlPlane, startHost } from './deployment.ts';
+import { type FarBucket, startFarBucket } from './far-bucket.ts';
+import { type FarService, startFarService } from './far-service.ts';
+import { startOutside } from './outside.ts';
 
 /** Loads are written here, and its cache is left alone. */
 export const HOME = 'host-1';
 /** Emptied before each cross-host run. */
 export const AWAY = 'host-2';
-/** Guests take only what they touch, so the fleet may promise more than the machine has. */
-const HOST_MEMORY_MIB = 64 * 1024;
+export type HostName = typeof HOME | typeof AWAY;
+const NAME = 'torpor-bench';
 
-/** A two-host stack on a far bucket, and a VMM of the benchmark's own for the baselines. */
+/** Two hosts and a control plane on far services, and a VMM of the benchmark's own for the baselines. */
 export interface Rig {
   api: Transport;
   apiKey: string;
   /** Of the table and the bucket. */
   name: string;
-  address(service: 'dynamodb'): ServiceAddress;
+  table: FarService;
   bucket: FarBucket;
   vmm: Vmm;
-  agentPids: Record<string, number>;
-  storage: Record<typeof HOME | typeof AWAY, StorageClient>;
-  /** Scratch folders: one beside the hosts' data, and one in memory. */
+  agentPids: Record<HostName, number>;
+  storage: Record<HostName, StorageClient>;
+  /** Scratch folders: one beside the hosts' data, and one in memory. Guests can fetch the files at the top of the first. */
   diskDir: string;
   memoryDir: string;
   item(id: string): Promise<SandboxItem>;
-  /** Leaves the away host with the base image on its disk and nothing else, and the page cache empty. */
+  /** Leaves the away host with only its own image and bases on its disk, and the page cache empty. */
   emptyAwayHost(sandboxId: string): Promise<void>;
 }
 
@@ -52,86 +52,85 @@ export async function dropPageCache(): Promise<void> {
   await writeFile('/proc/sys/vm/drop_caches', '3');
 }
 
-async function startTorpor(
-  dataDir: string,
-  s3: ServiceAddress,
-  undo: Undo,
-): Promise<{ url: string; apiKey: string; hosts: { id: string; pid: number }[] }> {
-  const flags = ['--json', '--port', '0', '--hosts', '2', '--host-memory-mib', `${HOST_MEMORY_MIB}`];
-  const outside = ['TORPOR_DYNAMODB_ENDPOINT', 'TORPOR_SQS_ENDPOINT', 'TORPOR_TABLE', 'TORPOR_BUCKET'];
-  const inherited = Object.entries(process.env).filter(([name]) => !outside.includes(name));
-  const child = spawn(process.execPath, [programPath('torpor'), 'up', '--data-dir', dataDir, ...flags], {
-    env: { ...Object.fromEntries(inherited), TORPOR_S3_ENDPOINT: s3.endpoint, TORPOR_EGRESS_NAMESPACE: 'none' },
-    stdio: ['ignore', 'pipe', 'inherit'],
-    detached: true,
-  });
-  undo.add(() => stopChild(child));
-  const [line] = await Promise.race([once(createInterface(child.stdout), 'line'), once(child, 'exit')]);
-  if (typeof line !== 'string') throw new Error('Torpor did not start.');
-  return JSON.parse(line);
+/** For sockets and mount points. The API's user may enter it. */
+async function makeRunDir(runDir: string, undo: Undo): Promise<void> {
+  await mkdir(runDir, { recursive: true });
+  await Promise.all([chmod(dirname(runDir), 0o755), chmod(runDir, 0o750), chown(runDir, 0, EDGE_UID)]);
+  // A run that was killed has left these.
+  for (const kind of ['dynamodb', 'sqs']) await rm(join(runDir, `far-${kind}.sock`), { force: true });
+  undo.add(() => readFileSync('/proc/mounts', 'utf8').includes(runDir) || rm(runDir, { recursive: true, force: true }));
 }
 
-/** With `keep`, the stack's data and its bucket stay for the next run in the same `dir`. */
-export async function startRig(dir: string, keep: boolean, undo: Undo): Promise<Rig> {
-  const dataDir = join(dir, 'stack');
-  await mkdir(dataDir, { recursive: true, mode: 0o700 });
-  const runDir = runDirOf(dataDir);
-  // The bucket is in memory because a real one does not slow down when a host drops its page cache.
-  const sharedMemory = join('/dev/shm', `torpor-bench-${basename(runDir)}`);
-  const [diskDir, memoryDir, vmmRunDir] = [join(dir, 'plain'), join(sharedMemory, 'plain'), `${runDir}-bare`];
-  const scratch = [diskDir, memoryDir, vmmRunDir];
-  for (const folder of keep ? scratch : [dir, sharedMemory, vmmRunDir]) {
-    undo.add(() => rm(folder, { recursive: true, force: true }));
-  }
-  await mkdir(sharedMemory, { recursive: true, mode: 0o700 });
-
-  const bucket = await startFarBucket(join(sharedMemory, 'minio'), undo);
-  const ready = await startTorpor(dataDir, bucket.far, undo);
-  const { name } = JSON.parse(await readFile(join(dataDir, 'torpor.json'), 'utf8'));
-  const address = (service: 'dynamodb'): ServiceAddress => ({
-    region: 'us-east-1',
-    endpoint: `unix:${socketPath(runDir, service)}`,
-  });
-  await bucket.allowUnsignedReads(name);
-  const table = new Table(address('dynamodb'), name);
-
-  const storageOf = async (host: string): Promise<StorageClient> => {
-    const folders = { dir: join(dataDir, 'hosts', host, 'storage'), runDir: join(runDir, host), seedDirs: [] };
-    const client = await openStorage({ ...folders, bucket: { address: bucket.far, name } });
-    undo.add(() => client.close());
-    return client;
-  };
-  const storage = { [HOME]: await storageOf(HOME), [AWAY]: await storageOf(AWAY) };
-  for (const folder of scratch) await mkdir(folder, { recursive: true, mode: 0o700 });
-  const choice = vmmChoiceSetting();
-  const bare = { choice, hostKey: basename(vmmRunDir), stateDir: join(dir, 'bare'), runDir: vmmRunDir };
-  const vmm = await openVmm(bare);
+async function openBareVmm(stateDir: string, runDir: string, undo: Undo): Promise<Vmm> {
+  const options = { choice: vmmChoiceSetting(), hostKey: `${basename(dirname(runDir))}-bare`, stateDir, runDir };
+  const vmm = await openVmm(options);
   undo.add(async () => {
     await vmm.close();
     // Closing leaves the VMs of an unfinished row running, and only another VMM adopts them.
-    const heir = await openVmm(bare);
+    const heir = await openVmm(options);
     for (const vm of await heir.adopt()) await vm.destroy();
     await heir.close();
   });
+  return vmm;
+}
 
-  const item = async (id: string): Promise<SandboxItem> => (await getSandbox(table, id)) as SandboxItem;
+/** With `keep`, the hosts' data and the services' stay for the next run in the same `dir`. */
+export async function startRig(dir: string, keep: boolean, undo: Undo): Promise<Rig> {
+  lockDataFolder(dir);
+  const runDir = runDirOf(dir);
+  // The services keep their data in memory, because real ones share neither a host's disk nor its page cache.
+  const sharedMemory = join('/dev/shm', `torpor-bench-${basename(runDir)}`);
+  const [diskDir, memoryDir, logDir] = [join(dir, 'plain'), join(sharedMemory, 'plain'), join(dir, 'logs')];
+  const remove = (folder: string): Promise<void> => rm(folder, { recursive: true, force: true });
+  for (const folder of keep ? [diskDir, memoryDir] : [dir, sharedMemory]) undo.add(() => remove(folder));
+  await Promise.all([diskDir, memoryDir].map(remove));
+  for (const folder of [diskDir, memoryDir, logDir]) await mkdir(folder, { recursive: true, mode: 0o700 });
+  await makeRunDir(runDir, undo);
+
+  forgetOtherDeployments();
+  const bucket = await startFarBucket(join(sharedMemory, 'minio'), undo);
+  const table = await startFarService('dynamodb', { dataDir: sharedMemory, runDir, logDir }, undo);
+  const queues = await startFarService('sqs', { dataDir: sharedMemory, runDir, logDir }, undo);
+  const env = {
+    ...(await startOutside(diskDir, undo)),
+    ...{ TORPOR_TABLE: NAME, TORPOR_BUCKET: NAME, TORPOR_QUEUE_PREFIX: NAME },
+    [ENDPOINT_SETTINGS.dynamodb]: table.far.endpoint,
+    [ENDPOINT_SETTINGS.sqs]: queues.far.endpoint,
+    [ENDPOINT_SETTINGS.s3]: bucket.far.endpoint,
+  };
+  const deployment = { dir, runDir, env };
+  const ready = await startControlPlane(deployment, undo);
+  await bucket.allowUnsignedReads(NAME);
+
+  const joinHost = async (id: HostName): Promise<{ pid: number; storage: StorageClient }> => {
+    const host = await startHost(deployment, id, undo);
+    const folders = { dir: join(host.dataDir, 'storage'), runDir: host.runDir, seedDirs: [] };
+    const storage = await openStorage({ ...folders, bucket: { address: bucket.far, name: NAME } });
+    undo.add(() => storage.close());
+    return { pid: host.pid, storage };
+  };
+  const [home, away] = [await joinHost(HOME), await joinHost(AWAY)];
+
+  const nearTable = new Table(table.near, NAME);
+  const item = async (id: string): Promise<SandboxItem> => (await getSandbox(nearTable, id)) as SandboxItem;
   return {
     api: new Transport(ready),
     apiKey: ready.apiKey,
-    name,
-    address,
+    name: NAME,
+    table,
     bucket,
-    vmm,
-    agentPids: Object.fromEntries(ready.hosts.map(({ id, pid }) => [id, pid])),
-    storage,
+    vmm: await openBareVmm(join(dir, 'bare'), join(runDir, 'bare'), undo),
+    agentPids: { [HOME]: home.pid, [AWAY]: away.pid },
+    storage: { [HOME]: home.storage, [AWAY]: away.storage },
     diskDir,
     memoryDir,
     item,
     async emptyAwayHost(sandboxId) {
-      const away = storage[AWAY];
+      const { storage } = away;
       const { shared } = await item(sandboxId);
-      for (const lineage of [...(await away.cachedLineages()), ...shared.map(lineageOf)]) await away.evict(lineage);
-      const left = await away.cachedLineages();
+      for (const lineage of [...(await storage.cachedLineages()), ...shared.map(lineageOf)])
+        await storage.evict(lineage);
+      const left = await storage.cachedLineages();
       if (left.length > 0) throw new Error(`${AWAY} still has bytes of ${left.join(', ')}.`);
       await dropPageCache();
     },

@@ -7,6 +7,7 @@ import type { SandboxView } from '../../shared/wire/sandboxes.ts';
 
 export const SHAPE = { id: 's-1vcpu-1gb', vcpu: 1, memMib: 1024 };
 const STEP_TIMEOUT_MS = 10 * MINUTE_MS;
+const FILE_WAIT_SECONDS = 120;
 
 export interface Command {
   cmd: string;
@@ -32,9 +33,7 @@ export class Sandbox {
   }
 
   static async create(api: Transport, fields: object): Promise<Sandbox> {
-    // A background checkpoint would upload part of what a measured pause has to.
-    const plain = { shape: SHAPE.id, checkpoint_interval_seconds: 0 };
-    const view = await api.call<SandboxView>('POST', '/v1/sandboxes', { ...plain, ...fields });
+    const view = await api.call<SandboxView>('POST', '/v1/sandboxes', { shape: SHAPE.id, ...fields });
     return new Sandbox(api, view).reach('running');
   }
 
@@ -93,6 +92,11 @@ export class Sandbox {
 
   async spawn(command: Command): Promise<void> {
     await this.#call('POST', '/processes', command);
+  }
+
+  async waitForFile(path: string): Promise<void> {
+    const wait = `until [ -e ${path} ]; do sleep 0.5; done`;
+    await this.exec({ cmd: 'timeout', args: [`${FILE_WAIT_SECONDS}`, 'bash', '-c', wait] });
   }
 
   #call<T = SandboxView>(method: string, suffix: string, body?: object): Promise<T> {
