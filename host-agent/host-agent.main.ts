@@ -12,6 +12,7 @@ import { SHUTDOWN_PAUSE_TIMEOUT_MS } from '../shared/limits.ts';
 import { log } from '../shared/log.ts';
 import { secretsFromEnvironment } from '../shared/secrets/from-environment.ts';
 import { SAMPLE_EVERY_MS } from '../shared/store/samples.ts';
+import { Waker } from '../shared/store/waker.ts';
 import { scaled } from '../shared/timeouts.ts';
 import { Undo } from '../shared/undo.ts';
 import { SECOND_MS } from '../shared/units.ts';
@@ -62,6 +63,7 @@ async function start(undo: Undo): Promise<Record<string, unknown>> {
   for (const folder of [dataDir, runDir]) mkdirSync(folder, { recursive: true, mode: 0o700 });
   const table = Table.fromEnvironment();
   const queues = Queues.fromEnvironment();
+  const waker = Waker.fromEnvironment();
   const bucket = new Bucket(settings.bucket.address, settings.bucket.name);
 
   let serving: SandboxManager | undefined;
@@ -88,8 +90,11 @@ async function start(undo: Undo): Promise<Record<string, unknown>> {
     compatibility_key: vmm.compatibilityKey,
     rootfses: IMAGES.map(({ name }) => name),
     total_mib: settings.memoryMib,
+    wakes_workers: waker && true,
   };
   const lease = new Lease(table, facts, watchdog);
+  // The sweeper has to learn when a new lease ends, and an earlier agent may have died before it could wake anyone.
+  lease.on('regained', () => waker?.wakeAll());
   const bases = new Bases({ id, table, bucket, vmm, storage }, image);
   const host: Host = { id, url, table, lease, vmm, storage, bases, uplink, secrets, watchdog };
   const sandboxes = new SandboxManager(host);
@@ -139,7 +144,7 @@ async function start(undo: Undo): Promise<Record<string, unknown>> {
     stopped.abort();
     await lease.end().catch((error: unknown) => log.warn('could not give up the lease; it will run out', { error }));
     await sandboxes.endAll('The host was shut down.');
-    await Promise.all([watchdog.stop(), vmm.close().then(() => storage.shutdown())]);
+    await Promise.all([watchdog.stop(), waker?.stop(), vmm.close().then(() => storage.shutdown())]);
     process.exit(unsafe.length > 0 ? 1 : 0);
   };
   void stopSignal().then(shutDown);

@@ -13,7 +13,7 @@ const QUICK = [
   'control/*',
   'copies/{audit,confinement}',
   'envs/{opening,sealing}',
-  'fleet/{admission,refusals,writes}',
+  'fleet/{admission,refusals,wakes,writes}',
   'guest/{client,follow,output-log}',
   'mcp/{excerpt,tools}',
   'network/{parsers,policy}',

@@ -10,6 +10,7 @@ import {
   OPERATOR_ACCOUNT_ID,
 } from '../../functions/control/store/accounts.ts';
 import { Table } from '../../shared/aws/table.ts';
+import { WAKE_QUEUE_SETTING } from '../../shared/aws/wake-queue.ts';
 import { requiredSetting, serviceAddress } from '../../shared/config.ts';
 import { ensureKeyFile } from '../../shared/secrets/key-file.ts';
 import { newTicketKeys, signingKey } from '../../shared/tickets.ts';
@@ -77,7 +78,11 @@ export async function init(flags: { config?: string; json?: boolean; newKey?: bo
     'TORPOR_KMS_KEY_ID',
   ];
   writeUnlessThere(config, { ...present(namesOf(SERVE_SETTINGS)), ...queues, TORPOR_TICKET_PRIVATE_KEY: privateKey });
-  writeUnlessThere(hostConfig, { ...present(namesOf(DEPLOYMENT_SETTINGS)), TORPOR_TICKET_PUBLIC_KEY: publicKey });
+  writeUnlessThere(hostConfig, {
+    ...present(namesOf(DEPLOYMENT_SETTINGS)),
+    [WAKE_QUEUE_SETTING]: queues[WAKE_QUEUE_SETTING],
+    TORPOR_TICKET_PUBLIC_KEY: publicKey,
+  });
 
   await createAccount(table, 'operator', OPERATOR_ACCOUNT_ID);
   const fields = { account_id: OPERATOR_ACCOUNT_ID, name: 'torpor serve init', operator: true };

@@ -6,6 +6,7 @@ import { Bucket } from '../../shared/aws/bucket.ts';
 import type { ServiceAddress } from '../../shared/aws/clients.ts';
 import { deadLetterName, sqsClient } from '../../shared/aws/queues.ts';
 import { ensureTable } from '../../shared/aws/table-schema.ts';
+import { WAKE_QUEUE_SETTING, wakeQueueName } from '../../shared/aws/wake-queue.ts';
 import { messageOf } from '../../shared/errors.ts';
 import { DAY_MS, SECOND_MS } from '../../shared/units.ts';
 import type { ServiceKind } from '../up/embedded.ts';
@@ -22,6 +23,8 @@ const RECEIVES_MAX = 5;
 const VISIBILITY_SECONDS = 30;
 /** The most that SQS allows. */
 const DEAD_RETENTION_SECONDS = (14 * DAY_MS) / SECOND_MS;
+/** A worker looks at everything when it starts, so an old wake is of no use. The period is the least that SQS allows. */
+const WAKE_QUEUE_ATTRIBUTES = { VisibilityTimeout: '1', MessageRetentionPeriod: '60' };
 
 async function explainFailure<T>(what: string, { endpoint, region }: ServiceAddress, work: Promise<T>): Promise<T> {
   return work.catch((cause: unknown) => {
@@ -51,7 +54,9 @@ async function ensureQueues(
     const RedrivePolicy = JSON.stringify({ deadLetterTargetArn: Attributes?.QueueArn, maxReceiveCount: RECEIVES_MAX });
     const attributes = { RedrivePolicy, VisibilityTimeout: `${VISIBILITY_SECONDS}` };
     for (const name of sources) await ensure(name, attributes);
+    await ensure(wakeQueueName(prefix), WAKE_QUEUE_ATTRIBUTES);
     return {
+      [WAKE_QUEUE_SETTING]: wakeQueueName(prefix),
       [QUEUE_SETTINGS.runs]: await ensure(`${prefix}_runs`, attributes),
       [QUEUE_SETTINGS.deadLetters]: QueueUrl,
     };

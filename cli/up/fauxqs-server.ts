@@ -12,6 +12,7 @@ const require = createRequire(import.meta.url);
 /** SQLite searches its list of free pages for each page that it cuts off, and large pages keep the bucket's short. */
 const PAGE_BYTES = { sqs: 4 * KIB, s3: 64 * KIB };
 const EXPIRE_EVERY_MS = MINUTE_MS;
+const TICK_EVERY_MS = 20;
 /** What a queue has that was made without a retention period. */
 const DEFAULT_RETENTION_SECONDS = 345_600;
 
@@ -21,6 +22,15 @@ interface Queue {
   messages: { messageId: string; sentTimestamp: number }[];
   /** Moves messages whose delay or visibility timeout is over to `messages`. */
   processTimers(): void;
+  inflightMessages: Map<string, unknown>;
+  delayedMessages: unknown[];
+  fifoDelayed: Map<string, unknown>;
+  /** The long polls that are open. */
+  pollWaiters: unknown[];
+  pollTimer: NodeJS.Timeout | undefined;
+  startPollTimerIfNeeded(): void;
+  enqueue(...args: unknown[]): unknown;
+  dequeue(...args: unknown[]): unknown;
 }
 
 interface QueueStore {
@@ -67,6 +77,33 @@ function expireMessages(queues: QueueStore, persistence: Persistence): void {
   }
 }
 
+/**
+ * While a long poll is open, fauxqs checks the queue's timers fifty times a second, and some poll always is. This makes
+ * it do so only while a message is delayed or hidden, which begins with a send or a receive.
+ */
+async function tickOnlyWhenNeeded(): Promise<void> {
+  const { SqsQueue } = await import(new URL('sqs/sqsStore.js', import.meta.resolve('fauxqs')).href);
+  const prototype: Queue = SqsQueue.prototype;
+  const needsTicks = ({ pollWaiters, inflightMessages, delayedMessages, fifoDelayed }: Queue): boolean =>
+    pollWaiters.length > 0 && inflightMessages.size + delayedMessages.length + fifoDelayed.size > 0;
+  prototype.startPollTimerIfNeeded = function () {
+    if (this.pollTimer || !needsTicks(this)) return;
+    this.pollTimer = setTimeout(() => {
+      this.pollTimer = undefined;
+      this.processTimers();
+      this.startPollTimerIfNeeded();
+    }, TICK_EVERY_MS);
+  };
+  for (const name of ['enqueue', 'dequeue'] as const) {
+    const original = prototype[name];
+    prototype[name] = function (...args) {
+      const result = original.apply(this, args);
+      this.startPollTimerIfNeeded();
+      return result;
+    };
+  }
+}
+
 /** Starts the upkeep once fauxqs has loaded its file. It exports neither its connection nor its queues. */
 async function maintainAfterLoad(): Promise<void> {
   const { PersistenceManager } = await import(new URL('persistence.js', import.meta.resolve('fauxqs')).href);
@@ -95,7 +132,7 @@ export async function serveQueueOrBucket(
 ): Promise<string | undefined> {
   const path = join(dataDir, SQLITE_FILE);
   const problem = await makeShrinkable(provideSqlite(), path, PAGE_BYTES[kind]);
-  await maintainAfterLoad();
+  await Promise.all([maintainAfterLoad(), tickOnlyWhenNeeded()]);
   // fauxqs has no setting for where it listens, so its server is redirected as it is made.
   subscribe('fastify.initialization', (message) => {
     const { fastify } = message as { fastify: { listen: (options: object) => Promise<string> } };

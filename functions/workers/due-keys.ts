@@ -23,6 +23,13 @@ export async function dueKeys(table: Table, due: string, until: number): Promise
   return oldestFirst((await Promise.all(allShards(due).map((shard) => dueInShard(table, shard, until)))).flat());
 }
 
+/** When the first item of any of these partitions is due, or `Infinity` if they are empty. */
+export async function earliestDue(table: Table, ...dues: string[]): Promise<number> {
+  const firstOf = (partition: string): Promise<DueKey[]> => table.collect<DueKey>({ index: 'by_due', partition }, 1);
+  const firsts = await Promise.all(dues.flatMap(allShards).map(firstOf));
+  return Math.min(...firsts.flat().map(({ due_at }) => due_at));
+}
+
 /**
  * Orders work, given oldest first, for a worker that may not get through all of it. It takes the oldest, the newest and
  * a random one by turns. So a backlog shrinks from its old end, new work does not wait behind items that are stuck, and

@@ -1,30 +1,30 @@
-// Calls the workers' Lambda handlers on timers, where there is no EventBridge to do it.
+// Runs the workers in one process, where there is no Lambda and no EventBridge.
 import { sleep } from '../../shared/async.ts';
+import { WakeQueue } from '../../shared/aws/wake-queue.ts';
 import { runProgram } from '../../shared/child.ts';
 import { log } from '../../shared/log.ts';
+import { Waker } from '../../shared/store/waker.ts';
 import { scaled } from '../../shared/timeouts.ts';
-import { SECOND_MS } from '../../shared/units.ts';
 import * as collection from './collection/worker.ts';
-import { startEventWorkers } from './events/worker.ts';
-import * as metering from './metering/worker.ts';
-import * as templates from './templates/worker.ts';
-import { collector, drainer, meter, sweeper, templateBuilder } from './workers-lambda.main.ts';
+import { forDispatch, readTriggerQueues } from './events/worker.ts';
+import { scheduledJobs } from './schedule.ts';
+import { Scheduler } from './scheduler.ts';
+import { collector } from './workers-lambda.main.ts';
 
-const SWEEP_EVERY_MS = 5 * SECOND_MS;
-
-async function every(intervalMs: number, handler: () => Promise<unknown>): Promise<never> {
+/** Objects become garbage with no write to show it, so the collector goes by the clock. */
+async function keepCollecting(): Promise<never> {
   for (;;) {
-    await sleep(scaled(intervalMs));
-    await handler().catch((error: unknown) => log.warn('a worker failed', { worker: handler.name, error }));
+    await sleep(scaled(collection.EVERY_MS));
+    await collector().catch((error: unknown) => log.warn('a worker failed', { worker: 'collector', error }));
   }
 }
 
 runProgram(async () => {
-  void every(SWEEP_EVERY_MS, sweeper);
-  void every(SWEEP_EVERY_MS, drainer);
-  void every(collection.EVERY_MS, collector);
-  void every(metering.EVERY_MS, meter);
-  void every(templates.EVERY_MS, templateBuilder);
-  startEventWorkers();
+  const scheduler = new Scheduler(WakeQueue.fromEnvironment());
+  const jobs = scheduledJobs(forDispatch(), scheduler);
+  Waker.fromEnvironment()?.wakeAll();
+  readTriggerQueues();
+  void scheduler.run(jobs);
+  void keepCollecting();
   return {};
 });

@@ -32,14 +32,14 @@ export type DeadLetters = { arn: string } | { name: string };
 
 /** Short, because a poll that was abandoned still takes the next message and hides it for this long. */
 const VISIBILITY_SECONDS = 2;
-const POLL_SECONDS = 20;
+export const POLL_SECONDS = 20;
 const RETENTION_SECONDS = 3600;
 /** Abandoned polls count too, so a good message needs some to spare. */
 export const RECEIVES_MAX = 4;
 /** The most that SQS allows. */
 const DEAD_RETENTION_SECONDS = (14 * DAY_MS) / SECOND_MS;
 /** A request waits for its send, and the sweeper repeats one that fails. */
-const SEND_SILENCE_MS = scaled(2 * SECOND_MS);
+export const SEND_SILENCE_MS = scaled(2 * SECOND_MS);
 const ERROR_SHOWN_CHARS = 500;
 
 /** No host's id has an underscore, so this is never a host's queue. */

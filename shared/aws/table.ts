@@ -1,4 +1,5 @@
 import { randomBytes } from 'node:crypto';
+import { EventEmitter } from 'node:events';
 import {
   type AttributeValue,
   ConditionalCheckFailedException,
@@ -77,6 +78,9 @@ export interface Query extends Omit<Expression, 'condition'> {
 }
 
 type Stored = Record<string, AttributeValue>;
+
+/** Reports each item that this process has put or updated, as it then was. */
+export const storedItems = new EventEmitter<{ stored: [Key] }>();
 
 /** An id by which a write can be recognised on its item. */
 export function newWriteId(): string {
@@ -166,8 +170,10 @@ export class Table {
       ...attributes([expression.condition], expression),
     });
     const result = await unlessRefused(this.#client.send(command));
-    if (result === 'repeat refused') return (await this.#ifLanded(item, expression)) !== undefined;
-    return result !== 'refused';
+    const isStored =
+      result === 'repeat refused' ? (await this.#ifLanded(item, expression)) !== undefined : result !== 'refused';
+    if (isStored) storedItems.emit('stored', item);
+    return isStored;
   }
 
   /** Gives the item as it is afterwards, or `undefined` if the condition failed. */
@@ -181,8 +187,13 @@ export class Table {
       ...attributes([update, expression.condition], expression),
     });
     const result = await unlessRefused(this.#client.send(command));
-    if (result === 'repeat refused') return this.#ifLanded({ pk, sk }, expression);
-    return result === 'refused' ? undefined : result.Attributes && decode<T>(result.Attributes);
+    if (result === 'refused') return undefined;
+    const item =
+      result === 'repeat refused'
+        ? await this.#ifLanded({ pk, sk }, expression)
+        : result.Attributes && decode<T>(result.Attributes);
+    if (item) storedItems.emit('stored', item as T & Key);
+    return item;
   }
 
   /** An `update` that sets these attributes, and removes those that are `undefined`. */

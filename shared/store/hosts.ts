@@ -19,6 +19,8 @@ export interface HostFacts {
   compatibility_key: string;
   rootfses: string[];
   total_mib: number;
+  /** Whether it tells the workers of what it writes. While one that does not has guests, they do not sleep. */
+  wakes_workers?: boolean;
 }
 
 /** Many write to this item at once, so each write sets only its own attributes and none replaces the item. */

@@ -7,7 +7,9 @@ import { runDirOf } from '../../cli/up/data-folder.ts';
 import { socketPath } from '../../cli/up/embedded.ts';
 import { Transport } from '../../sdk/transport.ts';
 import { mapLimit, poll } from '../../shared/async.ts';
+import { WakeQueue, wakeQueueName } from '../../shared/aws/wake-queue.ts';
 import { programPath } from '../../shared/programs.ts';
+import { Waker } from '../../shared/store/waker.ts';
 import { newTicketKeys } from '../../shared/tickets.ts';
 import { scaled } from '../../shared/timeouts.ts';
 import { STOCKED_BUCKET, stockBucket } from './stocked-bucket.ts';
@@ -144,7 +146,11 @@ export async function startStack({
   const runDir = runDirOf(dataDir);
   const { name } = JSON.parse(readFileSync(join(dataDir, 'torpor.json'), 'utf8'));
   const address = (kind) => ({ region: 'us-east-1', endpoint: `unix:${socketPath(runDir, kind)}` });
+  // Tests write to the table too, and wake the workers as any part does. The release has no queue for that.
+  const isOwn = program === programPath('torpor') && !flags.includes('--sqs-endpoint');
+  const waker = isOwn ? new Waker(new WakeQueue(address('sqs'), wakeQueueName(name))) : undefined;
   const stop = async (signal = 'SIGTERM') => {
+    await waker?.stop();
     child.kill(signal);
     return (await exited)[0];
   };

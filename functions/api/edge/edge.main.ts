@@ -3,12 +3,14 @@
 import { runProgram } from '../../../shared/child.ts';
 import { integerSetting, requiredSetting } from '../../../shared/config.ts';
 import { listen } from '../../../shared/http/server.ts';
+import { Waker } from '../../../shared/store/waker.ts';
 import { controlServicesFromEnvironment } from '../../control/caller.ts';
 import { edgeServer } from './edge-server.ts';
 import { dropRoot } from './privileges.ts';
 import { serveEdgeMetrics } from './prometheus.ts';
 
 runProgram(async () => {
+  Waker.fromEnvironment()?.wakeAll();
   const server = edgeServer(controlServicesFromEnvironment());
   const url = await listen(server, requiredSetting('TORPOR_LISTEN'), integerSetting('TORPOR_PORT', 0));
   await serveEdgeMetrics(server);

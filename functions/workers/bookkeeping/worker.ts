@@ -6,7 +6,7 @@ import { SECOND_MS } from '../../../shared/units.ts';
 import { deleteRecordIfDue, ONCE_DUE } from '../../control/store/idempotency.ts';
 import { RETENTION_DUE, RETENTION_PREFIX } from '../../control/store/retention.ts';
 import { allUnsettled, COUNTS_PREFIX } from '../../control/store/totals.ts';
-import { dueKeys, inFairOrder } from '../due-keys.ts';
+import { dueKeys, earliestDue, inFairOrder } from '../due-keys.ts';
 import { expireSandboxes } from './expire.ts';
 import { COUNTS_DUE, canSettle, settleBatch } from './settle.ts';
 
@@ -36,6 +36,10 @@ async function sandboxesToExpire(table: Table, now: number): Promise<Map<string,
     byAccount.set(accountId, ids);
   }
   return byAccount;
+}
+
+export async function bookkeepingDueAt(table: Table): Promise<number> {
+  return (await accountsToSettle(table, Date.now())).length > 0 ? 0 : earliestDue(table, ONCE_DUE, RETENTION_DUE);
 }
 
 /** Keeps accounts' totals cheap to read, and removes idempotency records and sandboxes that have had their time. */

@@ -29,6 +29,13 @@ export interface Dispatched {
   failed: number;
 }
 
+/** The work for one partition of `by_due`, and how often to look for it. */
+export interface DispatchJob {
+  due: string;
+  everyMs: number;
+  look(): Promise<void>;
+}
+
 type Work = (key: Key, now: number) => Promise<unknown>;
 
 class Dispatch {
@@ -45,8 +52,7 @@ class Dispatch {
     this.#stopAt = stopAt;
   }
 
-  /** Each job with how often it looks for work. */
-  jobs(): [everyMs: number, look: () => Promise<void>][] {
+  jobs(): DispatchJob[] {
     const services = this.#services;
     const toPost = async (key: Key): Promise<void> => this.#post(key);
     const expire = (key: Key, now: number): Promise<unknown> =>
@@ -54,12 +60,17 @@ class Dispatch {
         condition: 'begins_with(#due_pk, :expiry) AND #due_at <= :now',
         values: { ':expiry': EXPIRY_DUE, ':now': now },
       });
+    const job = (due: string, everyMs: number, work: Work): DispatchJob => ({
+      due,
+      everyMs,
+      look: () => this.#processDue(due, work),
+    });
     return [
-      [SECOND_MS, () => this.#processDue(OUTBOX_DUE, (key, now) => publish(services, key, now, toPost))],
-      [3 * SECOND_MS, () => this.#processDue(DELIVERIES_DUE, toPost)],
-      [5 * SECOND_MS, () => this.#processDue(RUNS_DUE, (key, now) => requeueOverdue(services, key, now))],
-      [5 * SECOND_MS, () => this.#processDue(SCHEDULES_DUE, (key, now) => fireSchedule(services, key, now))],
-      [MINUTE_MS, () => this.#processDue(EXPIRY_DUE, expire)],
+      job(OUTBOX_DUE, SECOND_MS, (key, now) => publish(services, key, now, toPost)),
+      job(DELIVERIES_DUE, 3 * SECOND_MS, toPost),
+      job(RUNS_DUE, 5 * SECOND_MS, (key, now) => requeueOverdue(services, key, now)),
+      job(SCHEDULES_DUE, 5 * SECOND_MS, (key, now) => fireSchedule(services, key, now)),
+      job(EXPIRY_DUE, MINUTE_MS, expire),
     ];
   }
 
@@ -114,6 +125,11 @@ class Dispatch {
   }
 }
 
+/** For a process that lives on, and decides itself when each job looks. */
+export function dispatchJobs(services: DispatchServices): DispatchJob[] {
+  return new Dispatch(services, Date.now, Number.POSITIVE_INFINITY).jobs();
+}
+
 /** Does what is due, and keeps looking for more for `watchMs`. */
 export async function dispatch(
   services: DispatchServices,
@@ -122,7 +138,7 @@ export async function dispatch(
   const watchUntil = performance.now() + watchMs;
   const work = new Dispatch(services, now, watchUntil + BACKLOG_BUDGET_MS);
   await Promise.all(
-    work.jobs().map(async ([everyMs, look]) => {
+    work.jobs().map(async ({ everyMs, look }) => {
       for (await look(); performance.now() + everyMs < watchUntil; await look()) await sleep(everyMs);
     }),
   );

@@ -12,12 +12,9 @@ import { ACCOUNT_PREFIX } from '../../control/store/accounts.ts';
 import { WATCH_DUE, watchAccount } from '../../control/store/credit.ts';
 import { rateCards } from '../../control/store/rates.ts';
 import { retentionKey, scheduleDeletion } from '../../control/store/retention.ts';
-import { dueKeys, inFairOrder } from '../due-keys.ts';
+import { dueKeys, earliestDue, inFairOrder } from '../due-keys.ts';
 import { accountsOnHosts, enforceCredit } from './enforcement.ts';
 import { fileBatch } from './filing.ts';
-
-/** Where a timer calls the worker. A schedule on AWS calls it once a minute. */
-export const EVERY_MS = 5 * SECOND_MS;
 
 const AUDIT_RETENTION_DAYS = 30;
 /** Filing and deleting stop after this long, so that a backlog never holds up the next check of credit. */
@@ -32,41 +29,66 @@ async function dueIds(table: Table, due: string, prefix: string, until: number):
   return [...new Set(keys.map(({ pk }) => pk.slice(prefix.length)))];
 }
 
-/** Pauses what is out of credit, files finished runs, and deletes audit trails that have had their time. */
-export async function runMetering(services: Services, now: number = Date.now()): Promise<{ failed: number }> {
-  const { table } = services;
-  let failed = 0;
-  const each = (ids: string[], what: string, work: (id: string) => Promise<unknown>): Promise<unknown> =>
-    mapLimit(ids, AT_ONCE, (id) =>
-      work(id).catch((error: unknown) => {
-        failed++;
-        log.warn(`could not ${what}; it stays due`, { id, error });
-      }),
-    );
+function auditRetentionMs(): number {
+  return integerSetting('TORPOR_AUDIT_RETENTION_DAYS', AUDIT_RETENTION_DAYS) * DAY_MS;
+}
 
+/** Gives how many failed. */
+async function each(ids: string[], what: string, work: (id: string) => Promise<unknown>): Promise<number> {
+  let failed = 0;
+  await mapLimit(ids, AT_ONCE, (id) =>
+    work(id).catch((error: unknown) => {
+      failed++;
+      log.warn(`could not ${what}; it stays due`, { id, error });
+    }),
+  );
+  return failed;
+}
+
+/** Credit runs out with no write to show it, so the check is due for as long as any account is watched. */
+export async function creditDueAt(table: Table): Promise<number> {
+  const isNeeded = Number.isFinite(await earliestDue(table, WATCH_DUE)) || (await accountsOnHosts(table)).length > 0;
+  return isNeeded ? 0 : Number.POSITIVE_INFINITY;
+}
+
+/** Pauses what is out of credit. Gives how many accounts could not be checked. */
+export async function checkCredit(services: Services, now: number = Date.now()): Promise<number> {
+  const { table } = services;
   const watched = await dueIds(table, WATCH_DUE, ACCOUNT_PREFIX, Number.MAX_SAFE_INTEGER);
   const cards = watched.length > 0 ? await rateCards(table) : [];
-  await each(watched, 'check an account', (id) => enforceCredit(services, id, cards, now));
+  const unchecked = await each(watched, 'check an account', (id) => enforceCredit(services, id, cards, now));
   // However an account lost its watch, it is not left to run unchecked.
   const known = new Set(watched);
   const unwatched = (await accountsOnHosts(table)).filter((id) => !known.has(id));
-  await each(unwatched, 'watch an account', async (id) => {
+  const stillUnwatched = await each(unwatched, 'watch an account', async (id) => {
     await watchAccount(table, id, now);
     await enforceCredit(services, id, await rateCards(table), now);
   });
+  return unchecked + stillUnwatched;
+}
 
+export async function filingDueAt(table: Table): Promise<number> {
+  const [waiting, ended] = await Promise.all([
+    earliestDue(table, ARRIVALS_DUE, LONG_DUE),
+    earliestDue(table, ENDED_DUE),
+  ]);
+  return Math.min(waiting, ended + auditRetentionMs());
+}
+
+/** Files finished runs, and trims and deletes audit trails. Gives how many steps failed. */
+export async function runFiling(table: Table, now: number = Date.now()): Promise<number> {
   const deadline = performance.now() + BACKLOG_BUDGET_MS;
   const hasTime = (): boolean => performance.now() < deadline;
-  const inTime = (ids: string[], what: string, work: (id: string) => Promise<unknown>): Promise<unknown> =>
+  const inTime = (ids: string[], what: string, work: (id: string) => Promise<unknown>): Promise<number> =>
     each(inFairOrder(ids), what, async (id) => hasTime() && work(id));
-  const keptSince = now - integerSetting('TORPOR_AUDIT_RETENTION_DAYS', AUDIT_RETENTION_DAYS) * DAY_MS;
+  const keptSince = now - auditRetentionMs();
   const [behind, long, ended] = await Promise.all([
     dueIds(table, ARRIVALS_DUE, ARRIVALS_PREFIX, now),
     dueIds(table, LONG_DUE, TRAIL_PREFIX, now),
     dueIds(table, ENDED_DUE, TRAIL_PREFIX, keptSince),
   ]);
   // The three share the time, so a backlog of one kind holds up no other.
-  await Promise.all([
+  const failures = await Promise.all([
     inTime(behind, 'file runs', async (id) => {
       for (let batch = 0; batch < BATCHES_PER_ACCOUNT_MAX && hasTime(); batch++) {
         if (!(await fileBatch(table, id))) break;
@@ -80,5 +102,9 @@ export async function runMetering(services: Services, now: number = Date.now()):
       await deleteTrail(table, id);
     }),
   ]);
-  return { failed };
+  return failures.reduce((sum, failed) => sum + failed);
+}
+
+export async function runMetering(services: Services, now: number = Date.now()): Promise<{ failed: number }> {
+  return { failed: (await checkCredit(services, now)) + (await runFiling(services.table, now)) };
 }

@@ -58,6 +58,12 @@ function afterPass({ clean_at }: MigrationItem, foundOld: boolean, now: number):
   return clean_at === undefined ? { clean_at: now, next_at: now + LAST_PASS_AFTER_MS } : { finished_at: now };
 }
 
+export async function migrationDueAt(table: Table): Promise<number> {
+  const seen = await getMigration(table);
+  if (seen?.finished_at !== undefined) return Number.POSITIVE_INFINITY;
+  return !seen || seen.awaits_hosts ? 0 : seen.next_at;
+}
+
 /** Takes one turn, if one is due. Once the migration has finished, a call costs one read. */
 export async function runMigration(
   { table, secrets }: Pick<Services, 'table' | 'secrets'>,

@@ -7,8 +7,10 @@ import { type ServiceKind, socketPath, startEmbedded } from '../../../cli/up/emb
 import { createAccount, createKey, OPERATOR_ACCOUNT_ID } from '../../../functions/control/store/accounts.ts';
 import { Queues } from '../../../shared/aws/queues.ts';
 import { Table } from '../../../shared/aws/table.ts';
+import { WakeQueue, wakeQueueName } from '../../../shared/aws/wake-queue.ts';
 import { ENDPOINT_SETTINGS } from '../../../shared/config.ts';
 import { ensureKeyFile } from '../../../shared/secrets/key-file.ts';
+import { Waker } from '../../../shared/store/waker.ts';
 import { newTicketKeys } from '../../../shared/tickets.ts';
 import { Undo } from '../../../shared/undo.ts';
 import { STOCKED_BUCKET, stockBucket } from '../stocked-bucket.ts';
@@ -53,6 +55,9 @@ export function startCluster(env: NodeJS.ProcessEnv = {}) {
     await Promise.all(Object.values(services).map((service) => service.start()));
     const addresses = Object.fromEntries(SERVICES.map((kind) => [kind, address(kind)]));
     const queueSettings = await provision(addresses, { table: NAME, bucket: NAME, queuePrefix: NAME });
+    // Tests write to the table too, and wake the workers as any part does.
+    const waker = new Waker(new WakeQueue(address('sqs'), wakeQueueName(NAME)));
+    undo.add(() => waker.stop());
     const keyFile = join(dataDir, 'secrets.key');
     ensureKeyFile(keyFile);
     const table = new Table(address('dynamodb'), NAME);
