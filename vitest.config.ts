@@ -22,6 +22,9 @@ export const common = {
     AWS_SECRET_ACCESS_KEY: 'local',
     TORPOR_LOG_LEVEL: 'warn',
     TORPOR_EGRESS_NAMESPACE: 'none',
+    // Stacks come and go, and share two cores, so none prepares for work that its test may never give it.
+    TORPOR_HOST_BASES: 'none',
+    TORPOR_HOST_SPARE_JAILS: '2',
   },
 };
 

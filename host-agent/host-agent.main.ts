@@ -95,7 +95,7 @@ async function start(undo: Undo): Promise<Record<string, unknown>> {
   const lease = new Lease(table, facts, watchdog);
   // The sweeper has to learn when a new lease ends, and an earlier agent may have died before it could wake anyone.
   lease.on('regained', () => waker?.wakeAll());
-  const bases = new Bases({ id, table, bucket, vmm, storage }, image);
+  const bases = new Bases({ id, dataDir, table, bucket, vmm, storage }, image);
   const host: Host = { id, url, table, lease, vmm, storage, bases, uplink, secrets, watchdog };
   const sandboxes = new SandboxManager(host);
   serving = sandboxes;
@@ -131,6 +131,10 @@ async function start(undo: Undo): Promise<Record<string, unknown>> {
   // The first pause needs the image in the bucket, and tries again if this fails.
   if (settings.publishEarly)
     bases.publish(bases.imageRefs).catch((error: unknown) => log.warn('could not publish the image', { error }));
+  // The host takes work meanwhile: a resume needs no base, and a create joins the build that it would have begun.
+  bases
+    .prepare(settings.bases, settings.memoryMib)
+    .catch((error: unknown) => log.warn('could not get bases ready', { error }));
 
   const shutDown = async (): Promise<void> => {
     let unsafe = ['all'];
@@ -143,7 +147,7 @@ async function start(undo: Undo): Promise<Record<string, unknown>> {
     if (unsafe.length > 0) log.error('not in the bucket; their disks stay on this host', { sandboxes: unsafe });
     stopped.abort();
     await lease.end().catch((error: unknown) => log.warn('could not give up the lease; it will run out', { error }));
-    await sandboxes.endAll('The host was shut down.');
+    await Promise.all([sandboxes.endAll('The host was shut down.'), bases.stop()]);
     await Promise.all([watchdog.stop(), waker?.stop(), vmm.close().then(() => storage.shutdown())]);
     process.exit(unsafe.length > 0 ? 1 : 0);
   };

@@ -7,7 +7,8 @@ import { checkSettingsVersion } from '../shared/settings-version.ts';
 import { checkingKey } from '../shared/tickets.ts';
 import { MIB } from '../shared/units.ts';
 import { type VmmChoice, vmmChoiceSetting } from '../shared/vmm-choices.ts';
-import { refuseUnaskedEmulation } from './emulation.ts';
+import { BASES_SETTING, type BasesChoice, parseBasesChoice } from './bases/ahead.ts';
+import { emulationCause, refuseUnaskedEmulation } from './emulation.ts';
 import { sha256Hex } from './image/hash.ts';
 
 export interface HostSettings {
@@ -27,6 +28,8 @@ export interface HostSettings {
   memoryMib: number;
   /** Whether to put the image in the bucket at the start, rather than when a pause first needs it. */
   publishEarly: boolean;
+  /** The bases to get ready at the start. */
+  bases: BasesChoice;
 }
 
 /** What guests may have of this machine's memory. The rest is for the agent, the VMMs and the page cache. */
@@ -62,5 +65,7 @@ export function hostSettings(): HostSettings {
     vmm: hostVmmSetting(),
     memoryMib: integerSetting('TORPOR_HOST_MEMORY_MIB', guestMemoryMib()),
     publishEarly: integerSetting('TORPOR_HOST_PUBLISH_EARLY', 1) === 1,
+    // Under emulation, all of them would take minutes of a core.
+    bases: parseBasesChoice(process.env[BASES_SETTING] || (emulationCause(vmmChoiceSetting()) ? 'used' : 'all')),
   };
 }

@@ -26,6 +26,8 @@ export const SHAPES: readonly Shape[] = [
   shape('s-8vcpu-16gb', 8, 16384),
 ];
 
+export const DEFAULT_SHAPE = 's-1vcpu-1gb';
+
 export const DEFAULT_IMAGE = 'devbox:1';
 
 export const IMAGES: readonly { name: string; description: string }[] = [

@@ -1,6 +1,7 @@
 import { chmodSync, chownSync, mkdirSync, readFileSync, rmSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { authenticate, createAccount, createKey, OPERATOR_ACCOUNT_ID } from '../../functions/control/store/accounts.ts';
+import { BASES_SETTING } from '../../host-agent/bases/ahead.ts';
 import { emulationWarning } from '../../host-agent/emulation.ts';
 import { guestMemoryMib } from '../../host-agent/settings.ts';
 import type { ServiceAddress } from '../../shared/aws/clients.ts';
@@ -147,6 +148,8 @@ export function startStack(data: DataFolder, options: StackOptions): Promise<Sta
         TORPOR_HOST_RUN_DIR: join(data.runDir, id),
         TORPOR_HOST_MEMORY_MIB: `${options.hostMemoryMib ?? Math.floor(guestMemoryMib() / options.hosts)}`,
         TORPOR_HOST_PUBLISH_EARLY: index === 0 ? '1' : '0',
+        // A machine that has other uses should not store a base for every shape.
+        [BASES_SETTING]: process.env[BASES_SETTING] || 'used',
         TORPOR_TICKET_PUBLIC_KEY: ticket_keys.publicKey,
         TORPOR_VMM: vmm,
         ...(metricsPort !== undefined && { TORPOR_HOST_METRICS_PORT: `${metricsPort + index + 1}` }),

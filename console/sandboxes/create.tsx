@@ -1,6 +1,6 @@
 import { useState } from 'preact/hooks';
 import type { Torpor } from '../../sdk/index.ts';
-import { DEFAULT_SHAPE } from '../../sdk/resources/sandboxes.ts';
+import { DEFAULT_SHAPE } from '../../shared/catalog.ts';
 import { MIB, MINUTE_MS } from '../../shared/units.ts';
 import { bytes } from '../format.ts';
 import { useLive } from '../live.ts';

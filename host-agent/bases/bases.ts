@@ -1,25 +1,35 @@
 import { readFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
+import { sleep } from '../../shared/async.ts';
 import type { Bucket } from '../../shared/aws/bucket.ts';
 import type { Table } from '../../shared/aws/table.ts';
-import { newId } from '../../shared/ids.ts';
+import { log } from '../../shared/log.ts';
 import type { Storage } from '../../shared/protocols/storage/storage.ts';
-import { Serial } from '../../shared/serial.ts';
+import { InFlight, Serial } from '../../shared/serial.ts';
 import { HOST_HOLDER_PREFIX, pin, untilCollectorLeaves } from '../../shared/snapshots/pins.ts';
 import { lineageOf, type SnapshotRef } from '../../shared/snapshots/ref.ts';
 import { setHostBases } from '../../shared/store/hosts.ts';
+import { scaled } from '../../shared/timeouts.ts';
+import { SECOND_MS } from '../../shared/units.ts';
 import { cached } from '../image/cache.ts';
 import { sha256Hex } from '../image/hash.ts';
 import type { Size } from '../sandbox/machine.ts';
 import type { Vmm } from '../vmm/driver.ts';
+import { type BasesChoice, sizeName, sizesToPrepare, UsedSizes } from './ahead.ts';
 import { BASE_RECIPE_VERSION, buildBase } from './build.ts';
+import { BuildVms } from './build-vms.ts';
 import { type SeededImage, seedFolder } from './image.ts';
+import { findPublished, newBuildRefs } from './published.ts';
 import { basesFolder } from './retention.ts';
 import { exportSnapshot, publishSeed } from './seed.ts';
 import { holdSeed } from './seed-retention.ts';
 
+/** A build whose upload hangs does not hold up a shutdown. The next agent removes what it leaves. */
+const STOP_WAIT_MS = scaled(20 * SECOND_MS);
+
 interface BasesHost {
   id: string;
+  dataDir: string;
   table: Table;
   bucket: Bucket;
   vmm: Vmm;
@@ -34,7 +44,7 @@ function memoize<T>(results: Map<string, Promise<T>>, key: string, work: () => P
   return result;
 }
 
-/** The base snapshots that new sandboxes start from. Each is built once per machine, and published once per bucket. */
+/** The base snapshots that new sandboxes start from. Each is fetched or built once per machine, and published once per bucket. */
 export class Bases {
   readonly image: SeededImage;
   readonly #host: BasesHost;
@@ -44,10 +54,15 @@ export class Bases {
   readonly #listWrites = new Serial();
   readonly #seedHolds = new Map<string, Promise<unknown>>();
   readonly #published = new Map<string, Promise<unknown>>();
+  readonly #buildVms = new Map<string, BuildVms>();
+  readonly #builds = new InFlight();
+  readonly #usedSizes: UsedSizes;
+  #isStopped = false;
 
   constructor(host: BasesHost, image: SeededImage) {
     this.#host = host;
     this.image = image;
+    this.#usedSizes = new UsedSizes(host.dataDir);
   }
 
   /** The image's snapshots, which every base snapshot depends on. */
@@ -63,28 +78,29 @@ export class Bases {
     await Promise.all(refs.map((ref) => pin(table, ref, `${HOST_HOLDER_PREFIX}${id}`)));
   }
 
-  base({ vcpu, memMib }: Size): Promise<SnapshotRef> {
-    return memoize(this.#bases, `${vcpu}/${memMib}`, async () => {
-      const { table, bucket, vmm } = this.#host;
-      const recipe = [BASE_RECIPE_VERSION, this.image, vmm.compatibilityKey, vcpu, memMib];
-      const lineage = `base-${sha256Hex(JSON.stringify(recipe)).slice(0, 32)}`;
-      const build = async (scratch: string): Promise<void> => {
-        const refs = { draft: `${lineage}/${newId()}`, base: `${lineage}/${newId()}` } as const;
-        const ref = refs.base;
-        await this.hold([refs.draft, ref]);
-        await buildBase(this.#host, refs, this.image, { vcpu, memMib }).finally(() => this.#held.delete(refs.draft));
-        await exportSnapshot({ seedDir: seedFolder(), bucket, ref });
-        await writeFile(join(scratch, 'ref'), ref);
-      };
-      await memoize(this.#seedHolds, lineage, () => holdSeed(seedFolder(), lineage));
-      // An entry is deleted with its seed, and not by count.
-      const stage = { name: 'base', recipe, files: ['ref'], keep: Number.POSITIVE_INFINITY, build };
-      const { dir } = await cached(basesFolder(), stage, () => {});
-      const ref = (await readFile(join(dir, 'ref'), 'utf8')) as SnapshotRef;
-      await this.hold([ref]);
-      await Promise.all(this.imageRefs.map((cited) => pin(table, cited, lineageOf(ref))));
-      return ref;
-    });
+  /** For a sandbox that is waiting. It joins a build that is under way. */
+  base(size: Size): Promise<SnapshotRef> {
+    void this.#usedSizes.note(size);
+    this.#vmsOf(size).hurry();
+    return this.#base(size);
+  }
+
+  /** Gets bases ready one at a time, on CPU time that sandboxes do not want. One that fails is left to its first create. */
+  async prepare(choice: BasesChoice, memoryMib: number): Promise<void> {
+    for (const size of await sizesToPrepare(choice, memoryMib, this.#usedSizes)) {
+      if (this.#isStopped) return;
+      await this.#base(size).then(
+        (ref) => log.info('a base is ready', { ...size, ref }),
+        (error: unknown) => this.#isStopped || log.warn('could not get a base ready', { ...size, error }),
+      );
+    }
+  }
+
+  /** Ends the builds that are under way, and waits a while for them to clean up. */
+  async stop(): Promise<void> {
+    this.#isStopped = true;
+    const ended = Promise.all([...this.#buildVms.values()].map((vms) => vms.end())).then(() => this.#builds.settled());
+    await Promise.race([ended, sleep(STOP_WAIT_MS)]);
   }
 
   /** Makes sure that these are in the bucket. A guest may start before that, but nothing that cites them is safe. */
@@ -96,5 +112,65 @@ export class Bases {
         await publishSeed({ seedDir: seedFolder(), bucket, ref });
       });
     }
+  }
+
+  #vmsOf(size: Size): BuildVms {
+    const vms = this.#buildVms.get(sizeName(size)) ?? new BuildVms(this.#host.vmm);
+    this.#buildVms.set(sizeName(size), vms);
+    return vms;
+  }
+
+  #base({ vcpu, memMib }: Size): Promise<SnapshotRef> {
+    const size = { vcpu, memMib };
+    const vms = this.#vmsOf(size);
+    return memoize(this.#bases, sizeName(size), async () => {
+      const { table, vmm } = this.#host;
+      const recipe = [BASE_RECIPE_VERSION, this.image, vmm.compatibilityKey, vcpu, memMib];
+      const lineage = `base-${sha256Hex(JSON.stringify(recipe)).slice(0, 32)}`;
+      const build = async (scratch: string): Promise<void> => {
+        const ref = (await this.#fetch(lineage)) ?? (await this.#builds.track(this.#build(lineage, size, vms)));
+        await writeFile(join(scratch, 'ref'), ref);
+      };
+      await memoize(this.#seedHolds, lineage, () => holdSeed(seedFolder(), lineage));
+      // An entry is deleted with its seed, and not by count. A create of one size never waits for a build of another.
+      const stage = {
+        name: 'base',
+        recipe,
+        files: ['ref'],
+        keep: Number.POSITIVE_INFINITY,
+        lane: sizeName(size),
+        build,
+      };
+      const { dir } = await cached(basesFolder(), stage, () => {});
+      const ref = (await readFile(join(dir, 'ref'), 'utf8')) as SnapshotRef;
+      await this.hold([ref]);
+      await Promise.all(this.imageRefs.map((cited) => pin(table, cited, lineageOf(ref))));
+      return ref;
+    });
+  }
+
+  /** Copies another host's base into the seed folder, if the bucket has a whole one. */
+  async #fetch(lineage: string): Promise<SnapshotRef | undefined> {
+    const { table, bucket } = this.#host;
+    const ref = await findPublished(bucket, lineage);
+    if (!ref) return undefined;
+    await this.hold([ref]);
+    await untilCollectorLeaves(table, ref);
+    try {
+      await exportSnapshot({ seedDir: seedFolder(), bucket, ref });
+      return ref;
+    } catch (error) {
+      log.warn('could not fetch a base; building one', { ref, error });
+      this.#held.delete(ref);
+      return undefined;
+    }
+  }
+
+  async #build(lineage: string, size: Size, { vmm }: BuildVms): Promise<SnapshotRef> {
+    const refs = newBuildRefs(lineage);
+    await this.hold([refs.draft, refs.base]);
+    await buildBase({ ...this.#host, vmm }, refs, this.image, size).finally(() => this.#held.delete(refs.draft));
+    await exportSnapshot({ seedDir: seedFolder(), bucket: this.#host.bucket, ref: refs.base });
+    return refs.base;
   }
 }

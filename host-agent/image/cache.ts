@@ -22,6 +22,8 @@ export interface Stage<File extends string> {
   files: readonly File[];
   /** How many entries of this stage stay, most recently used first. With `Infinity`, the caller removes them. */
   keep: number;
+  /** Stages with different lanes may be built at the same time. @default one lane for the whole folder */
+  lane?: string;
   /** Leaves `files` in the empty folder `scratch`. */
   build(scratch: string): Promise<void>;
 }
@@ -41,8 +43,17 @@ export async function cached<File extends string>(
   const dir = join(cacheDir, `${stage.name}-${key}`);
   return (
     (await find(dir, stage)) ??
-    withLock(cacheDir, onWait, async () => (await find(dir, stage)) ?? create(cacheDir, dir, stage))
+    withLock(
+      cacheDir,
+      inLane('lock', stage),
+      onWait,
+      async () => (await find(dir, stage)) ?? create(cacheDir, dir, stage),
+    )
   );
+}
+
+function inLane(name: string, { lane }: Stage<string>): string {
+  return lane ? `${name}-${lane}` : name;
 }
 
 async function find<File extends string>(dir: string, stage: Stage<File>): Promise<Entry<File> | undefined> {
@@ -59,7 +70,7 @@ async function find<File extends string>(dir: string, stage: Stage<File>): Promi
 }
 
 async function create<File extends string>(cacheDir: string, dir: string, stage: Stage<File>): Promise<Entry<File>> {
-  const scratch = join(cacheDir, SCRATCH_DIR);
+  const scratch = join(cacheDir, inLane(SCRATCH_DIR, stage));
   const work = join(scratch, 'work');
   const result = join(scratch, 'result');
   await removeTree(scratch);
@@ -106,10 +117,10 @@ function removeTree(path: string): Promise<void> {
 }
 
 /** The kernel releases the lock when its holder dies. */
-async function withLock<T>(cacheDir: string, onWait: () => void, work: () => Promise<T>): Promise<T> {
+async function withLock<T>(cacheDir: string, name: string, onWait: () => void, work: () => Promise<T>): Promise<T> {
   // Whatever the umask, no VMM's user may replace an entry.
   await mkdir(cacheDir, { recursive: true, mode: 0o755 });
-  const file = await open(join(cacheDir, 'lock'), 'a', 0o600);
+  const file = await open(join(cacheDir, name), 'a', 0o600);
   const locked = (): true | undefined => tryLock(file.fd) || undefined;
   try {
     if (!locked()) {

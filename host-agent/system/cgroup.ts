@@ -112,6 +112,11 @@ export class Cgroup {
     return this.#set('cpu', ['cpu.max', `${quota ?? 'max'} ${CPU_PERIOD_USEC}`], ['cpu.cfs_quota_us', quota ?? -1]);
   }
 
+  /** Its share of busy CPUs. A new group has 100. */
+  setCpuWeight(weight: number): Promise<void> {
+    return this.#set('cpu', ['cpu.weight', weight], ['cpu.shares', Math.round((weight * 1024) / 100)]);
+  }
+
   async setFrozen(frozen: boolean): Promise<void> {
     await writeFile(this.#file('cgroup.freeze'), frozen ? '1' : '0');
     // A thread that waits on a read never counts as frozen, but it runs no more code of its own either.

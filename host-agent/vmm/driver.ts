@@ -62,6 +62,8 @@ export interface Vm {
   growDisk(bytes: number): Promise<void>;
   /** Freezes or thaws the whole VMM by cgroup. This works when the VMM does not answer. */
   setFrozen(frozen: boolean): Promise<void>;
+  /** In the background it gets little CPU time while others want it. */
+  setBackground(isBackground: boolean): Promise<void>;
   usage(): Promise<{ cpuUsec: number; memoryBytes: number }>;
   /** The end of the serial console, for error messages. */
   consoleTail(): Promise<string>;

@@ -1,8 +1,12 @@
 import { randomBytes } from 'node:crypto';
 import { mkdir, readdir } from 'node:fs/promises';
+import { availableParallelism, totalmem } from 'node:os';
 import { basename, join, resolve } from 'node:path';
+import { setTimeout as delay } from 'node:timers/promises';
+import { SHAPES } from '../../shared/catalog.ts';
+import { integerSetting } from '../../shared/config.ts';
 import { log } from '../../shared/log.ts';
-import { SECOND_MS } from '../../shared/units.ts';
+import { MIB, SECOND_MS } from '../../shared/units.ts';
 import { Cgroup, type CgroupPaths, CONTROLLERS, enableControllers, findCgroupParents } from '../system/cgroup.ts';
 import { Jail, removeJail } from './jail.ts';
 import { readJailRecord, type VmRecord } from './jail-record.ts';
@@ -16,13 +20,24 @@ export interface HostPaths {
   runDir: string;
 }
 
-const SPARE_JAILS = 2;
-/** Refilling waits this long, so that it does not compete with the VM that has just started. */
-const REFILL_DELAY_MS = 2 * SECOND_MS;
+/** Made at once when the pool opens. The others follow as in a refill. */
+const FIRST_SPARES = 2;
+const SPARES_PER_CORE = 8;
+const SPARES_MAX = 64;
+/** Refilling waits for this long without a start, so that it does not compete with a burst. */
+const QUIET_MS = 2 * SECOND_MS;
+/** Where starts never stop, it waits no longer than this. */
+const REFILL_DELAY_MAX_MS = 10 * SECOND_MS;
 /** Leaves room for a jail's folder and socket within the 107 bytes of a socket address. */
 const MAX_RUN_DIR_BYTES = 80;
 
-/** Makes one host agent's jails, keeps a few ready, and finds those of its predecessor. */
+/** Enough for the largest burst that the machine can start in a few seconds, and no more than it could run. */
+export function sparesFor(cores: number, memoryBytes: number): number {
+  const smallestGuestBytes = Math.min(...SHAPES.map(({ mem_mib }) => mem_mib)) * MIB;
+  return Math.min(cores * SPARES_PER_CORE, Math.floor(memoryBytes / smallestGuestBytes), SPARES_MAX);
+}
+
+/** Makes one host agent's jails, keeps some ready, and finds those of its predecessor. */
 export class JailPool {
   readonly #hostKey: string;
   readonly #jailsDir: string;
@@ -31,7 +46,9 @@ export class JailPool {
   readonly #spares: Promise<Jail | undefined>[] = [];
   /** The jails that this object has made or adopted, and not yet seen destroyed. */
   readonly #known = new Set<string>();
-  #refillTimer: NodeJS.Timeout | undefined;
+  readonly #sparesWanted = integerSetting('TORPOR_HOST_SPARE_JAILS', sparesFor(availableParallelism(), totalmem()));
+  #takenAt = performance.now();
+  #isRefilling = false;
   #closed = false;
 
   private constructor({ hostKey, stateDir, runDir }: HostPaths) {
@@ -48,14 +65,17 @@ export class JailPool {
   static async open(paths: HostPaths): Promise<JailPool> {
     const pool = new JailPool(paths);
     await Promise.all([pool.#jailsDir, pool.#runDir].map((dir) => mkdir(dir, { recursive: true, mode: 0o700 })));
-    pool.#refill();
+    while (pool.#spares.length < Math.min(FIRST_SPARES, pool.#sparesWanted)) void pool.#addSpare();
+    void pool.#refill();
     return pool;
   }
 
   async take(): Promise<Jail> {
     if (this.#closed) throw new Error('The VMM is closed.');
-    this.#refillTimer ??= setTimeout(() => this.#refill(), REFILL_DELAY_MS).unref();
-    const spare = await this.#spares.shift();
+    this.#takenAt = performance.now();
+    const next = this.#spares.shift();
+    void this.#refill();
+    const spare = await next;
     if (spare?.alive) return spare;
     if (spare) await this.discard(spare);
     return this.#create();
@@ -88,17 +108,28 @@ export class JailPool {
 
   async close(): Promise<void> {
     this.#closed = true;
-    clearTimeout(this.#refillTimer);
     const spares = await Promise.all(this.#spares.splice(0));
     await Promise.all(spares.map((jail) => jail && this.discard(jail)));
   }
 
-  #refill(): void {
-    this.#refillTimer = undefined;
-    while (this.#spares.length < SPARE_JAILS) {
-      // A failure is only logged, because `take` tries again and throws to whoever needs the VM.
-      this.#spares.push(this.#create().catch((error) => void log.warn('could not prepare for a VM', { error })));
+  /** One at a time, because each forks this process, which holds up its event loop. */
+  async #refill(): Promise<void> {
+    if (this.#isRefilling) return;
+    this.#isRefilling = true;
+    const latestAt = performance.now() + REFILL_DELAY_MAX_MS;
+    while (!this.#closed && this.#spares.length < this.#sparesWanted) {
+      const waitMs = Math.min(this.#takenAt + QUIET_MS, latestAt) - performance.now();
+      if (waitMs > 0) await delay(waitMs, undefined, { ref: false });
+      else if (!(await this.#addSpare())) break;
     }
+    this.#isRefilling = false;
+  }
+
+  /** A failure is only logged, because `take` tries again and throws to whoever needs the VM. */
+  #addSpare(): Promise<Jail | undefined> {
+    const spare = this.#create().catch((error) => void log.warn('could not prepare for a VM', { error }));
+    this.#spares.push(spare);
+    return spare;
   }
 
   #cgroupName(jailName: string): string {

@@ -9,6 +9,9 @@ import { mappedPages } from './guest-memory.ts';
 import type { Jail } from './jail.ts';
 import type { VmRecord } from './jail-record.ts';
 
+/** As at nice 10. With much less, a boot on a busy machine would run into its time limit. */
+const BACKGROUND_CPU_WEIGHT = 10;
+
 /** A VM of either driver: a VMM in a jail. */
 export class JailedVm implements Vm {
   readonly id: string;
@@ -21,6 +24,7 @@ export class JailedVm implements Vm {
   readonly #monitor: Monitor;
   readonly #discard: () => Promise<void>;
   readonly #turns = new Serial();
+  readonly #priorityWrites = new Serial();
   #destroyed = false;
 
   constructor(jail: Jail, record: VmRecord, monitor: Monitor, discard: () => Promise<void>) {
@@ -74,6 +78,10 @@ export class JailedVm implements Vm {
 
   setFrozen(frozen: boolean): Promise<void> {
     return this.#jail.cgroup.setFrozen(frozen);
+  }
+
+  setBackground(isBackground: boolean): Promise<void> {
+    return this.#priorityWrites.run(() => this.#jail.cgroup.setCpuWeight(isBackground ? BACKGROUND_CPU_WEIGHT : 100));
   }
 
   async usage(): Promise<{ cpuUsec: number; memoryBytes: number }> {

@@ -1,3 +1,4 @@
+import { DEFAULT_SHAPE } from '../../shared/catalog.ts';
 import { MINUTE_MS } from '../../shared/units.ts';
 import { ApiError, notFound, StateError, unlessMissing } from '../errors.ts';
 import { idempotentBody, withQuery } from '../http/call.ts';
@@ -12,7 +13,6 @@ import { checkpointId } from './checkpoints.ts';
 import { Resource } from './resource.ts';
 import { Templates } from './templates.ts';
 
-export const DEFAULT_SHAPE = 's-1vcpu-1gb';
 /** An id cannot be mistaken for a name, since no name is this long. */
 const SANDBOX_ID = /^sb-[0-9a-z]{26}$/;
 /** Longer than a name stays reserved for a create that died. */

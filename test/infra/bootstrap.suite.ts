@@ -59,7 +59,12 @@ beforeAll(async () => {
   const dir = mkdtempSync('/var/tmp/torpor-aws-');
   undo.add(() => process.env.TORPOR_TEST_KEEP || rmSync(dir, { recursive: true, force: true }));
   // Firecracker's release cannot be downloaded here.
-  const settings = { TORPOR_VMM: 'qemu', TORPOR_EGRESS_NAMESPACE: 'none', TORPOR_TIMEOUT_SCALE: '5' };
+  const settings = {
+    TORPOR_VMM: 'qemu',
+    TORPOR_EGRESS_NAMESPACE: 'none',
+    TORPOR_TIMEOUT_SCALE: '5',
+    TORPOR_HOST_BASES: 'none',
+  };
   template = await synthesise(join(dir, 'cdk.out'), (stack, Torpor) => new Torpor(stack, 'Torpor', { settings }));
   cloud = await Cloud.start(template, dir, undo);
   await cloud.makeKeys('Create');

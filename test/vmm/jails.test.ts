@@ -1,11 +1,12 @@
 // Jails are the same for both drivers, so plain programs stand in for the VMM here.
 import { cpSync, readdirSync, readFileSync, readlinkSync, statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { afterEach, beforeEach, expect, test } from 'vitest';
+import { afterEach, beforeEach, expect, test, vi } from 'vitest';
 import { findCgroupParents } from '../../host-agent/system/cgroup.ts';
-import { CONSOLE_FILE_BYTES } from '../../host-agent/vmm/jail.ts';
-import { JailPool } from '../../host-agent/vmm/jail-pool.ts';
+import { CONSOLE_FILE_BYTES, Jail } from '../../host-agent/vmm/jail.ts';
+import { JailPool, sparesFor } from '../../host-agent/vmm/jail-pool.ts';
 import { Undo } from '../../shared/undo.ts';
+import { GIB } from '../../shared/units.ts';
 import { openFilesOf } from '../support/proc.ts';
 import { belongings, hostPaths } from './host.ts';
 
@@ -112,6 +113,26 @@ test('replaces a spare jail whose shell has died', async () => {
   for (const pid of shells) process.kill(Number(pid), 'SIGKILL');
   await expect.poll(() => shells.filter(commandOf), { timeout: 60_000 }).toEqual([]);
   expect(await (await runningJail(pool, 'exit 7')).ended).toBe('exited with code 7');
+});
+
+test('fills up to its size, serves a burst from that, fills up again, and leaves nothing', async () => {
+  vi.stubEnv('TORPOR_HOST_SPARE_JAILS', '6');
+  const create = vi.spyOn(Jail, 'create');
+  undo.add(() => [vi.unstubAllEnvs(), create.mockRestore()]);
+  const pool = await openPool();
+  const made = () => create.mock.settledResults.filter(({ type }) => type === 'fulfilled').map(({ value }) => value);
+  await expect.poll(() => made().length, { timeout: 60_000 }).toBe(6);
+  const spares = made();
+  const burst = await Promise.all(spares.map(() => pool.take()));
+  expect(burst.filter((jail) => spares.includes(jail))).toHaveLength(6);
+  await Promise.all(burst.map((jail) => pool.discard(jail)));
+  await expect.poll(() => made().length, { timeout: 60_000 }).toBe(12);
+  await pool.close();
+  expect(belongings(paths)).toEqual([]);
+});
+
+test('keeps more jails ready on a larger machine, within a limit', () => {
+  expect([sparesFor(2, 2 * GIB), sparesFor(2, 16 * GIB), sparesFor(96, 384 * GIB)]).toEqual([8, 16, 64]);
 });
 
 test('refuses names that would not fit a cgroup or a socket', async () => {

@@ -154,6 +154,8 @@ export class Cloud {
       TORPOR_HOST_RUN_DIR: join(this.dir, `run-${id.slice(-2)}`),
       TORPOR_CACHE_DIR: process.env.TORPOR_CACHE_DIR,
       TORPOR_HOST_MEMORY_MIB: '4096',
+      TORPOR_HOST_BASES: 'none',
+      TORPOR_HOST_SPARE_JAILS: '2',
       TORPOR_VMM: 'qemu',
       TORPOR_EGRESS_NAMESPACE: 'none',
     });

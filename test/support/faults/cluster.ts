@@ -100,6 +100,8 @@ export function startCluster(env: NodeJS.ProcessEnv = {}) {
         TORPOR_HOST_MEMORY_MIB: `${HOST_MEMORY_MIB}`,
         TORPOR_HOST_PUBLISH_EARLY: '0',
         TORPOR_TICKET_PUBLIC_KEY: publicKey,
+        TORPOR_HOST_BASES: 'none',
+        TORPOR_HOST_SPARE_JAILS: '2',
         TORPOR_VMM: 'qemu',
         TORPOR_EGRESS_NAMESPACE: 'none',
       });
