@@ -148,8 +148,8 @@ export function startStack(data: DataFolder, options: StackOptions): Promise<Sta
         TORPOR_HOST_RUN_DIR: join(data.runDir, id),
         TORPOR_HOST_MEMORY_MIB: `${options.hostMemoryMib ?? Math.floor(guestMemoryMib() / options.hosts)}`,
         TORPOR_HOST_PUBLISH_EARLY: index === 0 ? '1' : '0',
-        // A machine that has other uses should not store a base for every shape.
-        [BASES_SETTING]: process.env[BASES_SETTING] || 'used',
+        // The hosts share their bases, and a machine that has other uses should not store one for every shape.
+        [BASES_SETTING]: index === 0 ? process.env[BASES_SETTING] || 'used' : 'none',
         TORPOR_TICKET_PUBLIC_KEY: ticket_keys.publicKey,
         TORPOR_VMM: vmm,
         ...(metricsPort !== undefined && { TORPOR_HOST_METRICS_PORT: `${metricsPort + index + 1}` }),
