@@ -16,6 +16,7 @@ import { untilQuiet } from './rig/processes.ts';
 import { type Rig, startRig } from './rig/rig.ts';
 import { burst, forks, memory } from './rows/crowds.ts';
 import { disk, network } from './rows/devices.ts';
+import { idle } from './rows/idle.ts';
 import { deleted, exec, pause } from './rows/running.ts';
 import { scale } from './rows/scale.ts';
 import { soak } from './rows/soak.ts';
@@ -48,7 +49,7 @@ const GROUPS: Record<string, [measure: (rig: Rig, runs: number) => Promise<Figur
 };
 const WITHOUT_VMS = ['scale', 'soak'];
 /** Usage comes last of those with VMs, because its ten thousand runs keep the meter busy. */
-const ROWS = [...Object.keys(GROUPS), 'usage', ...WITHOUT_VMS];
+const ROWS = [...Object.keys(GROUPS), 'usage', 'idle', ...WITHOUT_VMS];
 
 interface Options {
   rows: string[];
@@ -92,6 +93,7 @@ async function measure(rig: Rig | undefined, { rows, runs, json, chart, reload }
   // Saving first shows a bad path at once, and saving after each group keeps what a failed run had measured.
   save();
   if (rows.includes('scale')) Object.assign(figures, await scale(runs ?? SCALE_RUNS, undo));
+  if (rows.includes('idle')) Object.assign(figures, await idle(runs ?? 1, undo));
   if (rows.includes('soak')) Object.assign(figures, await soak(undo));
   if (rig && reload) await forgetLoads(rig);
   for (const [name, [group, usualRuns]] of Object.entries(GROUPS).filter(([row]) => rows.includes(row))) {
@@ -140,7 +142,9 @@ runCommand(async () => {
   const crashed = once(process, 'uncaughtException').then(([error]) => Promise.reject(error));
   try {
     const dir = (): string => (options.keep ? resolve(options.keep) : mkdtempSync('/var/tmp/torpor-bench-'));
-    const starting = needsVms ? startRig(dir(), options.keep !== undefined, undo) : Promise.resolve(undefined);
+    // The idle row has a stack of its own.
+    const needsRig = options.rows.some((row) => row !== 'idle' && !WITHOUT_VMS.includes(row));
+    const starting = needsRig ? startRig(dir(), options.keep !== undefined, undo) : Promise.resolve(undefined);
     const measuring = starting.then((rig) => measure(rig, options, undo));
     await Promise.race([measuring, interrupted, crashed]);
   } finally {

@@ -69,6 +69,8 @@ const ROWS: Record<string, Row> = {
   network_upload_mb_per_s: { of: ['network', 'upload_mb_per_s'] },
   host_memory_per_idle_sandbox_mib: { of: ['host_with_30', 'per_sandbox_mib'] },
   agent_with_30_sandboxes_mib: limit('host_with_30', 'agent_mib', 300),
+  // One percent of a core.
+  idle_cpu_per_minute_ms: limit('idle', 'ms', 600),
   sync_rescan_content_bytes: limit('sync_rescan', 'content_bytes', 0),
   sync_edit_local_ms: limit('sync_edit_local', 'ms', 1000),
   sync_edit_remote_ms: limit('sync_edit_remote', 'ms', 1000),

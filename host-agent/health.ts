@@ -11,6 +11,8 @@ import { MIB, SECOND_MS } from '../shared/units.ts';
 import type { Host } from './host.ts';
 
 export const HEALTH_EVERY_MS = SECOND_MS;
+/** Without guests, nothing of Torpor's fills the disk quickly. */
+const EMPTY_HOST_EVERY_MS = 3 * SECOND_MS;
 
 /** Room for the guests that are here to write, and to be captured. */
 const DISK_RESERVE_MIB = integerSetting('TORPOR_HOST_DISK_RESERVE_MIB', 2048);
@@ -24,6 +26,7 @@ export class Health {
   readonly #bucket: Bucket;
   readonly #storageDir: string;
   #probedAt = performance.now();
+  #checkedAt = Number.NEGATIVE_INFINITY;
   #bucketFailure: { since: number; why: string } | undefined;
 
   constructor(host: Host, bucket: Bucket, storageDir: string) {
@@ -32,7 +35,9 @@ export class Health {
     this.#storageDir = storageDir;
   }
 
-  async check(): Promise<void> {
+  async check(hasGuests: boolean): Promise<void> {
+    if (!hasGuests && performance.now() - this.#checkedAt < EMPTY_HOST_EVERY_MS) return;
+    this.#checkedAt = performance.now();
     const { table, id, lease } = this.#host;
     const [disk, bucket] = await Promise.all([this.#diskProblem(), this.#bucketProblem()]);
     const problem = disk ?? bucket;

@@ -37,6 +37,12 @@ const REVIEW_EVERY_MS = 30 * SECOND_MS;
 const RETRY_FIRST_MS = 100;
 const RETRY_MAX_MS = 5 * SECOND_MS;
 
+/** Moves the end of a wait to the nearest whole second, so that one wake-up of the process serves all its chores. */
+function toWholeSecond(waitMs: number): number {
+  const now = performance.now();
+  return Math.round((now + waitMs) / SECOND_MS) * SECOND_MS - now;
+}
+
 /** Runs `work` again and again until `signal` aborts, backing off while it fails. */
 async function repeat(what: string, signal: AbortSignal, work: () => Promise<void>): Promise<void> {
   for (let failures = 0; !signal.aborted; ) {
@@ -118,13 +124,13 @@ async function start(undo: Undo): Promise<Record<string, unknown>> {
       }),
   );
   const every = (intervalMs: number, what: string, work: () => Promise<void>): void =>
-    void repeat(what, signal, () => work().then(() => sleep(scaled(intervalMs), signal)));
+    void repeat(what, signal, () => work().then(() => sleep(toWholeSecond(scaled(intervalMs)), signal)));
   every(REVIEW_EVERY_MS, 'review the sandboxes', () => sandboxes.review());
   every(IDLE_CHECK_EVERY_MS, 'check for idle guests', () => sandboxes.checkIdleness());
   every(IDLE_CHECK_EVERY_MS, 'start background checkpoints', async () => sandboxes.startAutosaves());
   every(IDLE_CHECK_EVERY_MS, 'look for frozen guests', async () => sandboxes.stepFrozen());
   const health = new Health(host, bucket, storageOptions.dir);
-  every(HEALTH_EVERY_MS, 'check the disk and the bucket', () => health.check());
+  every(HEALTH_EVERY_MS, 'check the disk and the bucket', () => health.check(sandboxes.allHosted().length > 0));
   every(SAMPLE_EVERY_MS, 'sample metrics', () => sampleMetrics(host, sandboxes.allHosted()));
   every(EVICT_EVERY_MS, 'evict collected bytes', () => evictCollected(host, bucket));
   every(PRUNE_SEEDS_EVERY_MS, 'delete unused seeds', () => pruneMachineCache(storageOptions.dir));

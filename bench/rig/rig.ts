@@ -9,10 +9,12 @@ import type { Vmm } from '../../host-agent/vmm/driver.ts';
 import { openVmm } from '../../host-agent/vmm/open.ts';
 import { Transport } from '../../sdk/transport.ts';
 import { Table } from '../../shared/aws/table.ts';
+import { WakeQueue, wakeQueueName } from '../../shared/aws/wake-queue.ts';
 import { ENDPOINT_SETTINGS } from '../../shared/config.ts';
 import { lineageOf } from '../../shared/snapshots/ref.ts';
 import type { SandboxItem } from '../../shared/store/sandbox-item.ts';
 import { getSandbox } from '../../shared/store/sandboxes.ts';
+import { Waker } from '../../shared/store/waker.ts';
 import type { Undo } from '../../shared/undo.ts';
 import { MINUTE_MS } from '../../shared/units.ts';
 import { vmmChoiceSetting } from '../../shared/vmm-choices.ts';
@@ -111,6 +113,9 @@ export async function startRig(dir: string, keep: boolean, undo: Undo): Promise<
   };
   const [home, away] = [await joinHost(HOME), await joinHost(AWAY)];
 
+  // Rows write to the table too, and wake the workers as any part does.
+  const waker = new Waker(new WakeQueue(queues.near, wakeQueueName(NAME)));
+  undo.add(() => waker.stop());
   const nearTable = new Table(table.near, NAME);
   const item = async (id: string): Promise<SandboxItem> => (await getSandbox(nearTable, id)) as SandboxItem;
   return {

@@ -1,5 +1,7 @@
 // The embedded queue and bucket: fauxqs on SQLite. This reaches into fauxqs, so its minor version is pinned.
 import { subscribe } from 'node:diagnostics_channel';
+import { EventEmitter, once } from 'node:events';
+import type { ServerResponse } from 'node:http';
 import { createRequire, isBuiltin, register } from 'node:module';
 import { join } from 'node:path';
 import { log } from '../../shared/log.ts';
@@ -111,16 +113,22 @@ async function maintainAfterLoad(): Promise<void> {
   const { load } = prototype;
   prototype.load = function (queues, ...otherStores) {
     load.call(this, queues, ...otherStores);
+    const changes = new EventEmitter();
+    // Also a request whose client has gone ends this way.
+    subscribe('http.server.request.start', (message) => {
+      (message as { response: ServerResponse }).response.once('close', () => changes.emit('change'));
+    });
     const expire = (): void => {
       try {
         expireMessages(queues, this);
+        changes.emit('change');
       } catch (error) {
         log.warn('could not delete expired messages', { error });
       }
     };
     expire();
     setInterval(expire, EXPIRE_EVERY_MS);
-    void keepShrinking(this.db);
+    void keepShrinking(this.db, () => once(changes, 'change'));
   };
 }
 

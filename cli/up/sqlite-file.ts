@@ -28,7 +28,7 @@ const LOG_BYTES = 4 * MIB;
 const FREE_KEPT_BYTES = MIB;
 /** Lets waiting requests through between two steps. */
 const STEP_GAP_MS = 20;
-const CHECK_EVERY_MS = SECOND_MS;
+const CHECK_AFTER_MS = SECOND_MS;
 const RETRY_AFTER_MS = 30 * SECOND_MS;
 
 /**
@@ -94,8 +94,11 @@ function pragma(database: Database, name: string): () => number {
   return () => Number(statement.all()[0]?.[name]);
 }
 
-/** Cuts free pages off the file for as long as the process lives. Each step is a transaction of its own. */
-export async function keepShrinking(database: Database): Promise<void> {
+/**
+ * Cuts free pages off the file for as long as the process lives. Each step is a transaction of its own.
+ * `nextChange` settles when something may have been deleted.
+ */
+export async function keepShrinking(database: Database, nextChange: () => Promise<unknown>): Promise<void> {
   const pageBytes = pragma(database, 'page_size')();
   database.exec(`PRAGMA wal_autocheckpoint = ${LOG_BYTES / pageBytes}; PRAGMA journal_size_limit = ${LOG_BYTES}`);
   if (pragma(database, 'auto_vacuum')() === 0) return;
@@ -108,7 +111,8 @@ export async function keepShrinking(database: Database): Promise<void> {
         database.exec(`${checkpoint}; PRAGMA incremental_vacuum(${STEP_BYTES / pageBytes}); ${checkpoint}`);
         await sleep(STEP_GAP_MS);
       } else {
-        await sleep(CHECK_EVERY_MS);
+        await nextChange();
+        await sleep(CHECK_AFTER_MS);
       }
     } catch (error) {
       log.warn('could not shrink the file', { error });

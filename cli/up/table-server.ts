@@ -12,7 +12,8 @@ const require = createRequire(import.meta.url);
 
 /** Entries of indexes count too. */
 const DELETES_PER_COMPACTION = 1000;
-const CHECK_EVERY_MS = SECOND_MS;
+/** Lets a run of deletes end before the compaction that it has earned. */
+const GATHER_MS = SECOND_MS;
 /** A compaction is followed by a rest this many times as long, so that a large table spends little time on them. */
 const REST_FACTOR = 20;
 
@@ -46,20 +47,25 @@ function closeIteratorsAfterUse(db: Level): void {
 }
 
 /** By itself LevelDB can keep deleted items until a level of its files is full, which takes 100 MiB or more. */
-async function compactAfterDeletes(db: Level): Promise<void> {
+function compactAfterDeletes(db: Level): void {
   let deletes = 0;
+  let isCompacting = false;
+  const compact = async (): Promise<void> => {
+    isCompacting = true;
+    while (deletes >= DELETES_PER_COMPACTION) {
+      await sleep(GATHER_MS);
+      deletes = 0;
+      const startedAt = performance.now();
+      // Each of dynalite's keys starts with a lower-case letter.
+      await db.compactRange('a', '{').catch((error: unknown) => log.warn('could not compact the table', { error }));
+      await sleep((performance.now() - startedAt) * REST_FACTOR);
+    }
+    isCompacting = false;
+  };
   db.on('write', (operations) => {
     deletes += operations.filter(({ type }) => type === 'del').length;
+    if (!isCompacting) void compact();
   });
-  for (;;) {
-    await sleep(CHECK_EVERY_MS);
-    if (deletes < DELETES_PER_COMPACTION) continue;
-    deletes = 0;
-    const startedAt = performance.now();
-    // Each of dynalite's keys starts with a lower-case letter.
-    await db.compactRange('a', '{').catch((error: unknown) => log.warn('could not compact the table', { error }));
-    await sleep((performance.now() - startedAt) * REST_FACTOR);
-  }
 }
 
 /** dynalite does not hand out its database, so this catches it as it is made. */
@@ -76,7 +82,7 @@ function onDatabaseMade(listener: (db: Level) => void): void {
 export async function serveTable(dataDir: string, socket: string): Promise<void> {
   onDatabaseMade((db) => {
     closeIteratorsAfterUse(db);
-    void compactAfterDeletes(db);
+    compactAfterDeletes(db);
   });
   const dynalite: (options: object) => Server = require('dynalite');
   const server = dynalite({ path: dataDir, createTableMs: 0, deleteTableMs: 0, updateTableMs: 0 });
