@@ -10,6 +10,7 @@ import { allProcesses, findProcess, startProcess } from './process-table.ts';
 import { connectLocally, Relay } from './relay.ts';
 import type { Dispatch, Exchange } from './server.ts';
 import { Download, Upload } from './transfers.ts';
+import { trim } from './trim.ts';
 import { findOwner } from './users.ts';
 
 /** Under emulation, this much can pass between a short command's output and its exit. */
@@ -31,6 +32,7 @@ async function sendBlock(exchange: Exchange): Promise<{ last: boolean }> {
   if (!(transfer instanceof Download)) throw new Error('No download is open.');
   const { data, last } = await transfer.next();
   exchange.replyBody = data;
+  exchange.carriesFile = true;
   if (last) {
     exchange.connection.transfer = undefined;
     await transfer.dispose();
@@ -52,6 +54,7 @@ const handlers: Handlers = {
   },
   setClock: ({ nowMs }) => setClock(nowMs),
   sync,
+  trim,
   grow: ({ bytes }) => growFilesystem(bytes),
   awaitNotices: ({ waitMs }) => awaitNotices(waitMs),
   takeNotices: () => ({ notices: takeNotices() }),
@@ -92,7 +95,9 @@ const handlers: Handlers = {
     connection.relayFd = await connectLocally(port);
   },
 
-  async upload({ open, last }, { body, connection }) {
+  async upload({ open, last }, exchange) {
+    const { body, connection } = exchange;
+    exchange.carriesFile = true;
     if (open) connection.transfer = await Upload.open(open.path, open.mode, await findOwner(open.user));
     const { transfer } = connection;
     if (!(transfer instanceof Upload)) throw new Error('No upload is open.');

@@ -7,6 +7,7 @@ import { prepareDisk } from './prepare-disk.ts';
 import { forgetProcess, startProcess } from './process-table.ts';
 import { serveSelfSignals } from './self-signal.ts';
 import { serve } from './server.ts';
+import { prepareTrim } from './trim.ts';
 
 const WARM_UP_MS = 5 * SECOND_MS;
 
@@ -28,6 +29,7 @@ process.on('uncaughtException', (error) => log.error('the guest agent hit an une
 for (const signal of ['SIGUSR1', 'SIGTERM', 'SIGINT', 'SIGHUP'] as const) process.on(signal, () => {});
 
 pinCode();
+prepareTrim();
 await prepareDisk();
 await warmUp();
 try {

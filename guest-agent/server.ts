@@ -54,6 +54,8 @@ export interface Exchange {
   /** The request's body. While a transfer is open, the next request reuses this buffer. */
   readonly body: Buffer;
   replyBody?: Buffer;
+  /** Has the call's buffers wiped after use, so that a file which is later deleted does not live on in them. */
+  carriesFile?: boolean;
 }
 
 export type Dispatch = (call: string, args: unknown, exchange: Exchange) => unknown;
@@ -72,6 +74,8 @@ export class Connection {
   #filled = 0;
   #busy = false;
   #unsent: Buffer[] = [];
+  /** The memory that has held the file of the present transfer. */
+  readonly #toWipe = new Set<Buffer>();
 
   constructor(fd: number, dispatch: Dispatch) {
     this.#dispatch = dispatch;
@@ -87,7 +91,9 @@ export class Connection {
   close(): void {
     this.#watch.close();
     connections.delete(this);
-    if (!this.#busy) this.#disposeTransfer();
+    if (this.#busy) return;
+    this.#disposeTransfer();
+    this.#wipe();
   }
 
   closeAllOthers(): void {
@@ -100,6 +106,11 @@ export class Connection {
     this.transfer = undefined;
     if (this.relayFd !== undefined) close(this.relayFd);
     this.relayFd = undefined;
+  }
+
+  #wipe(): void {
+    for (const buffer of this.#toWipe) buffer.fill(0);
+    this.#toWipe.clear();
   }
 
   #becomeRelay(relayFd: number): void {
@@ -138,6 +149,7 @@ export class Connection {
     if (bytes <= this.#buffer.length) return;
     const larger = Buffer.allocUnsafe(bytes);
     this.#buffer.copy(larger, 0, 0, this.#filled);
+    this.#buffer.fill(0);
     this.#buffer = larger;
     countGarbage(bytes);
   }
@@ -162,8 +174,11 @@ export class Connection {
       this.#queue({ error: { code, message: messageOf(error).slice(0, KIB), details } }, NO_BYTES);
     }
     this.#busy = false;
+    if (exchange.carriesFile) {
+      for (const used of [this.#buffer, exchange.replyBody, ...this.#unsent]) if (used) this.#toWipe.add(used);
+    }
     if (!this.transfer) this.#buffer = NO_BYTES;
-    if (this.#watch.closed) this.#disposeTransfer();
+    if (this.#watch.closed) this.close();
     else this.#send();
   }
 
@@ -184,6 +199,7 @@ export class Connection {
       if (count < next.length) this.#unsent[0] = next.subarray(count);
       else this.#unsent.shift();
     }
+    if (this.#unsent.length === 0 && !this.transfer) this.#wipe();
     this.#watch.want(this.#unsent.length > 0 ? WRITABLE : READABLE);
   }
 }

@@ -1,7 +1,7 @@
 import { sleep } from '../shared/async.ts';
 import { isErrno, messageOf } from '../shared/errors.ts';
 import { allEnded, InFlight, Serial } from '../shared/serial.ts';
-import { pagesOf } from '../shared/snapshots/page-set.ts';
+import { type PageRange, PageSet, pagesOf } from '../shared/snapshots/page-set.ts';
 import type { ReadAt } from '../shared/snapshots/snapshot-writer.ts';
 import { PAGE_BYTES } from '../shared/units.ts';
 import { Layer, readThrough } from './layer.ts';
@@ -36,6 +36,8 @@ export class Disk {
   readonly #reads = new InFlight();
   #sealed: Layer[];
   #top: Layer;
+  /** The pages written since `watchWrites`, until the next seal. */
+  #watched: PageSet | undefined;
   #isClosed = false;
   #waitingForRoom = 0;
 
@@ -74,6 +76,7 @@ export class Disk {
       }
       if (data.length === 0) return;
       const [firstPage, endPage] = pagesOf([offset, end]);
+      this.#watched?.add(firstPage, endPage);
       const head = await this.#readMissingPart(firstPage, firstPage * PAGE_BYTES, offset);
       const tail = await this.#readMissingPart(endPage - 1, end, endPage * PAGE_BYTES);
       const whole = head.length + tail.length === 0 ? data : Buffer.concat([head, data, tail]);
@@ -92,13 +95,27 @@ export class Disk {
     await allEnded([this.#options.recorded(), ...[...this.#sealed, this.#top].map((layer) => layer.flush())]);
   }
 
-  /** Closes the writable layer and gives its number. This touches no file. */
-  seal(): Promise<number> {
+  /** Call it before asking the guest which pages are free, since it may take some of those before it is stopped. */
+  watchWrites(): void {
+    this.#watched = new PageSet();
+  }
+
+  /** Closes the writable layer, and gives its number and what is still free of `wasFree`. This touches no file. */
+  seal(wasFree: PageRange[] = []): Promise<{ layer: number; free: PageRange[] }> {
     return this.#writes.run(() => {
       const closed = this.#top;
       this.#sealed = [...this.#sealed, closed];
       this.#top = new Layer(this.#options.dir, closed.number + 1, this.#options.marks);
-      return closed.number;
+      const free: PageRange[] = [];
+      let done = 0;
+      for (const [start, end] of wasFree) {
+        // The ranges are the guest's, so each page is looked at only once whatever they say.
+        const from = Math.max(start, done);
+        done = Math.max(from, Math.min(end, Math.floor(this.bytes / PAGE_BYTES)));
+        for (const gap of this.#watched?.gaps(from, done) ?? []) free.push(gap);
+      }
+      this.#watched = undefined;
+      return { layer: closed.number, free };
     });
   }
 

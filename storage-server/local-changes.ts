@@ -3,7 +3,7 @@
 import { dirname } from 'node:path';
 import { TorporError } from '../shared/errors.ts';
 import { log } from '../shared/log.ts';
-import type { Capture } from '../shared/protocols/storage/storage.ts';
+import type { Capture, FreeSpace } from '../shared/protocols/storage/storage.ts';
 import { type Cold, type VolumeRecord, writeRecord } from '../shared/protocols/storage/volume-record.ts';
 import { InFlight, Serial } from '../shared/serial.ts';
 import type { SnapshotRef } from '../shared/snapshots/ref.ts';
@@ -86,6 +86,10 @@ export class LocalChanges {
     return this.#captures;
   }
 
+  capturesUpTo(last: SealedCapture): SealedCapture[] {
+    return this.#captures.slice(0, this.#captures.indexOf(last) + 1);
+  }
+
   get diskChanged(): boolean {
     return this.disk.wasWrittenAfter(this.#lastSealedLayer);
   }
@@ -116,17 +120,19 @@ export class LocalChanges {
     const abandoned = this.#begunId;
     const id = this.#record.nextCaptureId++;
     this.#begunId = id;
+    this.disk.watchWrites();
     if (abandoned !== undefined) await removeCaptureFiles(this.#dir, (other) => other === abandoned);
     return capturePaths(this.#dir, id);
   }
 
   /** Waits for no disk: the capture becomes durable in the background. */
-  async sealCapture(id: number, memoryRanges: ByteRange[], memoryBytes: number): Promise<void> {
+  async sealCapture(id: number, memoryRanges: ByteRange[], memoryBytes: number, told?: FreeSpace): Promise<void> {
     if (this.#captures.at(-1)?.record.id === id) return;
     if (id !== this.#begunId) throw new TorporError('not_found', `Capture ${id} is not in the making.`);
     const memoryPages = await checkSaved(capturePaths(this.#dir, id), memoryRanges, memoryBytes);
-    const lastLayer = await this.disk.seal();
-    this.#captures = [...this.#captures, new SealedCapture(this.#dir, { id, memoryPages, lastLayer })];
+    const { layer: lastLayer, free: diskPages } = await this.disk.seal(told?.diskPages);
+    const free = told && { ...told, diskPages };
+    this.#captures = [...this.#captures, new SealedCapture(this.#dir, { id, memoryPages, lastLayer, free })];
     this.#begunId = undefined;
     this.#syncCaptures().catch((error: unknown) => log.warn('could not sync a capture', { dir: this.#dir, error }));
   }

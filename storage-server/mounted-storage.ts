@@ -1,6 +1,7 @@
 import type {
   AttachRequest,
   Capture,
+  FreeSpace,
   Storage,
   UploadOptions,
   UploadResult,
@@ -49,8 +50,8 @@ export class MountedStorage implements Storage {
     return (await this.#store.volume(name)).beginCapture();
   }
 
-  async sealCapture(name: string, captureId: number, memoryRanges: ByteRange[]): Promise<void> {
-    return (await this.#store.volume(name)).sealCapture(captureId, memoryRanges);
+  async sealCapture(name: string, captureId: number, memoryRanges: ByteRange[], free?: FreeSpace): Promise<void> {
+    return (await this.#store.volume(name)).sealCapture(captureId, memoryRanges, free);
   }
 
   async upload(name: string, captureId: number, ref: SnapshotRef, options?: UploadOptions): Promise<UploadResult> {

@@ -2,14 +2,20 @@ import { setImmediate as nextTurn } from 'node:timers/promises';
 import { sleep } from '../shared/async.ts';
 import { TorporError } from '../shared/errors.ts';
 import { log } from '../shared/log.ts';
-import type { Capture, UploadOptions, UploadResult, VolumeStats } from '../shared/protocols/storage/storage.ts';
+import type {
+  Capture,
+  FreeSpace,
+  UploadOptions,
+  UploadResult,
+  VolumeStats,
+} from '../shared/protocols/storage/storage.ts';
 import type { Cold, VolumeRecord } from '../shared/protocols/storage/volume-record.ts';
 import { Serial } from '../shared/serial.ts';
 import { isSharedLineage } from '../shared/snapshots/keys.ts';
 import { MAX_IMAGE_BYTES } from '../shared/snapshots/manifest-layout.ts';
-import { PageSet, pagesOf } from '../shared/snapshots/page-set.ts';
+import { type PageSet, pagesOf } from '../shared/snapshots/page-set.ts';
 import { lineageOf, type SnapshotRef } from '../shared/snapshots/ref.ts';
-import type { ImageChange, ReadAt } from '../shared/snapshots/snapshot-writer.ts';
+import type { ImageChange } from '../shared/snapshots/snapshot-writer.ts';
 import { WorkingSet } from '../shared/snapshots/working-set.ts';
 import { Undo } from '../shared/undo.ts';
 import { type ByteRange, MIB, PAGE_BYTES, SECOND_MS } from '../shared/units.ts';
@@ -18,8 +24,8 @@ import { pagesToCompact } from './compaction.ts';
 import type { Disk } from './disk.ts';
 import { type GuestFiles, openGuestFiles, readerOf } from './guest-files.ts';
 import type { HostCache } from './host-cache.ts';
+import { diskChanges, memoryChanges } from './image-changes.ts';
 import type { ImageReader } from './image-reader.ts';
-import { type Overlay, readThrough } from './layer.ts';
 import { LocalChanges, type Recovered, recoverLayers } from './local-changes.ts';
 import type { HeldManifest } from './manifest-cache.ts';
 import type { Requester } from './requester.ts';
@@ -38,22 +44,6 @@ const NO_ROOM_PROBLEM = "A write is waiting for room on the host's disk.";
 function checkSize(what: string, bytes: number, atLeast: number): void {
   if (Number.isInteger(bytes) && bytes >= atLeast && bytes <= MAX_IMAGE_BYTES) return;
   throw new TorporError('invalid_request', `${what} must be ${atLeast} to ${MAX_IMAGE_BYTES} bytes, not ${bytes}.`);
-}
-
-/** What overlays change in `before`, and those of the `wanted` pages that can be carried along without a download. */
-function changesIn(
-  overlays: readonly Overlay[],
-  before: ImageReader | undefined,
-  wanted: PageSet | undefined,
-): Pick<ImageChange, 'before' | 'pages' | 'carried' | 'read'> & { written: PageSet } {
-  const written = PageSet.union(overlays.map((overlay) => overlay.pages));
-  const carried = before && wanted && PageSet.of([...wanted.runs()].filter((run) => before.isLocal(run)));
-  const beneath: ReadAt = async (offset, into) => {
-    if (!before || !carried) throw new Error('An upload reads only pages that were written or are carried.');
-    await before.read(offset, into);
-  };
-  const pages = carried ? PageSet.union([written, carried]) : written;
-  return { before, written, pages, carried, read: (offset, into) => readThrough(overlays, beneath, offset, into) };
 }
 
 interface VolumeParts {
@@ -162,8 +152,8 @@ export class Volume {
     return this.#changes.beginCapture();
   }
 
-  sealCapture(id: number, memoryRanges: ByteRange[]): Promise<void> {
-    return this.#changes.sealCapture(id, memoryRanges, this.#memoryBytes);
+  sealCapture(id: number, memoryRanges: ByteRange[], free?: FreeSpace): Promise<void> {
+    return this.#changes.sealCapture(id, memoryRanges, this.#memoryBytes, free);
   }
 
   upload(captureId: number, ref: SnapshotRef, { tidy }: UploadOptions = {}): Promise<UploadResult> {
@@ -175,8 +165,8 @@ export class Volume {
       const sparse = tidy ? pagesToCompact(this.#committed.manifest, lineageOf(ref)) : undefined;
       const images = [
         await capture.stateChange(),
-        await this.#memoryChange(capture, sparse?.memory),
-        this.#diskChange(capture, sparse?.disk),
+        await this.#memoryChange(capture, lineageOf(ref), sparse?.memory),
+        this.#diskChange(capture, lineageOf(ref), sparse?.disk),
       ];
       const plan = { ref, assets: this.files.assets, images, signal: this.#requester.signal };
       const { held, ...result } = await this.#cache.uploader.upload(plan);
@@ -261,19 +251,24 @@ export class Volume {
     };
   }
 
-  async #memoryChange(capture: SealedCapture, sparse?: PageSet): Promise<ImageChange> {
-    const { cold, captures } = this.#changes;
+  async #memoryChange(capture: SealedCapture, lineage: string, sparse?: PageSet): Promise<ImageChange> {
+    const { cold } = this.#changes;
     const bytes = this.#memoryBytes;
     const before = cold ? undefined : readerOf(this.#committed.manifest, 'memory', this.#cache, this.#requester);
-    const { written, ...changes } = changesIn(captures.slice(0, captures.indexOf(capture) + 1), before, sparse);
+    const { written, ...changes } = await memoryChanges(this.#changes.capturesUpTo(capture), bytes, {
+      before,
+      lineage,
+      sparse,
+    });
     this.#hot.memory.predict(await predictMemory({ pages: written, read: changes.read }));
     return { name: 'memory', bytes, ...changes, workingSet: this.#hot.memory.runs(Math.ceil(bytes / PAGE_BYTES)) };
   }
 
-  #diskChange(capture: SealedCapture, sparse?: PageSet): ImageChange {
+  #diskChange(capture: SealedCapture, lineage: string, sparse?: PageSet): ImageChange {
     const { bytes } = this.disk;
     const layers = this.disk.layersUpTo(capture.record.lastLayer);
-    const { written, ...changes } = changesIn(layers, this.#committedDisk, sparse);
+    const committed = { before: this.#committedDisk, lineage, sparse };
+    const { written, ...changes } = diskChanges(this.#changes.capturesUpTo(capture), layers, committed);
     this.#hot.disk.predict(predictDisk(written));
     return { name: 'disk', bytes, ...changes, workingSet: this.#hot.disk.runs(Math.ceil(bytes / PAGE_BYTES)) };
   }

@@ -12,7 +12,7 @@ import type { Vmm } from '../vmm/driver.ts';
 import type { SeededImage } from './image.ts';
 
 /** Raise it when `buildBase` changes what a base holds, so that cached ones are built again. */
-export const BASE_RECIPE_VERSION = 1;
+export const BASE_RECIPE_VERSION = 2;
 
 const STEP_TIMEOUT_MS = scaled(MINUTE_MS);
 
@@ -48,7 +48,7 @@ export async function buildBase(
     const booted = await launch({ from: image.root, cold: { memoryBytes: size.memMib * MIB, assets: image.assets } });
     await booted.waitForBoot();
     await warmUp(booted.guest, 'base');
-    const captureId = await booted.capture();
+    const captureId = await booted.capture(await booted.beginCapture({ dropCache: false, waitMs: STEP_TIMEOUT_MS }));
     await storage.upload(booted.vm.id, captureId, draft);
 
     const trial = await launch({ from: draft });

@@ -16,8 +16,11 @@ import {
   LISTING_MAX_ENTRIES,
   SETTLE_WAIT_MS,
   STDIN_MAX_BYTES,
+  TRIM_PADDING_BYTES,
 } from '../../shared/protocols/guest/protocol.ts';
 import type { ProcessDetails } from '../../shared/protocols/guest/records.ts';
+import type { FreeSpace } from '../../shared/protocols/storage/storage.ts';
+import type { PageRange } from '../../shared/snapshots/page-set.ts';
 import { MIB, MINUTE_MS, SECOND_MS } from '../../shared/units.ts';
 import { ANSWER_MS, type Answer, type CallOptions, ConnectionPool, malformed, unreachable } from './connection.ts';
 import type { Guest } from './guest.ts';
@@ -32,6 +35,7 @@ const PING_MS = 2 * SECOND_MS;
 const PING_INTERVAL_MS = 50;
 /** Short, since a pause waits for it. */
 const SETTLE_ANSWER_MS = 10 * SECOND_MS;
+const TRIM_PADDING = Buffer.alloc(TRIM_PADDING_BYTES);
 /** For calls whose work grows with the disk. */
 const DISK_WORK_MS = 10 * MINUTE_MS;
 
@@ -47,23 +51,24 @@ export function createGuest(connect: (port: number) => Promise<Socket>): Guest {
   };
   const waiting = (waitMs: number, body?: Buffer): CallOptions => ({ timeoutMs: ANSWER_MS + waitMs, body });
 
-  /** Gives `false` for any failure but an interruption. */
-  const succeeds = async (call: 'ping' | 'sync', timeoutMs: number, pauseAfterMs = 0): Promise<boolean> => {
+  /** Gives nothing for any failure but an interruption. */
+  const attempt = async <T>(work: () => Promise<T>, pauseAfterMs = 0): Promise<T | undefined> => {
     const before = pool.lastInterruption;
     try {
-      await pool.call(call, {}, { timeoutMs });
-      return true;
+      return await work();
     } catch {
       if (pauseAfterMs > 0) await sleep(pauseAfterMs);
       if (pool.lastInterruption !== before) throw pool.lastInterruption?.reason;
-      return false;
+      return undefined;
     }
   };
+  const succeeds = async (call: 'ping' | 'sync', timeoutMs: number, pauseAfterMs = 0): Promise<boolean> =>
+    (await attempt(() => pool.call(call, {}, { timeoutMs }), pauseAfterMs)) !== undefined;
 
   const setClock = async (sendFirst: (now: () => number) => Promise<unknown> = sendTime): Promise<void> => {
-    for (let attempt = 0; attempt < CLOCK_ATTEMPTS; attempt++) {
+    for (let tries = 0; tries < CLOCK_ATTEMPTS; tries++) {
       let sentAtMs = 0;
-      await (attempt === 0 ? sendFirst : sendTime)(() => {
+      await (tries === 0 ? sendFirst : sendTime)(() => {
         sentAtMs = Date.now();
         return sentAtMs;
       });
@@ -91,6 +96,12 @@ export function createGuest(connect: (port: number) => Promise<Socket>): Guest {
     },
     setClock: () => setClock(),
     sync: (timeoutMs) => succeeds('sync', timeoutMs),
+    async trim(dropCache, waitMs) {
+      if (!features.includes('trim')) return {};
+      // The guest looks at the time only between steps.
+      const options = { timeoutMs: 2 * waitMs, body: TRIM_PADDING };
+      return (await attempt(() => pool.call('trim', { dropCache, waitMs }, options).then(toFreeSpace))) ?? {};
+    },
     growFilesystem: (bytes) => send('grow', { bytes }, waiting(DISK_WORK_MS)),
     async notices(waitMs) {
       const { any } = await query('awaitNotices', { waitMs }, waiting(waitMs));
@@ -179,6 +190,14 @@ function inputOf(data: Buffer | undefined): Buffer | undefined {
 function detailsOf(id: string, { result }: Answer<ProcessDetails>): ProcessDetails {
   if (result.process_id !== id) throw malformed();
   return result;
+}
+
+function toFreeSpace({ result, body }: Answer<Calls['trim']['result']>): FreeSpace {
+  const diskPages = Array.from({ length: result.freeRanges }, (_, index): PageRange => {
+    const first = body.readUInt32LE(8 * index);
+    return [first, first + body.readUInt32LE(8 * index + 4)];
+  });
+  return { memoryMap: result.memoryMap, diskPages };
 }
 
 /** The host numbers the chunks itself, so a guest cannot skip or repeat one. */

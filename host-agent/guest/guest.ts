@@ -8,6 +8,7 @@ import type {
   WakeRequest,
 } from '../../shared/protocols/guest/messages.ts';
 import type { FileEntry, ProcessDetails, SignalName } from '../../shared/protocols/guest/records.ts';
+import type { FreeSpace } from '../../shared/protocols/storage/storage.ts';
 
 /**
  * The guest agent, as the host sees it. Every answer is bounded and checked, because the guest is hostile. Failures
@@ -26,6 +27,11 @@ export interface Guest {
   setClock(): Promise<void>;
   /** Flushes the file systems. Gives `false` instead of throwing when that does not finish in time. */
   sync(timeoutMs: number): Promise<boolean>;
+  /**
+   * Asks what a snapshot can leave out, after the guest has dropped its cold page cache if `dropCache` is set. It works
+   * for at most about `waitMs`, and gives nothing instead of throwing when it cannot say.
+   */
+  trim(dropCache: boolean, waitMs: number): Promise<FreeSpace>;
   /** Grows the root file system to `bytes`, once the kernel has seen the larger disk. Harmless when it is that large. */
   growFilesystem(bytes: number): Promise<void>;
   /** Waits up to `waitMs` for notices. Each is given once. */

@@ -1,9 +1,18 @@
 // What the host accepts from a guest. Unknown fields are dropped, and anything else that is off is a failed call.
 import { z } from 'zod';
 import {
+  FREE_LISTS_MAX,
+  HEADS_IN_A_ROW_MAX,
+  LIST_HEAD_BYTES,
+  MAX_ORDER,
+  PAGE_ARRAYS_MAX,
+  PAGE_STRUCT_BYTES,
+} from '../../shared/protocols/guest/kernel-layout.ts';
+import {
   BATCH_MAX_CHUNKS,
   type CallName,
   type Calls,
+  FREE_RANGES_MAX,
   HEADER_MAX_BYTES,
   LISTING_MAX_ENTRIES,
   MOUNTS_MAX,
@@ -15,7 +24,7 @@ import {
   SHOWN_COMMAND_CHARS,
 } from '../../shared/protocols/guest/protocol.ts';
 import { FileEntry, OutputStream, ProcessDetails, ProcessId } from '../../shared/protocols/guest/records.ts';
-import { KIB } from '../../shared/units.ts';
+import { KIB, PAGE_BYTES } from '../../shared/units.ts';
 
 /** It stops at the first bad item, or a long array of them would cost an issue each. */
 function arrayOf<Item extends z.ZodType>(item: Item, max: number): z.ZodType<z.output<Item>[]> {
@@ -94,11 +103,31 @@ const ListedName = z
   .max(KIB)
   .refine((name) => name !== '.' && name !== '..' && !name.includes('/') && !name.includes('\0'));
 
+const Address = z.templateLiteral(['0x', z.string().regex(/^[0-9a-f]{1,16}$/)]);
+const FreeLists = arrayOf(z.tuple([Address, Count.max(HEADS_IN_A_ROW_MAX), Count.max(MAX_ORDER)]), FREE_LISTS_MAX);
+const Field = Count.max(PAGE_STRUCT_BYTES - 4);
+
+const MemoryMap = z.object({
+  page: z.object({
+    list: Count.max(PAGE_STRUCT_BYTES - LIST_HEAD_BYTES),
+    order: Field,
+    type: Field,
+    references: Field,
+    buddyType: Count.max(0xff),
+  }),
+  pageArray: Address,
+  endPage: Count,
+  pageArrays: arrayOf(z.tuple([Count, Count, Count.multipleOf(PAGE_BYTES)]), PAGE_ARRAYS_MAX),
+  buddyLists: FreeLists,
+  cpuLists: FreeLists,
+});
+
 export const RESULTS: { [Name in CallName]: z.ZodType<Calls[Name]['result']> } = {
   ping: Nothing,
   wake: z.object({ hasMounts: z.boolean().optional(), features: arrayOf(z.string().max(64), 256).optional() }),
   setClock: Nothing,
   sync: Nothing,
+  trim: z.object({ memoryMap: MemoryMap.optional(), freeRanges: Count.max(FREE_RANGES_MAX) }),
   grow: Nothing,
   awaitNotices: z.object({ any: z.boolean() }),
   takeNotices: z.object({ notices: arrayOf(Notice, NOTICES_MAX) }),

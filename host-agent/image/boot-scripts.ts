@@ -65,6 +65,12 @@ echo madvise > /sys/kernel/mm/transparent_hugepage/enabled
 echo 0 > /proc/sys/vm/compaction_proactiveness
 echo 0 > /proc/sys/kernel/watchdog
 
+# Snapshots leave out what is cold, free or deleted. So the kernel sorts its cache into active and inactive, is never
+# replaced by one with another layout, and does not set freed blocks aside for files that are yet to come.
+echo n > /sys/kernel/mm/lru_gen/enabled
+echo 1 > /proc/sys/kernel/kexec_load_disabled
+echo 0 > /sys/fs/ext4/vda/mb_group_prealloc
+
 echo sandbox > /proc/sys/kernel/hostname
 echo 1 > /proc/sys/net/ipv6/conf/eth0/disable_ipv6
 ip link set lo up

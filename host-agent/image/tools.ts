@@ -4,11 +4,13 @@ import { readFile, writeFile } from 'node:fs/promises';
 import { createRequire } from 'node:module';
 import { dirname, join } from 'node:path';
 import { programPath } from '../../shared/programs.ts';
+import { KERNEL_LAYOUT_NAME } from '../../shared/protocols/guest/kernel-layout.ts';
 import { NODE_SNAPSHOT_NAME } from '../../shared/protocols/guest/node-snapshot.ts';
 import { run } from '../system/run.ts';
 import { INIT_SCRIPT, INITRAMFS_SCRIPT } from './boot-scripts.ts';
 import type { Entry, Stage } from './cache.ts';
 import { sha256Hex } from './hash.ts';
+import { KERNEL_LAYOUT_VERSION, readKernelLayout } from './kernel-layout.ts';
 import { buildNodeSnapshot, NODE_SNAPSHOT_RECIPE } from './node-snapshot.ts';
 import { BUILD_ENVIRONMENT } from './system.ts';
 
@@ -29,14 +31,14 @@ find . | sort | cpio --quiet -o -H newc --reproducible -R 0:0 > ../initrd.cpio
 `;
 
 export async function toolsStage(
-  system: Entry<'runtime.ext4' | 'boot.tar'>,
+  system: Entry<'runtime.ext4' | 'boot.tar' | 'vmlinux'>,
   progress: (message: string) => void,
 ): Promise<Stage<(typeof FILES)[number]>> {
   const contents = await driveContents();
   const hashes = [...contents].map(([path, data]) => [path, sha256Hex(data)]);
   return {
     name: 'tools',
-    recipe: [system.sha256, hashes, NODE_SNAPSHOT_RECIPE, INITRAMFS_SCRIPT, PACK_INITRAMFS],
+    recipe: [system.sha256, hashes, NODE_SNAPSHOT_RECIPE, KERNEL_LAYOUT_VERSION, INITRAMFS_SCRIPT, PACK_INITRAMFS],
     files: FILES,
     keep: 8,
     async build(scratch) {
@@ -46,7 +48,8 @@ export async function toolsStage(
       await writeFile(join(scratch, 'init'), INITRAMFS_SCRIPT);
       await run('sh', ['-c', PACK_INITRAMFS, 'sh', join(system.dir, 'boot.tar')], options);
       await run('cp', [join(system.dir, 'runtime.ext4'), 'tools.ext4'], options);
-      await addToDrive(scratch, contents);
+      const layout = JSON.stringify(readKernelLayout(await readFile(join(system.dir, 'vmlinux'))));
+      await addToDrive(scratch, new Map([...contents, [KERNEL_LAYOUT_NAME, Buffer.from(layout)]]));
     },
   };
 }

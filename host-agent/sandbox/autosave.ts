@@ -10,7 +10,7 @@ import type { Machine } from './machine.ts';
 import type { Ownership } from './ownership.ts';
 import type { Captured, Uploader } from './uploader.ts';
 
-/** For each question to the guest. Nobody waits for these, but other guests wait for their turn. */
+/** Nobody waits for the guest's answer, but other guests wait for their turn. */
 const GUEST_TIMEOUT_MS = scaled(2 * SECOND_MS);
 
 /** The CPU time of all that users ever ran in the guest. A guest that lies about it only loses its own work. */
@@ -32,7 +32,7 @@ interface Savable {
   readonly machine: Machine | undefined;
   readonly uploader: Uploader | undefined;
   readonly awake: boolean;
-  snapshot(watch: Stopwatch, syncTimeoutMs: number): Promise<Captured>;
+  snapshot(watch: Stopwatch, options: { inBackground: boolean }): Promise<Captured>;
 }
 
 /** One sandbox's background checkpoints. Each replaces the last as the sandbox's durable point. */
@@ -76,7 +76,7 @@ export class Autosave {
 
     const begun = await inTurn(async () => {
       if (hosted.machine !== machine || this.dueAt === undefined) return undefined;
-      const captured = await hosted.snapshot(new Stopwatch(), GUEST_TIMEOUT_MS);
+      const captured = await hosted.snapshot(new Stopwatch(), { inBackground: true });
       this.#last = { work, at, takenAt: captured.taken_at };
       return { upload: hosted.uploader?.save(captured, { tidy: true }) };
     });

@@ -17,7 +17,7 @@ import type { Vm } from '../vmm/driver.ts';
 import { Autosave } from './autosave.ts';
 import { Freezer } from './freezer.ts';
 import { Gate } from './gate.ts';
-import { Machine } from './machine.ts';
+import { type BegunCapture, Machine } from './machine.ts';
 import { handleNotices } from './notices.ts';
 import { Ownership } from './ownership.ts';
 import type { Captured, Uploader } from './uploader.ts';
@@ -38,8 +38,15 @@ const BILLED_FREEZE_MAX_MS = 500;
 const DRAIN_TIMEOUT_MS = scaled(3 * SECOND_MS);
 /** Memory is saved too, so a sync that does not finish matters only to a later cold boot. */
 const SYNC_TIMEOUT_MS = scaled(10 * SECOND_MS);
+const TRIM_WAIT_MS = scaled(5 * SECOND_MS);
+/** Nobody waits for a background checkpoint, but other guests wait for their turn. */
+const BACKGROUND_WAIT_MS = scaled(2 * SECOND_MS);
 /** After a client has left, the others must have been gone this long, so that a series of commands is not interrupted. */
 const OTHERS_GONE_MS = 5 * SECOND_MS;
+
+interface Prepared extends BegunCapture {
+  synced: boolean;
+}
 
 /** A sandbox on this host, for one owner epoch: its volume and VM, and the things that can be done to them. */
 export class HostedSandbox {
@@ -203,24 +210,22 @@ export class HostedSandbox {
     await this.flushBuckets();
     this.buckets.stop();
     this.connectivity.stop();
-    const synced = await this.#sync(SYNC_TIMEOUT_MS);
-    watch.lap('sync');
+    const prepared = await this.#prepare(machine, watch, false);
     this.#awake = false;
     this.#endWakeCall(why);
     this.#guestStopped();
     await this.freezer.thaw(machine.vm);
-    return this.#capture(machine, watch, synced);
+    return this.#capture(machine, watch, prepared);
   }
 
   /** Captures a guest that then runs on, with its connections as they were. */
-  async snapshot(watch: Stopwatch, syncTimeoutMs: number = SYNC_TIMEOUT_MS): Promise<Captured> {
+  async snapshot(watch: Stopwatch, { inBackground = false } = {}): Promise<Captured> {
     const machine = this.#savableMachine();
-    const synced = await this.#sync(syncTimeoutMs);
-    watch.lap('sync');
+    const prepared = await this.#prepare(machine, watch, inBackground);
     const stoppedAt = Date.now();
     this.#awake = false;
     try {
-      return await this.#capture(machine, watch, synced);
+      return await this.#capture(machine, watch, prepared);
     } finally {
       await this.freezer.unlessFrozen(() => machine.vm.start());
       watch.lap('freeze');
@@ -241,9 +246,19 @@ export class HostedSandbox {
     return this.awake && !this.isAgentSilent && this.#liveMachine().guest.sync(timeoutMs);
   }
 
-  async #capture(machine: Machine, watch: Stopwatch, synced: boolean): Promise<Captured> {
+  /** A background checkpoint leaves the guest's cache alone, since the guest is at work and nothing starts from it. */
+  async #prepare(machine: Machine, watch: Stopwatch, inBackground: boolean): Promise<Prepared> {
+    const synced = await this.#sync(inBackground ? BACKGROUND_WAIT_MS : SYNC_TIMEOUT_MS);
+    watch.lap('sync');
+    const trim = { dropCache: !inBackground, waitMs: inBackground ? BACKGROUND_WAIT_MS : TRIM_WAIT_MS };
+    const begun = await machine.beginCapture(synced ? trim : undefined);
+    watch.lap('prepare');
+    return { ...begun, synced };
+  }
+
+  async #capture(machine: Machine, watch: Stopwatch, { synced, ...begun }: Prepared): Promise<Captured> {
     const facts = { taken_at: Date.now(), compatibility_key: machine.vm.compatibilityKey, disk_mib: this.#diskMib };
-    const capture_id = await this.freezer.unlessFrozen((signal) => machine.capture(watch, signal));
+    const capture_id = await this.freezer.unlessFrozen((signal) => machine.capture(begun, watch, signal));
     // Asked after the freeze, so that no error can come between the answer and what was captured.
     const { ioError } = await this.#host.storage.stats(this.name);
     if (ioError) throw this.uploader?.refuseSaves(ioError) ?? new Error(ioError);

@@ -1,6 +1,6 @@
 import { TorporError } from '../../shared/errors.ts';
 import { log } from '../../shared/log.ts';
-import type { Storage, VolumeFiles } from '../../shared/protocols/storage/storage.ts';
+import type { Capture, FreeSpace, Storage, VolumeFiles } from '../../shared/protocols/storage/storage.ts';
 import { scaled } from '../../shared/timeouts.ts';
 import { MIB, MINUTE_MS, SECOND_MS } from '../../shared/units.ts';
 import { createGuest } from '../guest/client.ts';
@@ -9,6 +9,18 @@ import type { Stopwatch } from '../stopwatch.ts';
 import type { Vm, Vmm, VmSpec } from '../vmm/driver.ts';
 
 export type Size = Pick<VmSpec, 'vcpu' | 'memMib' | 'cpuQuotaPct'>;
+
+/** How a guest is asked what a capture can leave out. */
+export interface Trim {
+  /** Has it drop its cold page cache first, which is worth it when something will start from the capture. */
+  dropCache: boolean;
+  waitMs: number;
+}
+
+export interface BegunCapture {
+  capture: Capture;
+  free?: FreeSpace;
+}
 
 const BOOT_TIMEOUT_MS = scaled(3 * MINUTE_MS);
 /** What a guest touches this long after it wakes is what its next start fetches first. */
@@ -66,16 +78,20 @@ export class Machine {
     await this.vm.growDisk(diskMib * MIB);
   }
 
-  /** Stops the guest and takes memory, devices and disk as of that instant. The guest stays stopped, even on failure. */
-  async capture(watch?: Stopwatch, signal?: AbortSignal): Promise<number> {
+  /** The part of a capture that comes before the freeze. Only a guest that runs and answers can be trimmed. */
+  async beginCapture(trim?: Trim): Promise<BegunCapture> {
     if (this.#workingSetTimer) await this.#recordWorkingSet();
     const capture = await this.#storage.beginCapture(this.vm.id);
-    watch?.lap('prepare');
+    return { capture, free: trim && (await this.guest.trim(trim.dropCache, trim.waitMs)) };
+  }
+
+  /** Stops the guest and takes memory, devices and disk as of that instant. The guest stays stopped, even on failure. */
+  async capture({ capture, free }: BegunCapture, watch?: Stopwatch, signal?: AbortSignal): Promise<number> {
     signal?.throwIfAborted();
     await this.vm.stop();
     // Whoever gave up on this may have asked for a start since.
     signal?.throwIfAborted();
-    await this.vm.save(capture, (ranges) => this.#storage.sealCapture(this.vm.id, capture.id, ranges));
+    await this.vm.save(capture, (ranges) => this.#storage.sealCapture(this.vm.id, capture.id, ranges, free));
     watch?.lap('freeze');
     return capture.id;
   }

@@ -33,8 +33,10 @@ export class PageSet {
     const union = new PageSet();
     for (const set of sets) {
       for (const [index, block] of set.blocks) {
+        const isFirst = !union.blocks.has(index);
         const target = union.#block(index);
-        for (let at = 0; at < BLOCK_BYTES; at++) target[at] = (target[at] as number) | (block[at] as number);
+        if (isFirst) target.set(block);
+        else for (let at = 0; at < BLOCK_BYTES; at++) target[at] = (target[at] as number) | (block[at] as number);
       }
     }
     return union;
@@ -46,11 +48,25 @@ export class PageSet {
   }
 
   add(start: number, end: number): void {
-    for (let page = start; page < end; page++) {
+    for (let page = start; page < end; ) {
       const block = this.#block(Math.floor(page / BLOCK_PAGES));
       const at = (page % BLOCK_PAGES) >> 3;
-      block[at] = (block[at] as number) | (1 << (page & 7));
+      const wholeBytes = page & 7 ? 0 : Math.min(Math.floor((end - page) / 8), BLOCK_BYTES - at);
+      if (wholeBytes > 0) block.fill(0xff, at, at + wholeBytes);
+      else block[at] = (block[at] as number) | (1 << (page & 7));
+      page += 8 * wholeBytes || 1;
     }
+  }
+
+  without(others: PageSet): PageSet {
+    const rest = new PageSet();
+    for (const [index, block] of this.blocks) {
+      const kept = rest.#block(index);
+      const taken = others.blocks.get(index);
+      kept.set(block);
+      if (taken) for (let at = 0; at < BLOCK_BYTES; at++) kept[at] = (kept[at] as number) & ~(taken[at] as number);
+    }
+    return rest;
   }
 
   /** The runs of members within `[start, end)`, in order. */

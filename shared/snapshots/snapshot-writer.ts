@@ -34,6 +34,8 @@ export interface ImageChange {
   before?: EarlierImage;
   /** The pages that may have changed. */
   pages: PageSet;
+  /** Pages outside `pages` that the guest no longer needs. They become zeros, which are not stored. */
+  holes?: PageSet;
   /** Those of `pages` that are stored anew even if they have not. */
   carried?: PageSet;
   read: ReadAt;
@@ -87,7 +89,7 @@ class SnapshotWriter {
     const work = images.map((change) => ({
       change,
       parts: partsOf(change),
-      outcome: { replaced: new PageSet(), extents: [] },
+      outcome: { replaced: PageSet.union(change.holes ? [change.holes] : []), extents: [] },
     }));
     for (const part of ['recorded', 'predicted', 'rest'] as const) {
       for (const { change, parts, outcome } of work) {

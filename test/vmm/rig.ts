@@ -78,9 +78,10 @@ export function openRig(choice: Vmm['name']) {
         /** Saves the VM to the bucket and leaves it stopped. */
         async snapshot() {
           await guest.sync(LONG_MS);
-          await box.vm.stop();
           const capture = await storage.beginCapture(volume);
-          const ranges = await box.vm.save(capture, (saved) => storage.sealCapture(volume, capture.id, saved));
+          const free = await guest.trim(true, LONG_MS);
+          await box.vm.stop();
+          const ranges = await box.vm.save(capture, (saved) => storage.sealCapture(volume, capture.id, saved, free));
           const ref: SnapshotRef = `family/${nextId()}`;
           await storage.upload(volume, capture.id, ref);
           await storage.commit(volume, ref);

@@ -3,6 +3,7 @@
 // A frame is two big-endian 32-bit lengths, a JSON header and a binary body. A connection carries one call at a time:
 // a request frame, then its reply frame.
 import { KIB, MIB, SECOND_MS } from '../../units.ts';
+import type { MemoryMap } from './kernel-layout.ts';
 import type { MountSpec, Notice, OutputBatch, SpawnRequest, WakeRequest } from './messages.ts';
 import type { FileEntry, OutputStream, ProcessDetails, SignalName } from './records.ts';
 
@@ -26,6 +27,8 @@ export const FEATURES = [
   'out-of-memory',
   /** Terminals have `iutf8`, and login shells keep their `PATH`. */
   'terminal-setup',
+  /** It has the `trim` call. */
+  'trim',
 ] as const;
 export type Feature = (typeof FEATURES)[number];
 
@@ -50,6 +53,10 @@ export const LISTING_MAX_ENTRIES = 10_000;
 export const NOTICES_MAX = 128;
 /** How many of the files that are open on buckets an answer names. */
 export const OPEN_FILES_MAX = 50;
+/** As many as fit the body of a reply. */
+export const FREE_RANGES_MAX = BLOCK_BYTES / 8;
+/** The kernel carves network buffers out of 32 KiB blocks, and frees a block only when it has moved on to the next. */
+export const TRIM_PADDING_BYTES = 64 * KIB;
 export const SELF_REASON_MAX_CHARS = 128;
 export const HOLD_MS = 60 * SECOND_MS;
 /** How long `input` waits for a process to take earlier input. */
@@ -94,6 +101,11 @@ export interface Calls {
   wake: Call<WakeRequest & { nowMs: number }, { hasMounts?: boolean; features?: readonly string[] }>;
   setClock: Call<{ nowMs: number }>;
   sync: Call<Nothing>;
+  /**
+   * The reply's body starts with the root disk's free ranges, each a first page and a count as little-endian 32-bit
+   * numbers. Both bodies are padded with zeros, which push what was last sent each way out of the network buffers.
+   */
+  trim: Call<{ dropCache: boolean; waitMs: number }, { memoryMap?: MemoryMap; freeRanges: number }>;
   grow: Call<{ bytes: number }>;
   awaitNotices: Call<{ waitMs: number }, { any: boolean }>;
   takeNotices: Call<Nothing, { notices: Notice[] }>;

@@ -1,5 +1,7 @@
+import type { PageRange } from '../../snapshots/page-set.ts';
 import type { Assets, SnapshotRef } from '../../snapshots/ref.ts';
 import type { ByteRange } from '../../units.ts';
+import type { MemoryMap } from '../guest/kernel-layout.ts';
 
 export interface AttachRequest {
   /** Names the volume on this host: letters, digits and dashes. */
@@ -27,6 +29,14 @@ export interface Capture {
   id: number;
   memoryPath: string;
   statePath: string;
+}
+
+/** What a guest says that a capture can leave out. A guest that lies loses only its own data. */
+export interface FreeSpace {
+  /** Where its kernel keeps track of free memory, which is looked up in the capture itself. */
+  memoryMap?: MemoryMap;
+  /** What its file system had free at some moment after `beginCapture`, in order. Pages written since that call are kept. */
+  diskPages?: PageRange[];
 }
 
 export interface UploadOptions {
@@ -76,7 +86,7 @@ export interface Storage {
   growDisk(volume: string, diskBytes: number): Promise<void>;
   beginCapture(volume: string): Promise<Capture>;
   /** Takes the saved memory ranges, and closes the disk's writable layer at this instant. */
-  sealCapture(volume: string, captureId: number, memoryRanges: ByteRange[]): Promise<void>;
+  sealCapture(volume: string, captureId: number, memoryRanges: ByteRange[], free?: FreeSpace): Promise<void>;
   /** Puts packs and then the manifest in the bucket. After a failure, call it again with a new `ref`. */
   upload(volume: string, captureId: number, ref: SnapshotRef, options?: UploadOptions): Promise<UploadResult>;
   /** Makes an uploaded snapshot the one that changes count against. */

@@ -4,7 +4,7 @@ import { TorporError } from '../../errors.ts';
 import type { PageRange } from '../../snapshots/page-set.ts';
 import type { SnapshotRef } from '../../snapshots/ref.ts';
 import { replaceFile, unlessAbsent } from '../../system/local-file.ts';
-import type { AttachRequest } from './storage.ts';
+import type { AttachRequest, FreeSpace } from './storage.ts';
 
 const VERSION = 1;
 export const RECORD_FILE = 'volume.json';
@@ -16,6 +16,8 @@ export interface CaptureRecord {
   /** The newest disk layer that it includes. */
   lastLayer: number;
   memoryPages: PageRange[];
+  /** Its disk pages were free at the freeze. */
+  free?: FreeSpace;
 }
 
 /** What a new server needs to take over a volume. Disk layers are found by their file names. */
