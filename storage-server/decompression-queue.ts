@@ -1,8 +1,8 @@
-import { availableParallelism } from 'node:os';
 import { allEnded } from '../shared/serial.ts';
+import { perCore } from '../shared/system/cores.ts';
 
 /** More would not finish sooner, and would delay the frames that guests are waiting for. */
-const FRAMES_AT_ONCE = Math.min(16, availableParallelism() + 1);
+const FRAMES_AT_ONCE = perCore(1, 3, 32);
 
 interface Batch {
   rank: number;

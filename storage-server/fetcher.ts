@@ -8,6 +8,7 @@ import { DAMAGE_ATTEMPTS } from '../shared/snapshots/fetch-manifest.ts';
 import { damagedFrame, type Frame, openFrame } from '../shared/snapshots/frames.ts';
 import { packKey } from '../shared/snapshots/keys.ts';
 import { type Span, spansOf, storedBytesOf } from '../shared/snapshots/packs.ts';
+import { perCore } from '../shared/system/cores.ts';
 import { MIB, SECOND_MS } from '../shared/units.ts';
 import { DecompressionQueue } from './decompression-queue.ts';
 import type { FrameCache } from './frame-cache.ts';
@@ -17,7 +18,7 @@ import type { Requester, Wait } from './requester.ts';
 /** A span of this size downloads in about half the time that its first byte takes. */
 export const MAX_SPAN_BYTES = 2 * MIB;
 /** A cache miss skips the queue, so misses can exceed this limit. */
-const MAX_JOBS_AT_ONCE = 48;
+const MAX_JOBS_AT_ONCE = perCore(8, 48, 192);
 const FIRST_RETRY_MS = 50;
 const MAX_RETRY_MS = 2 * SECOND_MS;
 
@@ -49,8 +50,6 @@ function areAllCancelled(requesters: Iterable<Requester>): boolean {
 
 /** Downloads frames from the bucket into the cache. */
 export class Fetcher {
-  /** When a guest last had to wait, on the clock of `performance.now`. */
-  lastMissAt = Number.NEGATIVE_INFINITY;
   readonly #bucket: Bucket;
   readonly #cache: FrameCache;
   readonly #hedger: RequestHedger;
@@ -72,7 +71,6 @@ export class Fetcher {
 
   /** Fetches frames that a read waits for, ahead of all else. Fails on damage, or when all `requesters` have ended. */
   async fetchNow(frames: Frame[], requesters: readonly Requester[]): Promise<void> {
-    this.lastMissAt = performance.now();
     const pending = this.#enqueue(frames, requesters);
     for (const { job, key } of pending) {
       job.urgent.add(key);

@@ -1,5 +1,6 @@
 import type { Bucket } from '../shared/aws/bucket.ts';
 import type { CacheSettings } from '../shared/protocols/storage/rpc.ts';
+import { perCore } from '../shared/system/cores.ts';
 import { GIB, MIB, SECOND_MS } from '../shared/units.ts';
 import { BackgroundFiller } from './background-filler.ts';
 import { CacheIndex } from './cache-index.ts';
@@ -8,6 +9,8 @@ import { FrameCache } from './frame-cache.ts';
 import { ManifestCache } from './manifest-cache.ts';
 import { RequestHedger } from './request-hedger.ts';
 import { Uploader } from './uploader.ts';
+
+const FILL_BYTES_PER_SECOND = perCore(16, 64, 512) * MIB;
 
 /** The caches, the fetcher and the uploader that all volumes on a host share. */
 export interface HostCache {
@@ -21,7 +24,12 @@ export interface HostCache {
 }
 
 export async function openHostCache(dir: string, bucket: Bucket, settings: CacheSettings): Promise<HostCache> {
-  const { seedDirs, cacheCapBytes = 20 * GIB, fillBytesPerSecond = 64 * MIB, fillDelayMs = 3 * SECOND_MS } = settings;
+  const {
+    seedDirs,
+    cacheCapBytes = 20 * GIB,
+    fillBytesPerSecond = FILL_BYTES_PER_SECOND,
+    fillDelayMs = 3 * SECOND_MS,
+  } = settings;
   const index = new CacheIndex(dir, cacheCapBytes);
   await index.scan();
   const hedger = new RequestHedger();

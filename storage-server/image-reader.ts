@@ -1,17 +1,14 @@
+import type { Frame } from '../shared/snapshots/frames.ts';
 import type { Image } from '../shared/snapshots/manifest.ts';
 import type { Extent } from '../shared/snapshots/manifest-layout.ts';
-import { type PageRange, pagesOf } from '../shared/snapshots/page-set.ts';
+import { type PageRange, PageSet, pagesOf } from '../shared/snapshots/page-set.ts';
 import { rangesOf, type WorkingSetPart } from '../shared/snapshots/working-set.ts';
-import { KIB, MIB, PAGE_BYTES } from '../shared/units.ts';
+import { PAGE_BYTES } from '../shared/units.ts';
 import type { Fetcher } from './fetcher.ts';
 import type { FrameCache } from './frame-cache.ts';
+import { ReadAhead } from './read-ahead.ts';
 import type { Requester } from './requester.ts';
 
-const READ_BEHIND_BYTES = 512 * KIB;
-const MIN_READ_AHEAD_BYTES = 2 * MIB;
-const MAX_READ_AHEAD_BYTES = 32 * MIB;
-/** A guest has several reads in flight, so those of one stream arrive only roughly in order. */
-const STREAM_SLACK_BYTES = 4 * MIB;
 /** A frame that was just fetched and still cannot be read means that the host's disk is failing. */
 const MAX_READ_ATTEMPTS = 3;
 
@@ -22,11 +19,10 @@ export class ImageReader {
   readonly image: Image;
   readonly requester: Requester;
   /** Called for each read of a frame that is neither cached nor already being fetched. */
-  onMiss: (() => void) | undefined;
+  onMiss: ((frame: Frame, page: number) => void) | undefined;
   readonly #cache: FrameCache;
   readonly #fetcher: Fetcher;
-  /** The run of sequential reads since the latest miss, which sizes the read-ahead. */
-  #stream: { end: number; bytes: number; fetchedTo: number } | undefined;
+  readonly #readAhead = new ReadAhead();
 
   constructor(name: string, image: Image, requester: Requester, from: { frames: FrameCache; fetcher: Fetcher }) {
     this.name = name;
@@ -42,10 +38,11 @@ export class ImageReader {
     for (let attempt = 0; extents.length > 0; attempt++) {
       if (attempt === MAX_READ_ATTEMPTS) throw new Error(`This host's copy of ${this.name} cannot be read.`);
       const missing = await this.#cache.missing(extents.map((extent) => extent.frame));
-      const isMiss = missing.some((frame) => !this.#fetcher.isPending(frame));
+      const unasked = missing.find((frame) => !this.#fetcher.isPending(frame));
       const arrival = missing.length > 0 ? this.#fetcher.fetchNow(missing, requesters) : undefined;
-      this.#readAhead(offset, offset + into.length, missing.length > 0, requesters);
-      if (isMiss) this.onMiss?.();
+      const ahead = this.#readAhead.after([offset, offset + into.length], missing.length > 0);
+      if (ahead) void this.prefetch([pagesOf(ahead)], requesters);
+      if (unasked) this.onMiss?.(unasked, Math.floor(offset / PAGE_BYTES));
       await arrival;
       extents = await this.#copy(extents, offset, into);
     }
@@ -64,6 +61,12 @@ export class ImageReader {
 
   isLocal(range: PageRange): boolean {
     return this.image.framesIn([range]).every((frame) => this.#cache.hasOrIsSeeded(frame));
+  }
+
+  /** The parts of a range that are holes, or on this host. */
+  localParts([start, end]: PageRange): PageRange[] {
+    const absent = [...this.image.extents(start, end)].filter(({ frame }) => !this.#cache.hasOrIsSeeded(frame));
+    return [...PageSet.of(absent.map(({ page, pages }) => [page, page + pages])).gaps(start, end)];
   }
 
   /** Settles when the pages are here, or when it is clear that they will not come. */
@@ -99,22 +102,5 @@ export class ImageReader {
       }),
     );
     return extents.filter((_, index) => !copied[index]);
-  }
-
-  /** Fetches around a miss, and keeps further ahead of the reads that follow it the longer they go on. */
-  #readAhead(start: number, end: number, missed: boolean, requesters: readonly Requester[]): void {
-    let stream = this.#stream;
-    if (!stream || Math.abs(start - stream.end) > STREAM_SLACK_BYTES) {
-      if (!missed) return;
-      stream = { end, bytes: 0, fetchedTo: 0 };
-      this.#stream = stream;
-    }
-    stream.end = end;
-    stream.bytes += end - start;
-    const aheadBytes = Math.min(MAX_READ_AHEAD_BYTES, Math.max(MIN_READ_AHEAD_BYTES, 2 * stream.bytes));
-    if (!missed && end + aheadBytes / 2 < stream.fetchedTo) return;
-    const from = missed ? Math.max(0, start - READ_BEHIND_BYTES) : Math.max(end, stream.fetchedTo);
-    stream.fetchedTo = end + aheadBytes;
-    void this.prefetch([pagesOf([from, stream.fetchedTo])], requesters);
   }
 }

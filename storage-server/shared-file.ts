@@ -2,14 +2,17 @@ import { mapLimit } from '../shared/async.ts';
 import { messageOf } from '../shared/errors.ts';
 import { log } from '../shared/log.ts';
 import { cutRanges, type PageRange, PageSet, pagesOf } from '../shared/snapshots/page-set.ts';
+import { perCore } from '../shared/system/cores.ts';
 import { PAGE_BYTES } from '../shared/units.ts';
 import { withBuffer } from './fuse/buffers.ts';
-import type { Entry, FuseFileSystem, ReadSource, ServedFile } from './fuse/file-system.ts';
+import { type Entry, type FuseFileSystem, ReadDeclined, type ReadSource, type ServedFile } from './fuse/file-system.ts';
 import { MAX_TRANSFER_BYTES } from './fuse/protocol.ts';
 import type { ImageReader } from './image-reader.ts';
 import type { Requester } from './requester.ts';
 
-const STORES_AT_ONCE = 4;
+const STORES_AT_ONCE = perCore(1, 4, 16);
+/** A fault that comes for one page is given the others of this many that are on the host. */
+const NEIGHBOURHOOD_PAGES = 64;
 
 /** A volume that uses a shared file. */
 export interface FileUser {
@@ -26,6 +29,10 @@ export class SharedFile implements ServedFile {
   readonly readers = new Map<ImageReader, FileUser>();
   /** The pages of reads that have failed. */
   readonly #failed = new PageSet();
+  /** The pages of read-aheads that were declined. */
+  readonly #declined = new PageSet();
+  /** The pages that the kernel has been given, though it may have dropped some. */
+  #given = new PageSet();
   readonly #isMemory: boolean;
   /** The processes that have opened the file as root, and not yet as the user that they then become. */
   readonly #launching = new Set<number>();
@@ -46,12 +53,16 @@ export class SharedFile implements ServedFile {
     // A read of a preloaded page means that the kernel has dropped the working set. Preload it again, once for each
     // open.
     if (this.#mayPreloadAgain && this.#preloaded?.has(pagesOf([offset, offset])[0])) this.#preload();
+    const pages = pagesOf([offset, offset + into.length]);
+    if (this.#declines(pages, source, reader)) throw new ReadDeclined();
     try {
       await reader.read(offset, into, this.#requesters);
     } catch (error) {
-      this.#reportFailure(pagesOf([offset, offset + into.length]), source, messageOf(error));
+      this.#reportFailure(pages, source, messageOf(error));
       throw error;
     }
+    this.#given.add(...pages);
+    if (this.#isMemory && !source.isDirect && pages[1] - pages[0] === 1) this.#giveNeighbours(pages[0], reader);
   }
 
   /**
@@ -73,10 +84,32 @@ export class SharedFile implements ServedFile {
 
   onForget(): void {
     this.#preloaded = undefined;
+    this.#given = new PageSet();
   }
 
   get #requesters(): Requester[] {
     return [...this.readers.keys()].map((reader) => reader.requester);
+  }
+
+  /**
+   * A fault reads its surroundings too, and waits for them all. So a guest that takes a free page would wait for the bucket
+   * to send neighbours that it does not want. When such a read is declined, the kernel asks again for the one page.
+   */
+  #declines([start, end]: PageRange, { isDirect }: ReadSource, reader: ImageReader): boolean {
+    const isReadAhead = this.#isMemory && !isDirect && end - start > 1 && !this.#declined.has(start);
+    if (!isReadAhead || reader.isLocal([start, end])) return false;
+    this.#declined.add(start, end);
+    return true;
+  }
+
+  #giveNeighbours(page: number, reader: ImageReader): void {
+    const start = page - (page % NEIGHBOURHOOD_PAGES);
+    const end = Math.min(start + NEIGHBOURHOOD_PAGES, Math.ceil(this.bytes / PAGE_BYTES));
+    const pieces = [...this.#given.gaps(start, end)].flatMap((gap) => reader.localParts(gap));
+    for (const piece of pieces) this.#given.add(...piece);
+    mapLimit(pieces, 1, (piece) => this.#store(piece, true)).catch((error: unknown) => {
+      log.warn('could not push pages into the page cache', { file: reader.name, error });
+    });
   }
 
   /**
@@ -130,6 +163,7 @@ export class SharedFile implements ServedFile {
       const offset = piece[0] * PAGE_BYTES;
       const data = buffer.subarray(0, Math.min(this.bytes, piece[1] * PAGE_BYTES) - offset);
       const unread = await reader.readLocal(offset, data);
+      if (unread.length === 0) this.#given.add(...piece);
       return unread.length === 0 && this.entry.store(offset, data);
     });
   }

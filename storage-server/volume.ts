@@ -1,5 +1,4 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import { sleep } from '../shared/async.ts';
 import { TorporError } from '../shared/errors.ts';
 import { log } from '../shared/log.ts';
 import type {
@@ -30,14 +29,13 @@ import { LocalChanges, type Recovered, recoverLayers } from './local-changes.ts'
 import type { HeldManifest } from './manifest-cache.ts';
 import type { Requester } from './requester.ts';
 import { checkNewRef } from './uploader.ts';
+import { VolumeFill } from './volume-fill.ts';
 import { predictDisk, predictMemory } from './working-set-prediction.ts';
 
 const HOT_MEMORY = { bytes: 192 * MIB, predictedBytes: 64 * MIB };
 const HOT_DISK = { bytes: 16 * MIB, predictedBytes: 2 * MIB };
 /** Disk reads this soon after a restore join the working set. */
 const EARLY_READS_MS = 5 * SECOND_MS;
-/** A guest with this many memory misses is allocating all over its memory, and would pay a round trip for each page. */
-const MISSES_BEFORE_EAGER_FILL = 12;
 const ORPHANED_PROBLEM = "The storage server was restarted, so this volume's VM has lost its files.";
 const NO_ROOM_PROBLEM = "A write is waiting for room on the host's disk.";
 
@@ -112,16 +110,22 @@ export class Volume {
 
   /** Starts fetching for a guest that is about to run: at once what it needs first, and later the rest. */
   wake(): void {
-    const { restore, kernel, initrd } = this.files;
+    const { files } = this;
+    const { restore, kernel, initrd } = files;
     // Each has requests of its own, so that the VMM can load its state while memory is still on the way.
     for (const { image } of restore ? [restore.state] : [kernel, initrd]) {
       void this.#cache.fetcher.fetchSoon([...image.frames()], [this.#requester]);
     }
     this.#recordReadsUntil = restore ? performance.now() + EARLY_READS_MS : 0;
-    for (const work of [this.#prefetch(this.files), this.#fill(this.files), this.#changes.recorded()]) {
-      this.#inBackground(work);
-    }
-    if (restore) this.#fillEagerlyAfterMisses(restore.memory);
+    for (const work of [this.#prefetch(files), this.#changes.recorded()]) this.#inBackground(work);
+    new VolumeFill({
+      cache: this.#cache,
+      requester: this.#requester,
+      files,
+      disk: () => this.#committedDisk,
+      isRunning: () => this.files === files && !this.#requester.signal.aborted,
+      inBackground: (work) => this.#inBackground(work),
+    }).start();
   }
 
   makeCold(cold: Cold): Promise<void> {
@@ -287,15 +291,6 @@ export class Volume {
     });
   }
 
-  #fillEagerlyAfterMisses(memory: ImageReader): void {
-    const isRunning = (): boolean => this.files.restore?.memory === memory && !this.#requester.signal.aborted;
-    let misses = 0;
-    memory.onMiss = () => {
-      if (++misses !== MISSES_BEFORE_EAGER_FILL) return;
-      this.#inBackground(this.#cache.filler.fill(memory.image, this.#requester, isRunning, 'eager'));
-    };
-  }
-
   async #prefetch({ restore }: GuestFiles): Promise<void> {
     // Lets `attach` answer first, so that the VMM starts during the prefetch.
     await nextTurn();
@@ -303,21 +298,6 @@ export class Volume {
     for (const part of ['recorded', 'predicted'] as const) {
       for (const file of restore ? [restore.memory, this.#committedDisk] : [])
         void file.prefetch(file.workingSet(part));
-    }
-  }
-
-  async #fill(files: GuestFiles): Promise<void> {
-    const { filler, fillDelayMs } = this.#cache;
-    await sleep(fillDelayMs, this.#requester.signal);
-    const isRunning = (): boolean => this.files === files && !this.#requester.signal.aborted;
-    for (const file of [files.restore?.memory, files.tools]) {
-      if (file && isRunning()) await filler.fill(file.image, this.#requester, isRunning);
-    }
-    // A commit replaces the disk beneath, and packs that only the old one cites may then be collected.
-    for (let filled: ImageReader | undefined; filled !== this.#committedDisk && isRunning(); ) {
-      const disk = this.#committedDisk;
-      await filler.fill(disk.image, this.#requester, () => isRunning() && disk === this.#committedDisk);
-      filled = disk;
     }
   }
 }

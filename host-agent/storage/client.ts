@@ -6,6 +6,7 @@ import { hasCode, TorporError } from '../../shared/errors.ts';
 import { programPath } from '../../shared/programs.ts';
 import { EXIT_ALREADY_RUNNING, isDead, type StorageOptions, serverPaths } from '../../shared/protocols/storage/rpc.ts';
 import type { Storage } from '../../shared/protocols/storage/storage.ts';
+import { perCore } from '../../shared/system/cores.ts';
 import { unlessAbsent } from '../../shared/system/local-file.ts';
 import { scaled } from '../../shared/timeouts.ts';
 import { MIB, MINUTE_MS } from '../../shared/units.ts';
@@ -27,7 +28,7 @@ const STOP_TIMEOUT_MS = scaled(5 * MINUTE_MS);
 const MAX_LOG_BYTES = 8 * MIB;
 const SERVER_ENV = {
   // Enough that many guests' flushes at once leave threads for other guests' reads.
-  UV_THREADPOOL_SIZE: '64',
+  UV_THREADPOOL_SIZE: String(perCore(8, 64, 256)),
   // An arena for each of those threads would hold on to hundreds of megabytes.
   MALLOC_ARENA_MAX: '2',
 };

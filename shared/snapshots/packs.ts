@@ -1,3 +1,4 @@
+import { perCore } from '../system/cores.ts';
 import { KIB, MIB } from '../units.ts';
 import { type Frame, inPackOrder, type LooseFrame } from './frames.ts';
 import { type PackRef, packRef } from './keys.ts';
@@ -6,7 +7,7 @@ import type { SnapshotRef } from './ref.ts';
 export const MAX_PACK_BYTES = 8 * MIB;
 /** 64 MiB, which bounds a pack of very compressible data once it is decompressed. */
 export const MAX_PACK_PAGES = 16_384;
-const MAX_PACKS_IN_FLIGHT = 3;
+const MAX_PACKS_IN_FLIGHT = perCore(1, 3, 8);
 /** Downloading this much and dropping it costs less than another request. */
 const MAX_SPAN_GAP_BYTES = 256 * KIB;
 

@@ -1,6 +1,7 @@
 import { setImmediate as yieldToServing } from 'node:timers/promises';
 import { sleep } from '../async.ts';
 import { InFlight } from '../serial.ts';
+import { perCore } from '../system/cores.ts';
 import { PAGE_BYTES } from '../units.ts';
 import { compressFrame, type Frame, type LooseFrame, MAX_FRAME_PAGES } from './frames.ts';
 import type { Image, Manifest } from './manifest.ts';
@@ -14,7 +15,7 @@ import { rangesOf, type WorkingSetPart } from './working-set.ts';
 /** A fault wants few pages, and a disk read many. */
 const FRAME_PAGES: Record<ImageName, number> = { memory: 32, disk: MAX_FRAME_PAGES, state: MAX_FRAME_PAGES };
 const BATCH_PAGES = 256;
-const FRAMES_AT_ONCE = 4;
+const FRAMES_AT_ONCE = perCore(1, 4, 16);
 /** About what it takes to hash, sign and send a pack. */
 const PACK_HEAD_START_MS = 25;
 const ZERO_PAGE = Buffer.alloc(PAGE_BYTES);

@@ -1,7 +1,8 @@
+import { perCore } from '../../shared/system/cores.ts';
 import { PAGE_BYTES } from '../../shared/units.ts';
 import { MAX_TRANSFER_BYTES } from './protocol.ts';
 
-const MAX_SPARE_BUFFERS = 16;
+const MAX_SPARE_BUFFERS = perCore(2, 16, 128);
 const spare: Buffer[] = [];
 
 /** Lends a buffer that fits any request or reply. It holds other guests' bytes, so send only what you have filled. */

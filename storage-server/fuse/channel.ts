@@ -3,6 +3,7 @@ import { mkdir, readFile, writeFile } from 'node:fs/promises';
 import { promisify } from 'node:util';
 import { isErrno, messageOf, TorporError } from '../../shared/errors.ts';
 import { log } from '../../shared/log.ts';
+import { perCore } from '../../shared/system/cores.ts';
 import { checked, libc } from '../../shared/system/libc.ts';
 import { withBuffer } from './buffers.ts';
 import { parseRequest, type Request, replyHeader } from './protocol.ts';
@@ -16,7 +17,7 @@ const NO_SUID_DEV_ATIME = 2 | 4 | 1024;
 /** Forcing also fails every request in progress, and cuts off copies of the mount in other namespaces. */
 const FORCE_AND_DETACH = 1 | 2;
 /** Concurrent reads of /dev/fuse. Each keeps one pool thread blocked in the kernel. */
-const READERS = 4;
+const READERS = perCore(1, 4, 32);
 /** How much the kernel reads around a page fault. The server reads further ahead without making the fault wait. */
 const READ_AHEAD_KIB = 256;
 

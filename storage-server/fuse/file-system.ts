@@ -21,6 +21,9 @@ export interface ReadSource {
   isDirect: boolean;
 }
 
+/** Fails a read that the kernel will ask for again in smaller parts, if it needs them. It is no fault. */
+export class ReadDeclined extends Error {}
+
 export interface ServedFile {
   readonly bytes: number;
   /** Fills `into`, which lies within the file. */
@@ -109,7 +112,8 @@ export class FuseFileSystem {
       else this.#answer(request, this.#onOther(request));
     } catch (error) {
       const isFull = isErrno(error, 'ENOSPC', 'EDQUOT');
-      if (!isFull && this.#nodes.has(nodeId)) log.warn('a file request failed', { op, nodeId, error });
+      const isFault = !isFull && !(error instanceof ReadDeclined) && this.#nodes.has(nodeId);
+      if (isFault) log.warn('a file request failed', { op, nodeId, error });
       this.#answer(request, isFull ? ENOSPC : EIO);
     }
   }

@@ -1,3 +1,4 @@
+import { randomUUID } from 'node:crypto';
 import { join } from 'node:path';
 import { expect } from 'vitest';
 import { openStorage } from '../../host-agent/storage/client.ts';
@@ -6,8 +7,11 @@ import { Table } from '../../shared/aws/table.ts';
 import { fetchManifest } from '../../shared/snapshots/fetch-manifest.ts';
 import { packKey } from '../../shared/snapshots/keys.ts';
 import { lineageOf } from '../../shared/snapshots/ref.ts';
+import { getCheckpoint } from '../../shared/store/checkpoints.ts';
 import { getSandbox } from '../../shared/store/sandboxes.ts';
+import { MIB } from '../../shared/units.ts';
 import { askKeeper, startKeeper } from '../support/keeper.ts';
+import { imagesHolding } from '../support/snapshot-bytes.ts';
 import { eventually, handle } from '../support/stack.ts';
 
 /** The stack for these steps: two hosts, and a fill too slow to get far while they run. */
@@ -39,7 +43,8 @@ export async function lazyScenario(stack) {
   const hashes = await source.sh(`${WRITE_FILES}; ${HASH_FILES}; ${FORGET_FILES}`);
   await source.pause();
 
-  const { saved } = await getSandbox(new Table(stack.address('dynamodb'), stack.name), source.id);
+  const table = new Table(stack.address('dynamodb'), stack.name);
+  const { saved } = await getSandbox(table, source.id);
   const lineage = lineageOf(saved.ref);
   const { packs, images } = await fetchManifest(bucket, saved.ref);
   const memoryPacks = new Set([...images.memory.frames()].map(({ pack }) => pack));
@@ -105,6 +110,25 @@ export async function lazyScenario(stack) {
       }
       expect(await hashing).toBe(hashes);
       expect((await statsOn('host-2')).problem).toBeUndefined();
+      await sandbox.destroy();
+    },
+
+    async forgetsDeletedFiles() {
+      const sandbox = await stack.create();
+      const checkpoint = async () => {
+        const { id } = await sandbox.call('POST', '/snapshots', {});
+        return eventually(async () => (await getCheckpoint(table, id)).saved);
+      };
+      const half = randomUUID();
+      await sandbox.sh(`h=${half}; echo $h$h >/root/secret; head -c 48M /dev/urandom >/root/large`);
+      const before = await checkpoint();
+      expect(await imagesHolding(bucket, before.ref, half + half)).toContain('disk');
+      expect(before.stored_bytes).toBeGreaterThan(48 * MIB);
+
+      await sandbox.sh('rm /root/secret /root/large');
+      const after = await checkpoint();
+      expect(await imagesHolding(bucket, after.ref, half + half)).toEqual([]);
+      expect(after.stored_bytes).toBeLessThan(8 * MIB);
       await sandbox.destroy();
     },
 

@@ -2,7 +2,7 @@ import { randomUUID } from 'node:crypto';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { KIB, MIB, PAGE_BYTES } from '../../shared/units.ts';
-import { noise, ROOT_BYTES, readAll, seal, sha256, useWorld } from './support.ts';
+import { noise, ROOT_BYTES, readAll, saveAs, sha256, useWorld } from './support.ts';
 
 const MEMORY_PAGES = 128;
 const world = useWorld();
@@ -18,6 +18,10 @@ const steps = fc.oneof(
   weighted(5, step('touch', { page: fc.nat(MEMORY_PAGES - 40), count: fc.nat(40), kind: fc.nat(5) })),
   weighted(2, step('read', { offset: fc.nat(ROOT_BYTES), bytes: fc.nat(300 * KIB) })),
   weighted(4, step('seal')),
+  weighted(
+    4,
+    step('sealTrimmed', { free: fc.tuple(pages(200), pages(100)), retaken: fc.tuple(pages(200), pages(30)) }),
+  ),
   weighted(4, step('upload', { pick: fc.nat(), failingPut: fc.constantFrom(null, null, 'packs', 'manifests') })),
   weighted(4, step('commit', { pick: fc.nat() })),
   weighted(2, step('move', { pick: fc.nat() })),
@@ -33,6 +37,8 @@ class Run {
   lineage = randomUUID();
   disk = Buffer.concat([world.rootImage, Buffer.alloc(MIB)]);
   memory = Buffer.alloc(MEMORY_PAGES * PAGE_BYTES);
+  /** The offsets of the disk's free pages. */
+  free = new Set();
   dirty = [];
   captures = [];
   uploads = [];
@@ -46,8 +52,15 @@ class Run {
   }
 
   async write({ offset, bytes, kind }) {
+    // A file system writes a free block whole before it uses any of it.
+    for (const at of this.free) if (bytes > 0 && at < offset + bytes && at + PAGE_BYTES > offset) await this.take(at);
     content(kind, bytes).copy(this.disk, offset);
     await this.volume.disk.write(offset, content(kind, bytes));
+  }
+
+  async take(at) {
+    this.free.delete(at);
+    await this.write({ offset: at, bytes: PAGE_BYTES, kind: 2 });
   }
 
   touch({ page, count, kind }) {
@@ -56,9 +69,9 @@ class Run {
   }
 
   async read({ offset, bytes }) {
-    expect(sha256(await readAll(this.volume.disk, bytes, offset))).toBe(
-      sha256(this.disk.subarray(offset, offset + bytes)),
-    );
+    const seen = Buffer.from(this.disk);
+    seen.set(await readAll(this.volume.disk, bytes, offset), offset);
+    expect(sha256(this.withoutFree(seen))).toBe(sha256(this.withoutFree(this.disk)));
   }
 
   remember({ page }) {
@@ -69,11 +82,28 @@ class Run {
     return this.volume.beginCapture();
   }
 
-  async seal() {
+  /** The guest reports free blocks, and then writes before it is stopped. Those that it did not write become zeros. */
+  async sealTrimmed({ free: [start, length], retaken: [offset, bytes] }) {
+    const capture = await this.volume.beginCapture();
+    for (let at = start; at < start + length; at += PAGE_BYTES) this.free.add(at);
+    await this.write({ offset, bytes, kind: 4 });
+    await this.seal(undefined, capture, { diskPages: [[start / PAGE_BYTES, (start + length) / PAGE_BYTES]] });
+  }
+
+  /** The disk as a snapshot has it, given that a running guest may still see old bytes in its free blocks. */
+  withoutFree(disk) {
+    const copy = Buffer.from(disk);
+    for (const at of this.free) copy.fill(0, at, at + PAGE_BYTES);
+    return copy;
+  }
+
+  async seal(_fields, begun, free) {
     const state = randomUUID();
     const changes = this.dirty.splice(0).map(([start, end]) => [start, this.memory.subarray(start, end)]);
-    const id = await seal(this.volume, changes, state);
-    this.captures.push({ id, state, disk: Buffer.from(this.disk), memory: Buffer.from(this.memory) });
+    const capture = begun ?? (await this.volume.beginCapture());
+    const { id } = capture;
+    await this.volume.sealCapture(id, await saveAs(capture, changes, state), free);
+    this.captures.push({ id, state, disk: this.withoutFree(this.disk), memory: Buffer.from(this.memory) });
     expect(this.volume.stats().diskChanged).toBe(false);
   }
 
@@ -113,11 +143,14 @@ class Run {
     await this.host.close();
     this.host = await world.host();
     this.disk = Buffer.concat([disk], this.disk.length);
+    this.free.clear();
     this.volume = await this.host.restore('v', ref, this.disk.length);
     Object.assign(this, { memory: Buffer.from(memory), mapped: memory, dirty: [], captures: [], uploads: [] });
   }
 
   async reboot() {
+    // The captures go, and with them what they said was free.
+    for (const at of this.free) await this.take(at);
     await this.volume.makeCold({ memoryBytes: this.memory.length, assets: world.assets });
     this.memory.fill(0);
     Object.assign(this, { mapped: undefined, dirty: [], captures: [], uploads: [] });
@@ -146,7 +179,7 @@ class Run {
   }
 }
 
-test('any order of writes, captures, failed uploads, commits, moves and restarts keeps every byte', async () => {
+test('any order of writes, deletions, captures, failed uploads, commits, moves and restarts keeps every byte', async () => {
   const holds = fc.asyncProperty(fc.array(steps, { minLength: 10, maxLength: 40, size: 'max' }), async (script) => {
     const run = new Run();
     await run.start();

@@ -25,8 +25,12 @@ const DISK_BYTES = 64 * MIB;
 async function threeClones(prepare = async (_ref) => {}) {
   const source = await (await world.host()).boot('source', { memoryBytes: memory.length });
   await source.disk.write(8 * MIB, letters('disk', PAGE_BYTES));
-  const { ref } = await pause(source, randomUUID(), [[0, memory]]);
+  const { ref } = await pause(source, randomUUID(), [[0, memory]], memory);
   await prepare(ref);
+  return clonesOf(ref);
+}
+
+async function clonesOf(ref) {
   const runDir = mkdtempSync(join(tmpdir(), 'torpor-run-'));
   const dir = join(world.dir, randomUUID());
   const bucket = { address: world.s3.address, name: world.bucket.name };
@@ -76,8 +80,8 @@ describe('a read that fails', () => {
   });
 
   test('counts against nobody when the kernel was only reading ahead', async () => {
-    const { storage, dir, a } = await threeClones(damage('memory', BAD_PAGE));
-    await read(a, a.memoryPath, 0, BAD_PAGE - 32);
+    const { storage, dir, a } = await threeClones(damage('state', BAD_PAGE));
+    await read(a, a.statePath, 0, BAD_PAGE - 32);
     await eventually(() => readFileSync(join(dir, 'server.log'), 'utf8').includes('a file request failed'));
     expect((await storage.stats('a')).problem).toBeUndefined();
   });
@@ -99,6 +103,20 @@ describe('a read that fails', () => {
     expect((await storage.stats('b')).problem).toBeUndefined();
     expect((await storage.stats('c')).problem).toBeUndefined();
   });
+});
+
+test('a fault in a hole of memory asks the bucket for none of its neighbours', async () => {
+  const source = await (await world.host()).boot('source', { memoryBytes: memory.length });
+  const everyOther = Array.from({ length: 128 }, (_, n) => [2 * n * PAGE_BYTES, memory.subarray(0, PAGE_BYTES)]);
+  const { storage, a } = await clonesOf((await pause(source, randomUUID(), everyOther)).ref);
+  const touch = (pages) => {
+    const script = `import mmap, sys; file = open(sys.argv[1]); view = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)`;
+    return run('python3', ['-c', `${script}; print(sum(view[page * 4096] for page in ${pages}))`, a.memoryPath]);
+  };
+  expect((await touch('range(1, 256, 2)')).trim()).toBe('0');
+  expect((await storage.stats('a')).misses).toBe(0);
+  expect((await touch('range(256)')).trim()).toBe(String(128 * memory[0]));
+  expect((await storage.stats('a')).problem).toBeUndefined();
 });
 
 describe('a VMM', () => {

@@ -51,9 +51,9 @@ export async function seal(volume, changes = [], state = undefined) {
 }
 
 /** Saves a volume all the way, as a new snapshot in `lineage`. */
-export async function pause(volume, lineage, changes = []) {
+export async function pause(volume, lineage, changes = [], state = undefined) {
   const ref = `${lineage}/${randomUUID()}`;
-  const result = await volume.upload(await seal(volume, changes), ref);
+  const result = await volume.upload(await seal(volume, changes, state), ref);
   await volume.commit(ref);
   return { ref, ...result };
 }

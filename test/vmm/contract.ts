@@ -1,4 +1,5 @@
 // What every driver must do. The tests follow one family of VMs in order, because a boot is slow under emulation.
+import { randomUUID } from 'node:crypto';
 import { existsSync, readdirSync, readFileSync, readlinkSync, writeFileSync } from 'node:fs';
 import { connect } from 'node:net';
 import { join } from 'node:path';
@@ -12,6 +13,7 @@ import { sleep } from '../../shared/async.ts';
 import { log } from '../../shared/log.ts';
 import type { SnapshotRef } from '../../shared/snapshots/ref.ts';
 import { GIB, MIB } from '../../shared/units.ts';
+import { imagesHolding } from '../support/snapshot-bytes.ts';
 import { belongings, cgroupValue, holdersOf, statusOf } from './host.ts';
 import { type Box, DISK_BYTES, LONG_MS, openRig, type Rig } from './rig.ts';
 import { writeAttemptsAs } from './write-attempts.ts';
@@ -21,6 +23,9 @@ const REMEMBERER = { cmd: 'sh', args: ['-c', 'while read word; do all="$all $wor
 /** Past the gap below 4 GiB, so that the guest's memory is in two regions. */
 const LARGE = { vcpu: 2, memMib: 3328 };
 const FINGERPRINT = 'cd /root; cat /dev/shm/* * | md5sum; ls';
+const CHURN = readFileSync(join(import.meta.dirname, 'churn.py'), 'utf8');
+/** A longer run is worth making after any change to how free pages are found. */
+const CHURN_CYCLES = Number(process.env.TORPOR_TEST_CHURN_CYCLES ?? 6);
 
 export function describeDriver(name: Vmm['name']) {
   describe(`the ${name} driver`, () => {
@@ -42,6 +47,42 @@ export function describeDriver(name: Vmm['name']) {
       await box.destroy();
       box = await rig.restore(saved.ref, shape);
       return saved;
+    }
+
+    /** Freezes and restores a guest that is busy allocating and freeing, and has it check all that it holds each time. */
+    async function cycleUnderChurn(cycles, shape = {}) {
+      const { process_id } = await box.guest.spawn({ cmd: 'python3', args: ['-c', CHURN] });
+      for (let round = 0; round <= cycles; round++) {
+        await box.guest.input(process_id, Buffer.from('\n'));
+        const { chunks } = await box.guest.read(process_id, round, LONG_MS);
+        expect(chunks.map(({ data }) => String(data))).toEqual([expect.stringMatching(/^whole after \d+\n$/)]);
+        if (round === cycles) break;
+        // Every other restore is from a second snapshot of the same VM, which builds on the holes of the first.
+        if (round % 2 === 1) await box.snapshot().then(() => box.vm.start());
+        await cycle(shape);
+      }
+      await box.guest.terminate(process_id, 0);
+      expect(await box.sh('rm -r /root/churn; dmesg | grep -E "BUG|Bad page|EXT4-fs error|corruption" || true')).toBe(
+        '',
+      );
+    }
+
+    /** The whole marker is put together in the guest, so that no command line has it. */
+    async function expectDeletedToBeGone(shape = {}) {
+      const [half, uploaded] = [randomUUID(), `uploaded-${randomUUID()}`];
+      const marker = half + half;
+      await box.sh(
+        `h=${half}; yes $h$h | head -c 20M > /root/large; echo $h$h > /root/small; echo $h$h > /dev/shm/small`,
+      );
+      await box.guest.writeFile('/root/uploaded', [Buffer.from(uploaded.repeat(100))]);
+      expect(await imagesHolding(rig.bucket, (await cycle(shape)).ref, marker)).toEqual(['disk', 'memory']);
+
+      await box.guest.writeFile('/root/last', [Buffer.from(uploaded)]);
+      expect(String(Buffer.concat(await (await box.guest.readFile('/root/last')).body.toArray()))).toBe(uploaded);
+      await box.sh(`h=${half}; cd /root; echo $h$h > unsynced; rm large small unsynced uploaded last /dev/shm/small`);
+      const { ref } = await cycle(shape);
+      expect(await imagesHolding(rig.bucket, ref, marker)).toEqual([]);
+      expect(await imagesHolding(rig.bucket, ref, uploaded)).toEqual([]);
     }
 
     const scratchTarget = (memory = 'memory') => ({
@@ -113,6 +154,12 @@ export function describeDriver(name: Vmm['name']) {
       expect(touchedBytes).toBeGreaterThan(5 * MIB);
       expect(touchedBytes).toBeLessThan(256 * MIB);
     });
+
+    test('leaves deleted files out of memory and disk', () => expectDeletedToBeGone());
+
+    test('takes nothing for free that a busy guest is using', { timeout: CHURN_CYCLES * LONG_MS }, () =>
+      cycleUnderChurn(CHURN_CYCLES),
+    );
 
     test('carries on after a save, and forgets nothing when a later one is not kept', async () => {
       await box.snapshot();
@@ -256,11 +303,21 @@ export function describeDriver(name: Vmm['name']) {
       expect(await Promise.race([patching, box.vm.exited])).toBe('survived');
     });
 
-    test("has the kernel in a booted VM's first diff, and ends the VMM when the guest reboots", async () => {
+    test("has the kernel in a booted VM's first diff", async () => {
       const bootId = await box.sh('cat /proc/sys/kernel/random/boot_id');
       expect((await cycle(LARGE)).savedBytes).toBeLessThan(GIB);
       expect(await box.sh('cat /proc/sys/kernel/random/boot_id')).toBe(bootId);
       expect((await box.vm.touchedMemory()).at(-1)[1]).toBeGreaterThan(3 * GIB);
+    });
+
+    test('finds the free memory of a guest with two vCPUs and two regions', {
+      timeout: CHURN_CYCLES * LONG_MS,
+    }, async () => {
+      await expectDeletedToBeGone(LARGE);
+      await cycleUnderChurn(Math.ceil(CHURN_CYCLES / 3), LARGE);
+    });
+
+    test('ends the VMM when the guest reboots', async () => {
       box.sh('echo b > /proc/sysrq-trigger').catch(() => {});
       expect(await box.vm.exited).toBe('The guest shut down or rebooted itself.');
       await box.destroy();

@@ -83,9 +83,9 @@ export function openRig(choice: Vmm['name']) {
           await box.vm.stop();
           const ranges = await box.vm.save(capture, (saved) => storage.sealCapture(volume, capture.id, saved, free));
           const ref: SnapshotRef = `family/${nextId()}`;
-          await storage.upload(volume, capture.id, ref);
+          const { storedBytes } = await storage.upload(volume, capture.id, ref);
           await storage.commit(volume, ref);
-          return { ref, ranges, savedBytes: ranges.reduce((sum, [start, end]) => sum + end - start, 0) };
+          return { ref, ranges, storedBytes, savedBytes: ranges.reduce((sum, [start, end]) => sum + end - start, 0) };
         },
         async destroy() {
           boxes.delete(box);
@@ -100,6 +100,7 @@ export function openRig(choice: Vmm['name']) {
 
     return {
       paths,
+      bucket,
       root,
       home,
       elsewhere,
