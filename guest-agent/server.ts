@@ -74,8 +74,8 @@ export class Connection {
   #filled = 0;
   #busy = false;
   #unsent: Buffer[] = [];
-  /** The memory that has held the file of the present transfer. */
-  readonly #toWipe = new Set<Buffer>();
+  /** What has held a part of a file, until the reply is sent. */
+  #toWipe: Buffer[] = [];
 
   constructor(fd: number, dispatch: Dispatch) {
     this.#dispatch = dispatch;
@@ -109,8 +109,7 @@ export class Connection {
   }
 
   #wipe(): void {
-    for (const buffer of this.#toWipe) buffer.fill(0);
-    this.#toWipe.clear();
+    for (const buffer of this.#toWipe.splice(0)) buffer.fill(0);
   }
 
   #becomeRelay(relayFd: number): void {
@@ -174,9 +173,7 @@ export class Connection {
       this.#queue({ error: { code, message: messageOf(error).slice(0, KIB), details } }, NO_BYTES);
     }
     this.#busy = false;
-    if (exchange.carriesFile) {
-      for (const used of [this.#buffer, exchange.replyBody, ...this.#unsent]) if (used) this.#toWipe.add(used);
-    }
+    if (exchange.carriesFile) this.#toWipe = [exchange.body, exchange.replyBody ?? NO_BYTES, ...this.#unsent];
     if (!this.transfer) this.#buffer = NO_BYTES;
     if (this.#watch.closed) this.close();
     else this.#send();
@@ -199,7 +196,7 @@ export class Connection {
       if (count < next.length) this.#unsent[0] = next.subarray(count);
       else this.#unsent.shift();
     }
-    if (this.#unsent.length === 0 && !this.transfer) this.#wipe();
+    if (this.#unsent.length === 0) this.#wipe();
     this.#watch.want(this.#unsent.length > 0 ? WRITABLE : READABLE);
   }
 }

@@ -117,7 +117,7 @@ export async function lazyScenario(stack) {
       const sandbox = await stack.create();
       const checkpoint = async () => {
         const { id } = await sandbox.call('POST', '/snapshots', {});
-        return eventually(async () => (await getCheckpoint(table, id)).saved);
+        return eventually(() => getCheckpoint(table, id).then(({ status, saved }) => status === 'ready' && saved));
       };
       const half = randomUUID();
       await sandbox.sh(`h=${half}; echo $h$h >/root/secret; head -c 48M /dev/urandom >/root/large`);
