@@ -18,7 +18,7 @@ export interface Job {
   name: string;
   /** The topics of the messages that wake it. */
   topics: readonly string[];
-  /** The pause after each look. */
+  /** The pause before each look. */
   everyMs: number;
   sleepMaxMs: number;
   /** When it next has work, as far as the table shows: 0 for now, and `Infinity` for never. */
@@ -92,6 +92,9 @@ export class Scheduler {
 
   async #repeat(job: Job, alarm: Alarm, signal: AbortSignal): Promise<void> {
     while (!signal.aborted) {
+      // Also before the first look, so that hosts which start with the workers can take their leases again first.
+      await pause(job.everyMs, signal);
+      if (signal.aborted) return;
       await alarm.rung(signal, this.#queue ? Math.max(0, job.sleepMaxMs - job.everyMs) : 0);
       if (signal.aborted) return;
       // If the look fails, the job may still get through part of its work, and it reports the cause.
@@ -100,7 +103,6 @@ export class Scheduler {
       if (dueAt <= Date.now()) {
         await job.run().catch((error: unknown) => log.warn('a worker failed', { worker: job.name, error }));
       }
-      await pause(job.everyMs, signal);
     }
   }
 
