@@ -8,9 +8,9 @@ import type { Sample } from '../samples.ts';
 /** The unit of the times in /proc. */
 const TICK_MS = 10;
 const QUIET_WINDOW_MS = 500;
-/** Of one core. Thirty idle guests stay below it, and one that boots does not. */
+/** Of one core. A stack without guests stays below it, and a guest that boots does not. */
 const QUIET_SHARE = 0.5;
-const QUIET_WAIT_MS = 5 * MINUTE_MS;
+const QUIET_WAIT_MS = 1.5 * MINUTE_MS;
 
 /** A process is the first of these that its command line matches, and otherwise what its parent is. */
 const PARTS: [name: string, command: RegExp][] = [

@@ -2,8 +2,8 @@
 import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { findGuestMappings } from '../../host-agent/vmm/guest-memory.ts';
-import { mapLimit } from '../../shared/async.ts';
-import { KIB, MIB } from '../../shared/units.ts';
+import { mapLimit, sleep } from '../../shared/async.ts';
+import { KIB, MIB, SECOND_MS } from '../../shared/units.ts';
 import { FILES_DIR, loaded } from '../rig/loads.ts';
 import { type BareVm, PlainCopy } from '../rig/plain-copy.ts';
 import { memoryMib, processTree, untilQuiet, watchCpu } from '../rig/processes.ts';
@@ -13,6 +13,8 @@ import { type Figures, interleave, phasesOf, type Sample, summarise, timeMs } fr
 import { startBare, watchTraffic } from './timed-starts.ts';
 
 const SANDBOXES = 30;
+/** Guests are left alone this long, and then watched for as long again. */
+const IDLE_MS = 4 * SECOND_MS;
 const RESUMES_AT_ONCE = 16;
 const PAUSED_FORKS = 100;
 const RUNNING_FORKS = 8;
@@ -37,9 +39,13 @@ export async function memory(rig: Rig): Promise<Figures> {
   const hostMib = (): number => processTree(agent).reduce((sum, { pid }) => sum + memoryMib(pid, 'Pss'), 0);
   const before = hostMib();
   const sandboxes = await createMany(rig, SANDBOXES);
-  await untilQuiet();
+  await sleep(IDLE_MS);
+  const cpuSince = watchCpu();
+  const watchedMs = await timeMs(() => sleep(IDLE_MS));
+  const vmmCpuMs = Number(cpuSince().vmm_cpu_ms);
   const sample = {
     per_sandbox_mib: (hostMib() - before) / SANDBOXES,
+    per_sandbox_cpu_pct: (100 * vmmCpuMs) / watchedMs / SANDBOXES,
     agent_mib: memoryMib(agent, 'Rss'),
     storage_server_mib: memoryMib(rig.storage[HOME].pid, 'Rss'),
   };
