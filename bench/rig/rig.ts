@@ -3,6 +3,7 @@ import { chmod, chown, mkdir, rm, writeFile } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
 import { EDGE_UID } from '../../cli/serve/serve.ts';
 import { lockDataFolder, runDirOf } from '../../cli/up/data-folder.ts';
+import { BASES_SETTING } from '../../host-agent/bases/ahead.ts';
 import { openStorage, type StorageClient } from '../../host-agent/storage/client.ts';
 import { run } from '../../host-agent/system/run.ts';
 import type { Vmm } from '../../host-agent/vmm/driver.ts';
@@ -22,6 +23,7 @@ import { forgetOtherDeployments, startControlPlane, startHost } from './deployme
 import { type FarBucket, startFarBucket } from './far-bucket.ts';
 import { type FarService, startFarService } from './far-service.ts';
 import { startOutside } from './outside.ts';
+import { SHAPE } from './sandbox.ts';
 
 /** Loads are written here, and its cache is left alone. */
 export const HOME = 'host-1';
@@ -45,7 +47,7 @@ export interface Rig {
   diskDir: string;
   memoryDir: string;
   item(id: string): Promise<SandboxItem>;
-  /** Leaves the away host with only its own image and bases on its disk, and the page cache empty. */
+  /** Leaves the away host with only its own copy of the image on its disk, and the page cache empty. */
   emptyAwayHost(sandboxId: string): Promise<void>;
 }
 
@@ -104,14 +106,15 @@ export async function startRig(dir: string, keep: boolean, undo: Undo): Promise<
   const ready = await startControlPlane(deployment, undo);
   await bucket.allowUnsignedReads(NAME);
 
-  const joinHost = async (id: HostName): Promise<{ pid: number; storage: StorageClient }> => {
-    const host = await startHost(deployment, id, undo);
+  const joinHost = async (id: HostName, bases: string): Promise<{ pid: number; storage: StorageClient }> => {
+    const host = await startHost({ ...deployment, env: { ...env, [BASES_SETTING]: bases } }, id, undo);
     const folders = { dir: join(host.dataDir, 'storage'), runDir: host.runDir, seedDirs: [] };
     const storage = await openStorage({ ...folders, bucket: { address: bucket.far, name: NAME } });
     undo.add(() => storage.close());
     return { pid: host.pid, storage };
   };
-  const [home, away] = [await joinHost(HOME), await joinHost(AWAY)];
+  // Whether a host gets a copy of another's base depends on when it joins. This one never does, which is the worse case.
+  const [home, away] = [await joinHost(HOME, SHAPE.id), await joinHost(AWAY, 'none')];
 
   // Rows write to the table too, and wake the workers as any part does.
   const waker = new Waker(new WakeQueue(queues.near, wakeQueueName(NAME)));
