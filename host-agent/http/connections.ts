@@ -1,7 +1,7 @@
 import type { Flow } from '../../gateway/index.ts';
 import { hasCode, TorporError } from '../../shared/errors.ts';
 import { TUNNEL_PROTOCOL, Upgrade } from '../../shared/http/upgrade.ts';
-import { guestPort } from '../../shared/network/ports.ts';
+import { unlessReserved } from '../../shared/network/ports.ts';
 import { type Meter, splice } from '../../shared/network/splice.ts';
 import type { GuestAccess } from '../sandbox/gate.ts';
 import { type Handlers, inGuest, type Ticketed } from './handlers.ts';
@@ -16,7 +16,7 @@ async function joinToPort(
   if (!flow) throw new TorporError('too_many_requests', 'The sandbox has too many connections open.');
   try {
     const upgrade = Upgrade.of(c, TUNNEL_PROTOCOL);
-    const guest = await access.finish(() => access.guest.connect(guestPort(`${port}`)));
+    const guest = await access.finish(() => access.guest.connect(unlessReserved(port)));
     splice(flow.hold(guest), flow.hold(upgrade.accept()), meter);
     return c.body(null);
   } catch (error) {

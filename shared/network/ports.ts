@@ -21,6 +21,10 @@ export function guestPort(text: string): number {
   if (!/^[1-9]\d*$/.test(text) || port > 65535) {
     throw new TorporError('invalid_request', 'port must be from 1 to 65535.', { port: 'must be from 1 to 65535' });
   }
+  return unlessReserved(port);
+}
+
+export function unlessReserved(port: number): number {
   if (!isReservedPort(port)) return port;
   throw new TorporError('forbidden', `Ports ${RESERVED_PORTS.first} to ${RESERVED_PORTS.last} are reserved.`);
 }

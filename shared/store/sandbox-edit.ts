@@ -44,21 +44,20 @@ export function expiryOf(item: SandboxItem): { at: number; cause: string } | und
 }
 
 /** Whether it is on a host, on its way to another or still owes a ledger entry, or else takes up storage, or neither. */
-function activityOf(item: SandboxItem): 'ACTIVE' | 'RESTING' | undefined {
-  const isActive = item.owner || isLeaving(stateOf(item)) || item.follow_ups.some(({ kind }) => kind === 'bill');
+function activityOf(item: SandboxItem, state: SandboxState): 'ACTIVE' | 'RESTING' | undefined {
+  const isActive = item.owner || isLeaving(state) || item.follow_ups.some(({ kind }) => kind === 'bill');
   return isActive ? 'ACTIVE' : item.saved && 'RESTING';
 }
 
-export function withIndexKeys(item: SandboxItem): SandboxItem {
+export function withIndexKeys(item: SandboxItem, state: SandboxState = stateOf(item)): SandboxItem {
+  const activity = activityOf(item, state);
   const unfinished =
-    isTransitional(item.status) ||
-    isLeaving(stateOf(item)) ||
-    item.follow_ups.length + item.checkpoints_wanted.length > 0;
+    isTransitional(item.status) || isLeaving(state) || item.follow_ups.length + item.checkpoints_wanted.length > 0;
   const times = [unfinished ? item.updated_at + OVERDUE_AFTER_MS : [], expiryOf(item)?.at ?? []].flat();
   const keys = {
     parent_pk: `SANDBOXES#${item.account_id}`,
     parent_sk: item.id,
-    active_pk: activityOf(item) && `${activityOf(item)}#${item.account_id}`,
+    active_pk: activity && `${activity}#${item.account_id}`,
     due_pk: times.length > 0 ? shardOf('DUE', item.id) : undefined,
     due_at: times.length > 0 ? Math.min(...times) : undefined,
   };
@@ -91,10 +90,9 @@ export function recordMove(item: SandboxItem, from: SandboxItem['status'] | unde
   follow(item, { kind: 'audit', at, from, to, reason: reasonOf(item), request_id, ...item.ordered });
 }
 
-function applyMove(before: SandboxItem, after: SandboxItem, now: number): void {
+function applyMove(before: SandboxItem, after: SandboxItem, state: SandboxState, now: number): void {
   const { status } = after;
   assert(canMove(before.status, status), `A sandbox cannot go from ${before.status} to ${status}.`);
-  const state = stateOf(after);
   // A pause that waits for other clients outlasts a drain's move, and a host that is away for a while.
   const isOver =
     isEndingOrEnded(status) ||
@@ -121,8 +119,8 @@ function applyMove(before: SandboxItem, after: SandboxItem, now: number): void {
 }
 
 /** Reports what the last flush left in the guest's memory for a bucket, at the moment when that memory is given up. */
-function reportUnflushed(item: SandboxItem): void {
-  if (!item.unflushed || !dropsMemory(stateOf(item))) return;
+function reportUnflushed(item: SandboxItem, state: SandboxState): void {
+  if (!item.unflushed || !dropsMemory(state)) return;
   const problem = `The bucket may lack the last writes, because when the guest stopped: ${Object.values(item.unflushed).join(' ')}`;
   item.flush_problem = [item.flush_problem, problem].filter(Boolean).join(' ');
   item.unflushed = undefined;
@@ -132,10 +130,11 @@ function reportUnflushed(item: SandboxItem): void {
 export function applyEdit(before: SandboxItem, edit: SandboxEdit, now: number = Date.now()): SandboxItem {
   const { state, meter, deliver, ...fields } = edit;
   const after: SandboxItem = { ...before, ...fields, ...(state && storedState(state)), updated_at: now };
+  const stateAfter = state ?? stateOf(after);
   if (meter) applyMeter(after, meter);
   if (deliver) settleCheckpoints(after, deliver.to, deliver.reason ? { reason: deliver.reason } : savedOutcome(after));
-  reportUnflushed(after);
-  if (after.status !== before.status) applyMove(before, after, now);
+  reportUnflushed(after, stateAfter);
+  if (after.status !== before.status) applyMove(before, after, stateAfter, now);
 
   if (after.owner?.reservation_id !== before.owner?.reservation_id) {
     after.owner_epoch = before.owner_epoch + 1;
@@ -148,5 +147,5 @@ export function applyEdit(before: SandboxItem, edit: SandboxEdit, now: number = 
       follow(after, { kind: 'release_room', host_id, reservation_id });
     }
   }
-  return withIndexKeys(after);
+  return withIndexKeys(after, stateAfter);
 }

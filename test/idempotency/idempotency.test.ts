@@ -5,6 +5,7 @@ import { afterEach, beforeEach, describe, expect, onTestFinished, test, vi } fro
 import { ATTEMPT_LEASE_MS, RECORD_KEPT_MS } from '../../functions/control/store/idempotency.ts';
 import { runBookkeeping } from '../../functions/workers/bookkeeping/worker.ts';
 import { sweep } from '../../functions/workers/sweeper.ts';
+import { sleep } from '../../shared/async.ts';
 import { listen } from '../../shared/http/server.ts';
 import { isEndingOrEnded } from '../../shared/lifecycle.ts';
 import { OVERDUE_AFTER_MS } from '../../shared/limits.ts';
@@ -126,8 +127,8 @@ describe.each(['dies', 'fails'])('after an attempt that %s at any one of its wri
       const { path, body, made, check, idsIn = (data) => [data].flat().map(({ id }) => id) } = await requestFor(name);
       const state = breakAt(doomed, nth, how);
       // An attempt that carries on may be waiting for work that it left to the sweeper.
-      const sweeping = setInterval(() => sweep(world, Date.now() + OVERDUE_AFTER_MS), 500);
-      await doomed.send('POST', path, body, keyed(name)).finally(() => clearInterval(sweeping));
+      const answered = doomed.send('POST', path, body, keyed(name));
+      while (!(await Promise.race([answered, sleep(500)]))) await sweep(world, Date.now() + OVERDUE_AFTER_MS);
       await doomed.proxies.table.writesSettled();
       state.mend();
       broke = state.broke;

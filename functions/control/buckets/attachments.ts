@@ -127,13 +127,13 @@ async function unflushed(caller: Caller, seen: SandboxItem, mount: Mount, force:
 }
 
 async function flush(caller: Caller, item: SandboxItem, mount: Mount, force: boolean): Promise<string | undefined> {
-  const { id, owner, status } = item;
-  if (status !== 'running' || !owner) return unflushed(caller, item, mount, force);
-  const flushed = await askHost(caller, { ...item, owner }, 'flushMount', { mountId: mount.id, force });
+  const { id, host_id, status } = item;
+  if (status !== 'running') return unflushed(caller, item, mount, force);
+  const flushed = await askHost(caller, item, 'flushMount', { mountId: mount.id, force });
   if (flushed) return flushed.problem;
   const newest = await ownSandbox(caller, id);
   if (newest.status !== 'running') return unflushed(caller, newest, mount, force);
-  const problem = `Host ${owner.host_id} is not serving the sandbox, so the mount was not flushed.`;
+  const problem = `Host ${host_id} is not serving the sandbox, so the mount was not flushed.`;
   if (force) return problem;
   throw new TorporError('unavailable', `${problem} It stays attached.`);
 }

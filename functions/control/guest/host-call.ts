@@ -29,6 +29,7 @@ import { SECOND_MS } from '../../../shared/units.ts';
 import type { Caller } from '../caller.ts';
 
 export type Owned = SandboxItem & { owner: Owner };
+export const isOwned = (item: SandboxItem): item is Owned => item.owner !== undefined;
 /** Read only once the host has agreed to take it, so a refused call can be made again. */
 export type Upload = () => AsyncIterable<Uint8Array>;
 
@@ -146,13 +147,14 @@ export function callHost<Name extends CallName>(
   });
 }
 
+/** A sandbox without an owner has no host to ask, which is answered like one that is away. */
 export async function askHost<Name extends keyof JsonCalls>(
   caller: Caller,
-  item: Owned,
+  item: SandboxItem,
   name: Name,
   args: Args<Name>,
 ): Promise<Result<Name> | undefined> {
-  const answer = await callHost(caller, item, name, args);
+  const answer = isOwned(item) ? await callHost(caller, item, name, args) : undefined;
   return answer && ((await json(answer)) as Result<Name>);
 }
 

@@ -4,11 +4,11 @@ import { IDLE_CAUSE } from '../../../shared/lifecycle.ts';
 import { HOLD_WAIT_MS } from '../../../shared/limits.ts';
 import type { SandboxItem } from '../../../shared/store/sandbox-item.ts';
 import { AGENT_SILENT } from '../../../shared/store/sandbox-reason.ts';
-import type { Owner } from '../../../shared/store/sandbox-state.ts';
 import { isLeaving, stateOf } from '../../../shared/store/sandbox-state.ts';
 import type { Caller } from '../caller.ts';
 import { ownSandbox, started, wrongState } from '../sandboxes/lookup.ts';
 import { beginResume } from '../sandboxes/resume.ts';
+import { isOwned, type Owned } from './host-call.ts';
 
 const RETRY_FIRST_MS = 10;
 const RETRY_MAX_MS = 1000;
@@ -22,7 +22,7 @@ const isAsleep = ({ status }: SandboxItem): boolean => status === 'paused' || st
 export async function whenRunning<T>(
   caller: Caller,
   id: string,
-  attempt: (item: SandboxItem & { owner: Owner }) => Promise<T | undefined>,
+  attempt: (item: Owned) => Promise<T | undefined>,
 ): Promise<T> {
   const deadline = Date.now() + HOLD_WAIT_MS;
   for (let refusals = 0; ; refusals++) {
@@ -34,8 +34,8 @@ export async function whenRunning<T>(
       const waking = await beginResume(caller, item, { cause: 'wake', onlyIfAsleep: true });
       item = await started(caller, waking, deadline - Date.now());
     }
-    if (item.status === 'running' && item.owner) {
-      const result = await attempt({ ...item, owner: item.owner });
+    if (item.status === 'running' && isOwned(item)) {
+      const result = await attempt(item);
       if (result !== undefined) return result;
     } else if (!isAsleep(item)) {
       throw wrongState(item, 'reach the guest');

@@ -17,14 +17,13 @@ const RETRY_FIRST_MS = 20;
 const COUNTS_WAIT_MS = scaled(5 * SECOND_MS);
 
 /** Gives `undefined` if the host is away, slow, or does not have the sandbox. */
-async function askOwner<Name extends 'traffic' | 'applySettings'>(
+function askOwner<Name extends 'traffic' | 'applySettings'>(
   caller: Caller,
   item: SandboxItem,
   { name, args, waitMs }: { name: Name; args: Args<Name>; waitMs: number },
 ): Promise<Result<Name> | undefined> {
-  if (!item.owner) return undefined;
   const signal = AbortSignal.timeout(Math.max(1, waitMs));
-  return askHost({ ...caller, signal }, { ...item, owner: item.owner }, name, args).catch((error: unknown) =>
+  return askHost({ ...caller, signal }, item, name, args).catch((error: unknown) =>
     hasCode(error, 'host_unreachable') ? undefined : Promise.reject(error),
   );
 }

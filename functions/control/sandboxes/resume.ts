@@ -6,7 +6,13 @@ import { getHost, release } from '../../../shared/store/hosts.ts';
 import type { SandboxEdit } from '../../../shared/store/sandbox-edit.ts';
 import type { SandboxItem } from '../../../shared/store/sandbox-item.ts';
 import { failureOf } from '../../../shared/store/sandbox-reason.ts';
-import { isInterrupted, type Owner, type RollbackTarget, stateOf } from '../../../shared/store/sandbox-state.ts';
+import {
+  isInterrupted,
+  type Owner,
+  type ResumeFrom,
+  type RollbackTarget,
+  stateOf,
+} from '../../../shared/store/sandbox-state.ts';
 import { resume } from '../../../shared/store/sandbox-transitions.ts';
 import { changeSandbox, orderSandbox } from '../../../shared/store/sandboxes.ts';
 import type { ResumeSandbox } from '../../../shared/wire/sandboxes.ts';
@@ -29,10 +35,11 @@ export interface Resumption extends ResumeSandbox {
   restart?: { from: 'disk' | RollbackTarget; edit?: (item: SandboxItem) => SandboxEdit };
 }
 
+const startsFrom = ({ cold, restart }: Resumption): ResumeFrom => restart?.from ?? (cold ? 'disk' : 'memory');
+
 /** The compatibility key of the memory that is to be restored, if any is. */
-function keyToResume({ saved }: SandboxItem, { cold, restart }: Resumption): string | undefined {
-  if (restart) return restart.from === 'disk' ? undefined : keyToRestore(restart.from.saved);
-  return cold ? undefined : keyToRestore(saved);
+function keyToResume(item: SandboxItem, from: ResumeFrom): string | undefined {
+  return from === 'disk' ? undefined : keyToRestore((from === 'memory' ? item : from).saved);
 }
 
 function isOrderedBy({ requestId }: Caller, before: SandboxItem, now: SandboxItem): boolean {
@@ -47,14 +54,14 @@ async function orderResume(
   keepOwner: boolean,
 ): Promise<SandboxItem | undefined> {
   const { table } = caller;
-  const { cold, restart, host_id } = request;
-  const from = restart?.from ?? (cold ? 'disk' : 'memory');
+  const { restart, host_id } = request;
+  const from = startsFrom(request);
   const owner = keepOwner
     ? undefined
     : await place(table, {
         sandboxId: seen.id,
         memMib: seen.mem_mib,
-        compatibilityKey: keyToResume(seen, request),
+        compatibilityKey: keyToResume(seen, from),
         prefer: seen.host_id,
         only: host_id,
       });
@@ -109,7 +116,7 @@ export async function beginResume(caller: Caller, seen: SandboxItem, request: Re
     }
     // Otherwise its owner still has the stopped VM.
     const restores = restart || (status === 'error' && !isInterrupted(stateOf(item)));
-    const key = restores && keyToResume(item, request);
+    const key = restores && keyToResume(item, startsFrom(request));
     if (keepOwner && key && key !== host.compatibility_key) throw incompatible(key, `Its host ${host.id} cannot`);
 
     const order = (): Promise<SandboxItem | undefined> => orderResume(caller, item, request, keepOwner);

@@ -17,7 +17,7 @@ function killOnRevocation(caller: Caller, sandboxId: string, processId: string):
   const kill = async (): Promise<void> => {
     const item = await ownSandbox(caller, sandboxId);
     const unbound = { ...caller, signal: AbortSignal.timeout(HOLD_WAIT_MS) };
-    if (item.owner) await askHost(unbound, { ...item, owner: item.owner }, 'terminate', { processId, graceMs: 0 });
+    await askHost(unbound, item, 'terminate', { processId, graceMs: 0 });
   };
   // If this fails, the host kills the command when nobody has rejoined it.
   caller.revoked?.addEventListener('abort', () => void kill().catch(() => {}));
