@@ -73,7 +73,13 @@ async function start(undo: Undo): Promise<Record<string, unknown>> {
   const bucket = new Bucket(settings.bucket.address, settings.bucket.name);
 
   let serving: SandboxManager | undefined;
-  const server = guestServer(table, settings.ticketKey, (sandboxId) => serving?.hosted(sandboxId));
+  let takingOrders: SandboxManager | undefined;
+  const server = guestServer(
+    table,
+    settings.ticketKey,
+    (sandboxId) => serving?.hosted(sandboxId),
+    (order) => takingOrders?.take(order),
+  );
   const storageOptions = { dir: join(dataDir, 'storage'), runDir, bucket: settings.bucket, seedDirs: [seedFolder()] };
   const [[url, queueUrl, image], vmm, storage] = await Promise.all([
     Promise.all([listen(server, settings.listen, settings.port), queues.ensure(settings.queueName), seedImage()]),
@@ -112,11 +118,12 @@ async function start(undo: Undo): Promise<Record<string, unknown>> {
   await lease.start();
   await bases.hold(bases.imageRefs);
 
+  takingOrders = sandboxes;
   const stopped = new AbortController();
   const { signal } = stopped;
   void repeat('read the queue', signal, () =>
     queues
-      .receive(queueUrl, (event) => sandboxes.requestStep(event.sandbox_id), signal)
+      .receive(queueUrl, (event) => sandboxes.notify(event), signal)
       .catch(async (error: unknown) => {
         // Orders are on the items, so without messages it is enough to look more often.
         if (!signal.aborted) await sandboxes.review();

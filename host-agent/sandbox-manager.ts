@@ -1,14 +1,18 @@
 import { mapLimit, poll } from '../shared/async.ts';
+import type { LifecycleEvent } from '../shared/aws/queues.ts';
 import { SHUTDOWN_CAUSE } from '../shared/lifecycle.ts';
 import { ABANDONED_AFTER_MS } from '../shared/limits.ts';
 import { log } from '../shared/log.ts';
+import type { Order } from '../shared/protocols/host/orders.ts';
 import { getHost, release } from '../shared/store/hosts.ts';
+import type { SandboxItem } from '../shared/store/sandbox-item.ts';
 import { orderedBy, pause } from '../shared/store/sandbox-transitions.ts';
 import { getSandbox } from '../shared/store/sandboxes.ts';
 import type { Host } from './host.ts';
 import type { HostedSandbox, Leftovers } from './sandbox/hosted-sandbox.ts';
+import { PastEpochs } from './sandbox/orders.ts';
 import { Runner } from './sandbox/runner.ts';
-import { localName, sandboxIdOf } from './sandbox/volume.ts';
+import { isRecorded, localName, sandboxIdOf } from './sandbox/volume.ts';
 
 const AT_ONCE = 8;
 /** One fewer than the host uploads at once, so that a pause never waits behind them. */
@@ -18,11 +22,13 @@ const AUTOSAVES_AT_ONCE = 3;
 export class SandboxManager {
   readonly #host: Host;
   readonly #runners = new Map<string, Runner>();
+  readonly #pastEpochs = new PastEpochs();
   readonly #autosaving = new Set<Runner>();
 
   constructor(host: Host) {
     this.#host = host;
     host.lease.on('lost', () => {
+      for (const { outcomes } of this.#runners.values()) outcomes.giveUp();
       for (const hosted of this.allHosted()) {
         hosted.fence().catch((error: unknown) => log.error('could not freeze a guest', { vm: hosted.name, error }));
       }
@@ -40,6 +46,16 @@ export class SandboxManager {
 
   requestStep(id: string): void {
     this.#runner(id).requestStep();
+  }
+
+  notify({ sandbox_id, generation }: LifecycleEvent): void {
+    if (generation === undefined || !this.#runners.get(sandbox_id)?.wasHanded(generation)) this.requestStep(sandbox_id);
+  }
+
+  /** Gives the order's outcome, or nothing at all if this host cannot act on it now. */
+  take(order: Order): Promise<SandboxItem | undefined> | undefined {
+    const { id, owner } = order.item;
+    return this.#host.lease.held && owner?.host_id === this.#host.id ? this.#runner(id).take(order) : undefined;
   }
 
   stepAll(): void {
@@ -60,7 +76,8 @@ export class SandboxManager {
     await mapLimit([...found], AT_ONCE, async ([name, leftovers]) => {
       const id = sandboxIdOf(name);
       const item = id ? await getSandbox(table, id) : undefined;
-      if (item && localName(item) === name) this.#runner(item.id).begin(item, leftovers);
+      if (item && localName(item) === name && isRecorded(item, leftovers.committed))
+        this.#runner(item.id).begin(item, leftovers);
       else await Promise.all([leftovers.vm?.destroy(), storage.detach(name)]).then(() => watchdog.forget(name));
     });
   }
@@ -152,7 +169,8 @@ export class SandboxManager {
   }
 
   #runner(id: string): Runner {
-    const runner = this.#runners.get(id) ?? new Runner(this.#host, id, () => this.#runners.delete(id));
+    const runner =
+      this.#runners.get(id) ?? new Runner(this.#host, id, this.#pastEpochs, () => this.#runners.delete(id));
     this.#runners.set(id, runner);
     return runner;
   }

@@ -1,4 +1,5 @@
 import { setTimeout as delay } from 'node:timers/promises';
+import { allEnded } from './serial.ts';
 import { scaled } from './timeouts.ts';
 
 const POLL_INTERVAL_MAX_MS = scaled(500);
@@ -48,5 +49,23 @@ export async function poll<T>(
     if (value !== undefined || waitedMs >= options.timeoutMs) return value;
     // Looking less often as time passes adds at most a twentieth to the wait.
     await sleep(Math.max(options.intervalMs ?? 10, Math.min(waitedMs / 20, POLL_INTERVAL_MAX_MS)), options.signal);
+  }
+}
+
+/** `allEnded`, with the results. A failure is the first in the list, and an undo that follows it misses nothing. */
+export async function sideBySide<const T extends readonly unknown[]>(
+  work: T,
+): Promise<{ -readonly [Index in keyof T]: Awaited<T[Index]> }> {
+  await allEnded(work.map((each) => Promise.resolve(each)));
+  return Promise.all(work);
+}
+
+/** What `work` gives, or `undefined` once `timeoutMs` has passed. The work goes on. */
+export async function orTimeout<T>(work: Promise<T>, timeoutMs: number): Promise<T | undefined> {
+  const settled = new AbortController();
+  try {
+    return await Promise.race([work, sleep(Math.max(0, timeoutMs), settled.signal) as Promise<undefined>]);
+  } finally {
+    settled.abort();
   }
 }

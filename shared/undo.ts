@@ -8,6 +8,13 @@ export class Undo {
     this.#steps.push(step);
   }
 
+  /** For work that runs beside other work. Its steps take this place in the order, whenever they are added. */
+  part(): Undo {
+    const part = new Undo();
+    this.add(() => part.run());
+    return part;
+  }
+
   async run(): Promise<void> {
     for (const step of this.#steps.splice(0).reverse()) {
       try {

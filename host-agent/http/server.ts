@@ -1,7 +1,7 @@
 import type { KeyObject } from 'node:crypto';
 import type { EventEmitter } from 'node:events';
 import type { Server } from 'node:http';
-import { json } from 'node:stream/consumers';
+import { json, text } from 'node:stream/consumers';
 import { type Context, Hono } from 'hono';
 import { PASS_HEADER, peerPath } from '../../gateway/index.ts';
 import type { Table } from '../../shared/aws/table.ts';
@@ -20,8 +20,10 @@ import {
   type Refusal,
   TICKET_HEADER,
 } from '../../shared/protocols/host/calls.ts';
+import { fromText, ORDER_CALL, type Order, toText } from '../../shared/protocols/host/orders.ts';
 import { secretsFromEnvironment } from '../../shared/secrets/from-environment.ts';
-import { checkTicket } from '../../shared/tickets.ts';
+import type { SandboxItem } from '../../shared/store/sandbox-item.ts';
+import { checkTicket, digestOf, type Ticket } from '../../shared/tickets.ts';
 import { KIB, MIB } from '../../shared/units.ts';
 import { audit } from '../audit.ts';
 import type { HostedSandbox } from '../sandbox/hosted-sandbox.ts';
@@ -29,7 +31,7 @@ import type { Admitted, AuditedAction } from './admitted.ts';
 import { bucketHandlers } from './buckets.ts';
 import { connectionHandlers } from './connections.ts';
 import { fileHandlers } from './files.ts';
-import type { Handlers } from './handlers.ts';
+import { type Handlers, streamed } from './handlers.ts';
 import { processHandlers } from './processes.ts';
 
 const HANDLERS: Handlers = { ...processHandlers, ...fileHandlers, ...connectionHandlers, ...bucketHandlers };
@@ -46,6 +48,12 @@ class NotRunning extends TorporError {
 async function argsOf(c: Context): Promise<unknown> {
   const header = c.req.header(ARGS_HEADER);
   return header ? JSON.parse(Buffer.from(header, 'base64url').toString()) : json(requestBody(c, ARGS_MAX_BYTES));
+}
+
+async function* answerTo(outcome: Promise<SandboxItem | undefined>): AsyncGenerator<Buffer> {
+  // The status goes out with the first bytes, and tells the API that the order is taken.
+  yield Buffer.from('\n');
+  yield Buffer.from(toText((await outcome) ?? null));
 }
 
 function refuse(error: unknown, c: Context): Response {
@@ -66,13 +74,16 @@ export function guestServer(
   table: Table,
   ticketKey: KeyObject,
   hostedOf: (id: string) => HostedSandbox | undefined,
+  takeOrder: (order: Order) => Promise<SandboxItem | undefined> | undefined,
 ): Server {
   const secrets = secretsFromEnvironment();
-  const ticketed = (c: Context): HostedSandbox => {
+  const ticketOf = (c: Context): Ticket => {
     const ticket = checkTicket(ticketKey, c.req.header(TICKET_HEADER) ?? '');
-    if (!ticket || ticket.sandbox_id !== c.req.param('id')) {
-      throw new TorporError('unauthorized', 'The host found no valid ticket for this sandbox.');
-    }
+    if (ticket && ticket.sandbox_id === c.req.param('id')) return ticket;
+    throw new TorporError('unauthorized', 'The host found no valid ticket for this sandbox.');
+  };
+  const ticketed = (c: Context): HostedSandbox => {
+    const ticket = ticketOf(c);
     const hosted = hostedOf(ticket.sandbox_id);
     if (hosted?.ownership.epoch !== ticket.owner_epoch) throw new NotRunning();
     return hosted;
@@ -103,6 +114,15 @@ export function guestServer(
       return result instanceof Response ? result : Response.json(result ?? {});
     });
   }
+  app.post(callPath(':id', ORDER_CALL), async (c) => {
+    const { digest, sandbox_id } = ticketOf(c);
+    const body = await text(requestBody(c, ARGS_MAX_BYTES));
+    if (digest !== digestOf(body)) throw new TorporError('unauthorized', 'The ticket is not for this order.');
+    const outcome = takeOrder(fromText<Order>(body));
+    if (!outcome) throw new NotRunning();
+    log.info('took an order', { request_id: c.req.header('x-request-id'), sandbox_id });
+    return streamed(answerTo(outcome));
+  });
   app.post(peerPath(':id'), async (c) => {
     const connectivity = hostedOf(c.req.param('id') ?? '')?.connectivity;
     if (!connectivity) throw new TorporError('unauthorized', 'The host found no valid pass.');

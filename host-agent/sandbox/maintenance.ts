@@ -78,10 +78,12 @@ export class Maintenance {
       if (!this.#hosted.alive) throw error;
       disk_problem = sentence('Its disk has the new size, but its file system could not be grown', error);
     });
-    await ownership.write((item) => {
+    const report = (item: SandboxItem): SandboxEdit | undefined => {
       const isNews = item.disk_grown === false || item.disk_problem !== disk_problem;
       return isNews && item.disk_mib === wantedMib ? { disk_grown: undefined, disk_problem } : undefined;
-    });
+    };
+    // Even a write of nothing would store that the guest has started, which can go with the start's outcome.
+    if (report(ownership.item)) await ownership.write(report);
   }
 
   /** One freeze serves every checkpoint that is waiting. The guest runs on while it is uploaded. */

@@ -17,12 +17,15 @@ export class NotOwner extends Error {
  */
 export class Ownership {
   readonly epoch: number;
+  /** Hears of each newer state of the item, and of each write's follow-ups once they are carried out. */
+  onNews: ((item: SandboxItem) => void) | undefined;
   readonly #host: Host;
   #item: SandboxItem;
   /** The item of a destroyed sandbox is deleted in the end, and a host may have been away for that long. */
   #deleted = false;
   /** What the guest did that the item does not say yet. It goes with the next write. */
   #meter: SandboxEdit['meter'];
+  #deferred: SandboxEdit | undefined;
   /** The lease under which the item was last read for a step. */
   #leaseId: string | undefined;
 
@@ -64,6 +67,7 @@ export class Ownership {
   observe(item: SandboxItem | undefined): SandboxItem {
     if (!item) this.#deleted = true;
     else if (item.generation > this.#item.generation) this.#item = item;
+    if (item) this.onNews?.(item);
     return this.#item;
   }
 
@@ -79,19 +83,35 @@ export class Ownership {
     this.#meter = { stopped_at: this.#meter?.stopped_at ?? at };
   }
 
+  /** Has `edit` go with the next write, in place of any that is waiting for one. */
+  defer(edit: SandboxEdit): void {
+    this.#deferred = edit;
+  }
+
+  async writeDeferred(): Promise<void> {
+    await this.write(() => this.#deferred);
+  }
+
   /** `decide` gives `undefined` to change nothing. It may run more than once. */
   async write(decide: (item: SandboxItem) => SandboxEdit | undefined): Promise<SandboxItem> {
     let meter: SandboxEdit['meter'];
-    const written = await changeSandbox(this.#host.table, this.#item, (item) => {
+    let deferred: SandboxEdit | undefined;
+    const decideAsOwner = (item: SandboxItem): SandboxEdit | undefined => {
       this.observe(item);
       this.#host.lease.check();
       if (this.lost) throw new NotOwner(item.id);
-      const edit = decide(item);
+      const decided = decide(item);
       meter = this.#meter;
       const movesMeter = item.run ? meter?.stopped_at : meter?.started_at;
-      return movesMeter ? { ...edit, meter } : edit;
-    });
-    if (this.#meter === meter) this.#meter = undefined;
-    return this.observe(written);
+      const edit = movesMeter ? { ...decided, meter } : decided;
+      deferred = edit && this.#deferred;
+      return edit && { ...deferred, ...edit };
+    };
+    const onProgress = (item: SandboxItem): void => {
+      if (this.#meter === meter) this.#meter = undefined;
+      if (this.#deferred === deferred) this.#deferred = undefined;
+      this.observe(item);
+    };
+    return this.observe(await changeSandbox(this.#host.table, this.#item, decideAsOwner, onProgress));
   }
 }

@@ -43,14 +43,17 @@ export class Reconciler {
   readonly #host: Host;
   readonly #hosted: HostedSandbox;
   readonly #requestStep: () => void;
+  readonly #carryOn: () => void;
   readonly #maintenance: Maintenance;
   /** The pause under way: its capture, whose upload runs beside later steps, and its timings. */
   #pause: { captureId: number; watch: Stopwatch } | undefined;
 
-  constructor(host: Host, hosted: HostedSandbox, requestStep: () => void) {
+  /** `carryOn` requests a step that follows a write of this host's own, and so need not read the item. */
+  constructor(host: Host, hosted: HostedSandbox, requestStep: () => void, carryOn: () => void) {
     this.#host = host;
     this.#hosted = hosted;
     this.#requestStep = requestStep;
+    this.#carryOn = carryOn;
     this.#maintenance = new Maintenance(hosted, requestStep);
   }
 
@@ -219,13 +222,14 @@ export class Reconciler {
     const watch = stopwatchFor(item);
     const frozen = inherited ?? (await this.#stopAndCapture(item, watch, PAUSED));
     if (!frozen) return;
-    await hosted.ownership.write(({ status }) => (status === 'pausing' ? { frozen } : undefined));
+    await hosted.uploader?.prepare(({ status }) => (status === 'pausing' ? { frozen } : undefined));
     this.#pause = { captureId: frozen.capture_id, watch };
     // It fails only when the sandbox or the capture is lost, and the next step finds out which.
     const startOver = (): void => {
       if (this.#pause?.watch === watch) this.#pause = undefined;
+      this.#requestStep();
     };
-    void hosted.uploader?.save(frozen).catch(startOver).then(this.#requestStep);
+    void hosted.uploader?.save(frozen).then(this.#carryOn, startOver);
     if (hosted.ownership.item.status !== 'pausing') this.#requestStep();
   }
 

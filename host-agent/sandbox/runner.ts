@@ -1,6 +1,7 @@
 import { backoffMs, sleep } from '../../shared/async.ts';
 import { TorporError } from '../../shared/errors.ts';
 import { log } from '../../shared/log.ts';
+import type { Order } from '../../shared/protocols/host/orders.ts';
 import { Serial } from '../../shared/serial.ts';
 import type { SandboxItem } from '../../shared/store/sandbox-item.ts';
 import { getSandbox } from '../../shared/store/sandboxes.ts';
@@ -8,6 +9,7 @@ import { SECOND_MS } from '../../shared/units.ts';
 import type { Host } from '../host.ts';
 import { LeaseLapsed } from '../lease.ts';
 import { HostedSandbox, type Leftovers } from './hosted-sandbox.ts';
+import { Outcomes, type PastEpochs } from './orders.ts';
 import { NotOwner } from './ownership.ts';
 import { Reconciler } from './reconcile.ts';
 
@@ -16,18 +18,24 @@ const RETRY_MAX_MS = 10 * SECOND_MS;
 
 /** Takes one sandbox's steps. They never overlap, and however many are requested during one, one more follows. */
 export class Runner {
+  readonly outcomes = new Outcomes();
   readonly #host: Host;
   readonly #id: string;
+  readonly #pastEpochs: PastEpochs;
   readonly #onIdle: () => void;
   readonly #turns = new Serial();
   #current: { hosted: HostedSandbox; reconciler: Reconciler } | undefined;
+  /** The newest item that has come with an order. */
+  #handedOver: SandboxItem | undefined;
   #stepWanted = false;
+  #readWanted = false;
   #busy = false;
 
   /** `onIdle` is called when there is nothing of the sandbox here any more. */
-  constructor(host: Host, id: string, onIdle: () => void) {
+  constructor(host: Host, id: string, pastEpochs: PastEpochs, onIdle: () => void) {
     this.#host = host;
     this.#id = id;
+    this.#pastEpochs = pastEpochs;
     this.#onIdle = onIdle;
   }
 
@@ -40,15 +48,34 @@ export class Runner {
   }
 
   begin(item: SandboxItem, leftovers?: Leftovers): void {
-    const stepIfCurrent = (): void => void (this.hosted === hosted && this.requestStep());
+    const carryOn = (): void => void (this.hosted === hosted && this.#wantStep());
+    const stepIfCurrent = (): void => {
+      this.#readWanted ||= this.hosted === hosted;
+      carryOn();
+    };
     const hosted = new HostedSandbox(this.#host, item, stepIfCurrent, leftovers);
-    this.#current = { hosted, reconciler: new Reconciler(this.#host, hosted, stepIfCurrent) };
+    hosted.ownership.onNews = (news) => this.outcomes.report(news);
+    this.#current = { hosted, reconciler: new Reconciler(this.#host, hosted, stepIfCurrent, carryOn) };
   }
 
+  /** For when the item may have changed. */
   requestStep(): void {
-    this.#stepWanted = true;
-    if (this.#busy) void this.#cutShortIfMoot();
-    else void this.#run();
+    this.#readWanted = true;
+    this.#wantStep({ readAhead: true });
+  }
+
+  /** Requests a step for an order that has come with its item, and gives its outcome. */
+  take(order: Order): Promise<SandboxItem | undefined> {
+    const outcome = this.outcomes.of(order);
+    if (!this.wasHanded(order.item.generation)) this.#handedOver = order.item;
+    // Its notification may have been quicker.
+    if (this.hosted) this.outcomes.report(this.hosted.ownership.observe(order.item));
+    this.#wantStep();
+    return outcome;
+  }
+
+  wasHanded(generation: number): boolean {
+    return generation <= (this.#handedOver?.generation ?? 0);
   }
 
   /** Takes a background checkpoint. A failure costs only this one, and the next step puts it on the item. */
@@ -68,6 +95,12 @@ export class Runner {
     }
   }
 
+  #wantStep({ readAhead = false } = {}): void {
+    this.#stepWanted = true;
+    if (this.#busy) void this.#cutShortIfMoot(readAhead);
+    else void this.#run();
+  }
+
   async #run(): Promise<void> {
     this.#busy = true;
     for (let failures = 0; this.#stepWanted; ) {
@@ -76,6 +109,8 @@ export class Runner {
         await this.#turns.run(() => this.#step());
         failures = 0;
       } catch (error) {
+        // A write that failed may have landed.
+        this.#readWanted = true;
         // Every sandbox takes another step when the lease is back.
         if (error instanceof LeaseLapsed) continue;
         this.#stepWanted = true;
@@ -85,12 +120,16 @@ export class Runner {
       }
     }
     this.#busy = false;
-    if (!this.#current) this.#onIdle();
+    if (this.#current) return;
+    this.outcomes.giveUp();
+    this.#onIdle();
   }
 
   async #step(): Promise<void> {
     const leaseId = this.#host.lease.id;
-    const item = await getSandbox(this.#host.table, this.#id);
+    const atHand = this.#readWanted ? undefined : this.#itemAtHand(leaseId);
+    this.#readWanted = false;
+    const item = atHand ?? (await getSandbox(this.#host.table, this.#id));
     this.hosted?.ownership.observe(item);
     await this.#leaveIfLost();
     if (!this.#current && item?.owner?.host_id === this.#host.id) this.begin(item);
@@ -99,18 +138,29 @@ export class Runner {
     await this.#leaveIfLost();
   }
 
+  /** An item that is as good as one read under the present lease. */
+  #itemAtHand(leaseId: string | undefined): SandboxItem | undefined {
+    const ownership = this.hosted?.ownership;
+    const handed = this.#handedOver;
+    if (handed) ownership?.observe(handed);
+    if (ownership?.mayRun) return ownership.item;
+    const isNewest = handed !== undefined && (!ownership || (ownership.lost && ownership.item === handed));
+    return isNewest && this.#pastEpochs.isStillOwner(handed, leaseId) ? handed : undefined;
+  }
+
   async #leaveIfLost(): Promise<void> {
     if (!this.hosted?.ownership.lost) return;
+    this.#pastEpochs.add(this.#id, this.hosted.ownership.epoch);
     await this.hosted.discard(new TorporError('wrong_state', 'The sandbox has left this host.'));
     this.#current = undefined;
   }
 
   /** A step can wait long on a guest or the bucket. If the sandbox is to go anyway, ending its VM ends that wait. */
-  async #cutShortIfMoot(): Promise<void> {
+  async #cutShortIfMoot(readAhead: boolean): Promise<void> {
     const { hosted } = this;
     if (!hosted) return;
     try {
-      const { status } = await hosted.ownership.refresh();
+      const { status } = readAhead ? await hosted.ownership.refresh() : hosted.ownership.item;
       if (status === 'destroying' || hosted.ownership.lost) {
         if (!hosted.ownership.lost) await hosted.flushBuckets();
         await hosted.discard(new TorporError('wrong_state', 'The sandbox was destroyed, or has left this host.'));

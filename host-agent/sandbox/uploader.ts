@@ -1,4 +1,4 @@
-// A snapshot becomes a sandbox's own in this order: its name on the item, its pin, its packs, its manifest, and last
+// A snapshot becomes a sandbox's own in this order: its name on the item and its pin, its packs, its manifest, and last
 // the pointer. A crash between any two leaves the pointer on a snapshot that is whole.
 
 import { backoffMs, sleep } from '../../shared/async.ts';
@@ -7,12 +7,13 @@ import { newId } from '../../shared/ids.ts';
 import { log } from '../../shared/log.ts';
 import type { UploadOptions } from '../../shared/protocols/storage/storage.ts';
 import { Serial } from '../../shared/serial.ts';
-import { pin } from '../../shared/snapshots/pins.ts';
+import { pinWhileNaming } from '../../shared/snapshots/pins.ts';
 import type { SnapshotRef } from '../../shared/snapshots/ref.ts';
 import type { SandboxEdit } from '../../shared/store/sandbox-edit.ts';
 import type { SandboxItem } from '../../shared/store/sandbox-item.ts';
-import type { SavedState } from '../../shared/store/sandbox-state.ts';
+import { hasUnsavedWork, type SavedState, stateOf } from '../../shared/store/sandbox-state.ts';
 import { markSaved } from '../../shared/store/sandbox-transitions.ts';
+import { flushFollowUps } from '../../shared/store/sandboxes.ts';
 import { isDiskLoss } from '../../shared/system/local-file.ts';
 import { SECOND_MS } from '../../shared/units.ts';
 import type { Host } from '../host.ts';
@@ -46,6 +47,8 @@ export class Uploader {
   #committed: SnapshotRef;
   readonly #turns = new Serial();
   #waiting = 0;
+  /** Named and pinned for the next upload. */
+  #prepared: SnapshotRef | undefined;
 
   constructor(host: Host, ownership: Ownership, volume: string, committed: SnapshotRef) {
     this.#host = host;
@@ -57,6 +60,13 @@ export class Uploader {
 
   get idle(): boolean {
     return this.#waiting === 0;
+  }
+
+  /** Stores an edit that is followed by an upload. If no other is under way, the same write names that upload. */
+  async prepare(decide: (item: SandboxItem) => SandboxEdit | undefined): Promise<void> {
+    if (!this.idle) return void (await this.#ownership.write(decide));
+    this.#prepared = undefined;
+    this.#prepared = await this.#inTurn(() => this.#newRef(decide));
   }
 
   /** Resolves once the sandbox points at the capture. It rejects only when cancelled, or when either of them is lost. */
@@ -84,7 +94,7 @@ export class Uploader {
     this.#cancel.abort();
   }
 
-  #inTurn(work: () => Promise<SavedState>): Promise<SavedState> {
+  #inTurn<T>(work: () => Promise<T>): Promise<T> {
     this.#waiting++;
     return this.#turns.run(() => work().finally(() => this.#waiting--));
   }
@@ -95,13 +105,15 @@ export class Uploader {
 
   async #save(captured: Captured, { also, ...options }: SaveOptions): Promise<SavedState> {
     const saved = await this.#store(captured, options);
-    await this.#persist(() =>
+    const pointing = await this.#persist(() =>
       this.#ownership.write((item) => {
         this.#cancel.signal.throwIfAborted();
         const stillFrozen = item.frozen?.capture_id === captured.capture_id;
         return { ...also?.(), saved, ...(stillFrozen && markSaved(item)) };
       }),
     );
+    // A commit waits for the host's disk, and the volume of a pause that is saved is about to be removed.
+    if (pointing.status === 'pausing' && !hasUnsavedWork(stateOf(pointing))) return saved;
     try {
       await this.#persist(() => this.#host.storage.commit(this.#volume, saved.ref));
       this.#committed = saved.ref;
@@ -117,14 +129,29 @@ export class Uploader {
     options: UploadOptions,
   ): Promise<Pick<SavedState, 'ref' | 'stored_bytes' | 'uploaded_bytes'>> {
     const { table, bases, storage } = this.#host;
-    const ref: SnapshotRef = `${this.#ownership.item.lineage}/${newId()}`;
-    const item = await this.#ownership.write(() => {
-      this.#cancel.signal.throwIfAborted();
-      return { held: [...new Set([...this.#mapped, this.#committed, ref])] };
-    });
-    await Promise.all([pin(table, ref, item.id), bases.publish(item.shared)]);
+    const ref = this.#prepared ?? (await this.#newRef());
+    this.#prepared = undefined;
+    const { item } = this.#ownership;
+    // A shared snapshot stays in the bucket only if it is pinned before it is published.
+    if (item.follow_ups.some(({ kind }) => kind === 'pin_shared')) await flushFollowUps(table, item);
+    await bases.publish(item.shared);
     const { storedBytes, uploadedBytes } = await storage.upload(this.#volume, captureId, ref, options);
     return { ref, stored_bytes: storedBytes, uploaded_bytes: uploadedBytes };
+  }
+
+  async #newRef(also?: (item: SandboxItem) => SandboxEdit | undefined): Promise<SnapshotRef> {
+    const ownership = this.#ownership;
+    const ref: SnapshotRef = `${ownership.item.lineage}/${newId()}`;
+    await pinWhileNaming(this.#host.table, ref, ownership.item, async () => {
+      let namedOn: number | undefined;
+      await ownership.write((item) => {
+        this.#cancel.signal.throwIfAborted();
+        namedOn = item.generation;
+        return { ...also?.(item), held: [...new Set([...this.#mapped, this.#committed, ref])] };
+      });
+      return namedOn;
+    });
+    return ref;
   }
 
   async #persist<T>(step: () => Promise<T>): Promise<T> {

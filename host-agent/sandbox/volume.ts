@@ -1,6 +1,7 @@
 import type { Storage, VolumeFiles } from '../../shared/protocols/storage/storage.ts';
+import { isSharedLineage } from '../../shared/snapshots/keys.ts';
 import { pin } from '../../shared/snapshots/pins.ts';
-import type { SnapshotRef } from '../../shared/snapshots/ref.ts';
+import { lineageOf, type SnapshotRef } from '../../shared/snapshots/ref.ts';
 import type { SandboxItem } from '../../shared/store/sandbox-item.ts';
 import { MIB } from '../../shared/units.ts';
 import type { Host } from '../host.ts';
@@ -16,6 +17,14 @@ export function localName({ id, owner_epoch }: Pick<SandboxItem, 'id' | 'owner_e
 /** The sandbox that a VM or volume belongs to, if `localName` named it. */
 export function sandboxIdOf(name: string): string | undefined {
   return /^(sb-[0-9a-z]{26})-\d+$/.exec(name)?.[1];
+}
+
+/**
+ * Whether the item knows what a volume that an earlier agent left is built on. A base is recorded with the first write
+ * after the start, so a volume on one that is not has never been reported running, and has nobody's work.
+ */
+export function isRecorded({ shared }: SandboxItem, committed: SnapshotRef | undefined): boolean {
+  return !committed || !isSharedLineage(lineageOf(committed)) || shared.includes(committed);
 }
 
 /** A sandbox's disk and memory files on the storage server. */
@@ -38,7 +47,7 @@ export class Volume {
   async makeCold(watch: Stopwatch): Promise<VolumeFiles> {
     const { storage, bases } = this.#host;
     const { assets } = bases.image;
-    await this.#dependOn(Object.values(assets), []);
+    await this.#dependOn(Object.values(assets));
     const cold = { memoryBytes: this.#ownership.item.mem_mib * MIB, assets };
     // A capture from before has to be committed first, or it would become the newer of the two.
     await this.uploader?.settled();
@@ -68,12 +77,13 @@ export class Volume {
     const { saved, vcpu, mem_mib, disk_mib } = this.#ownership.item;
     let from = saved?.ref;
     if (from) {
-      await this.#ownership.write(() => ({ held: [from as SnapshotRef] }));
+      await this.#ownership.write(({ held }) => (held.join() === from ? undefined : { held: [from as SnapshotRef] }));
     } else {
       from = await bases.base({ vcpu, memMib: mem_mib });
-      // A base from an earlier start is cited by nothing, and may exist nowhere any more.
-      await this.#ownership.write(({ shared, saved }) => (shared.length > 0 && !saved ? { shared: [] } : undefined));
-      await this.#dependOn([from], bases.imageRefs);
+      // This host holds the base meanwhile. One from an earlier start is cited by nothing, and may exist nowhere any more.
+      const shared = [...bases.imageRefs, from];
+      this.#ownership.defer({ shared, pin_shared: from });
+      this.#publishEarly(shared);
       watch.lap('base');
     }
     this.uploader = new Uploader(this.#host, this.#ownership, this.#name, from);
@@ -82,13 +92,16 @@ export class Volume {
     return files;
   }
 
-  /** Records shared snapshots that the lineage will cite. Those in `through` are already held by the others. */
-  async #dependOn(refs: SnapshotRef[], through: SnapshotRef[]): Promise<void> {
-    const item = await this.#ownership.write(({ shared }) => ({
-      shared: [...new Set([...shared, ...through, ...refs])],
-    }));
+  /** Records shared snapshots that the lineage will cite. */
+  async #dependOn(refs: SnapshotRef[]): Promise<void> {
+    await this.#ownership.writeDeferred();
+    const item = await this.#ownership.write(({ shared }) => ({ shared: [...new Set([...shared, ...refs])] }));
     await Promise.all(refs.map((ref) => pin(this.#host.table, ref, item.lineage)));
-    // The first upload waits for this, and tries again if it fails.
-    this.#host.bases.publish(item.shared).catch(() => {});
+    this.#publishEarly(item.shared);
+  }
+
+  /** The first upload waits for this, and tries again if it fails. */
+  #publishEarly(shared: SnapshotRef[]): void {
+    this.#host.bases.publish(shared).catch(() => {});
   }
 }

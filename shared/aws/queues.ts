@@ -24,6 +24,8 @@ export const LifecycleEvent = z.object({
   /** What the sender saw, for logs. */
   status: z.string().max(32),
   request_id: z.string().max(64).optional(),
+  /** Set if the sender also called the host with this generation of the item. A host that took it need not read. */
+  generation: z.number().optional(),
 });
 export type LifecycleEvent = z.infer<typeof LifecycleEvent>;
 

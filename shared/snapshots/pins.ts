@@ -2,7 +2,7 @@
 //   1. name it on the holder's item,   2. write the pin,   3. check that it is still held by where it came from.
 // An upload has no step 3, and writes its pin before its first pack. Holders never remove pins. The collector does,
 // after reading the holder, so a reader of the pins cannot miss both a new fork and its destroyed parent.
-import { poll } from '../async.ts';
+import { poll, sideBySide } from '../async.ts';
 import { allShards, shardOf } from '../aws/shards.ts';
 import type { Key, Table } from '../aws/table.ts';
 import { newId } from '../ids.ts';
@@ -28,6 +28,20 @@ export async function pin(table: Table, ref: SnapshotRef, holder: string, forGen
   const pk = isSharedLineage(lineage) ? shardOf(`PINS#${lineage}`, holder) : `PINS#${lineage}`;
   const key = { pk, sk: `${snapshotIdOf(ref)}#${holder}` };
   await table.put<PinItem>({ ...key, ref, holder, nonce: newId(), at: Date.now(), for_generation: forGeneration });
+}
+
+/**
+ * Steps 1 and 2 side by side. `name` writes the holder, first on top of `seen`, and gives the generation that its write
+ * did land on. If that is another, the pin was stale meanwhile and may have been removed, so it is written again.
+ */
+export async function pinWhileNaming(
+  table: Table,
+  ref: SnapshotRef,
+  seen: { id: string; generation: number },
+  name: () => Promise<number | undefined>,
+): Promise<void> {
+  const [namedOn] = await sideBySide([name(), pin(table, ref, seen.id, seen.generation)]);
+  if (namedOn !== seen.generation) await pin(table, ref, seen.id);
 }
 
 /** A lineage's pins, read consistently. */

@@ -1,6 +1,6 @@
 // A sandbox's audit trail is one partition. Transitions, copies and actions are bounded apart, so that a flood of
 // commands cannot push out who paused, copied or destroyed it.
-import { mapLimit } from '../async.ts';
+import { mapLimit, sideBySide } from '../async.ts';
 import { shardOf } from '../aws/shards.ts';
 import { ITEM_VERSION, type Key, type Query, type Table } from '../aws/table.ts';
 import { newId } from '../ids.ts';
@@ -93,15 +93,14 @@ const ulidOf = (id: string): string => id.slice(id.indexOf('-') + 1);
  * by `madeAs` if that copy existed before, so a repeated call adds nothing.
  */
 export async function recordCopies(table: Table, source: SandboxItem, copies: Copy[], madeAs?: string): Promise<void> {
-  await mapLimit(copies, WRITES_AT_ONCE, (copy) => {
+  const entering = mapLimit(copies, WRITES_AT_ONCE, (copy) => {
     const id = ulidOf(madeAs ?? copy.copy_id);
     return table.put({ ...trailKey(source.id, `${COPY}${id}`), event: { ...copy, id } });
   });
+  const long = markOf(source.id, 'LONG', Date.now() + TRIM_COPIES_AFTER_MS);
+  await sideBySide([entering, table.put(long, { condition: 'attribute_not_exists(#pk)' })]);
   // A checkpoint outlives its sandbox, so the trail may have been deleted already, and its mark with it.
   await markEnded(table, source);
-  await table.put(markOf(source.id, 'LONG', Date.now() + TRIM_COPIES_AFTER_MS), {
-    condition: 'attribute_not_exists(#pk)',
-  });
 }
 
 /** Removes the entry of a copy that was not made after all. */

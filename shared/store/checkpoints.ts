@@ -1,7 +1,7 @@
 import { shardOf } from '../aws/shards.ts';
 import type { Generational, Key, Table } from '../aws/table.ts';
 import { OVERDUE_AFTER_MS } from '../limits.ts';
-import { pin } from '../snapshots/pins.ts';
+import { pinWhileNaming } from '../snapshots/pins.ts';
 import type { SnapshotRef } from '../snapshots/ref.ts';
 import type { Connectivity } from './connectivity.ts';
 import { type Delivery, type Inheritance, type SandboxItem, sandboxKey } from './sandbox-item.ts';
@@ -100,8 +100,10 @@ export async function deliver(table: Table, { checkpoint_id, outcome }: Delivery
   if ('reason' in outcome) return advance({ status: 'failed', reason: outcome.reason });
   if (item?.type === 'disk' && outcome.saved.unsynced) return advance({ status: 'failed', reason: NOT_SYNCED });
   const saved = item?.type === 'disk' ? { ...outcome.saved, disk_only: true } : outcome.saved;
-  await advance({ ...outcome, saved });
   if (item?.status !== 'creating') return;
-  await pin(table, outcome.saved.ref, checkpoint_id);
+  await pinWhileNaming(table, saved.ref, item, async () => {
+    await advance({ ...outcome, saved });
+    return item && item.generation - 1;
+  });
   await advance({ status: 'ready', ready_at: Date.now() });
 }

@@ -18,13 +18,17 @@ export function addressKey(ip: string): Key {
   return { pk: `ADDRESS#${ip}`, sk: 'CLAIM' };
 }
 
+/** Claims `key` for a sandbox with one write, if nobody has it or `holder` has. */
+export function claimIfFree(table: Table, key: Key, sandboxId: string, holder: string = sandboxId): Promise<boolean> {
+  return table.put<Claim>(
+    { ...key, sandbox_id: sandboxId, at: Date.now() },
+    { condition: 'attribute_not_exists(#pk) OR #sandbox_id = :holder', values: { ':holder': holder } },
+  );
+}
+
 /** Claims `key` for a sandbox. Gives `false` if a living sandbox, or one still being made, has it. */
 export async function claim(table: Table, key: Key, sandboxId: string): Promise<boolean> {
-  const takeFrom = (holder: string): Promise<boolean> =>
-    table.put<Claim>(
-      { ...key, sandbox_id: sandboxId, at: Date.now() },
-      { condition: 'attribute_not_exists(#pk) OR #sandbox_id = :holder', values: { ':holder': holder } },
-    );
+  const takeFrom = (holder: string): Promise<boolean> => claimIfFree(table, key, sandboxId, holder);
   if (await takeFrom(sandboxId)) return true;
 
   const rival = await table.get<Claim>(key);

@@ -4,6 +4,7 @@ import { newId } from '../ids.ts';
 import { canMove, isEndingOrEnded, isFinal, isTransitional } from '../lifecycle.ts';
 import { OVERDUE_AFTER_MS } from '../limits.ts';
 import { withoutValues } from '../secrets/variables.ts';
+import type { SnapshotRef } from '../snapshots/ref.ts';
 import { SECOND_MS } from '../units.ts';
 import { standingKeys } from './counts.ts';
 import type { Delivery, FollowUp, SandboxItem } from './sandbox-item.ts';
@@ -19,6 +20,13 @@ export interface SandboxEdit extends Partial<Omit<SandboxItem, Derived>> {
   meter?: { stopped_at?: number; started_at?: number };
   /** Checkpoints that get `saved` as it is after the edit, or that fail for `reason`. */
   deliver?: { to: string[]; reason?: string };
+  /** A shared snapshot to pin for the sandbox's lineage. Its host must hold it until then. */
+  pin_shared?: SnapshotRef;
+}
+
+/** What a sandbox holds from the moment when it has a new owner, which then need not name it before it starts. */
+export function heldAtStart({ owner, saved }: Pick<SandboxItem, 'owner' | 'saved'>): SnapshotRef[] {
+  return owner && saved ? [saved.ref] : [];
 }
 
 type NewFollowUp<T = FollowUp> = T extends unknown ? Omit<T, 'id'> : never;
@@ -128,10 +136,11 @@ function reportUnflushed(item: SandboxItem, state: SandboxState): void {
 
 /** The item after `edit`, with all that follows from it. Every change passes through here, whoever makes it. */
 export function applyEdit(before: SandboxItem, edit: SandboxEdit, now: number = Date.now()): SandboxItem {
-  const { state, meter, deliver, ...fields } = edit;
+  const { state, meter, deliver, pin_shared, ...fields } = edit;
   const after: SandboxItem = { ...before, ...fields, ...(state && storedState(state)), updated_at: now };
   const stateAfter = state ?? stateOf(after);
   if (meter) applyMeter(after, meter);
+  if (pin_shared) follow(after, { kind: 'pin_shared', ref: pin_shared });
   if (deliver) settleCheckpoints(after, deliver.to, deliver.reason ? { reason: deliver.reason } : savedOutcome(after));
   reportUnflushed(after, stateAfter);
   if (after.status !== before.status) applyMove(before, after, stateAfter, now);
@@ -139,7 +148,7 @@ export function applyEdit(before: SandboxItem, edit: SandboxEdit, now: number = 
   if (after.owner?.reservation_id !== before.owner?.reservation_id) {
     after.owner_epoch = before.owner_epoch + 1;
     after.host_id = after.owner?.host_id ?? before.host_id;
-    Object.assign(after, { held: [], frozen: undefined });
+    Object.assign(after, { held: heldAtStart(after), frozen: undefined });
     // Whoever takes a sandbox from its owner says when the guest stopped. This keeps a run from outliving its owner.
     closeRun(after, now);
     if (before.owner) {

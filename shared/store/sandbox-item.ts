@@ -30,6 +30,7 @@ export interface Cause {
 export type FollowUp = { id: string } & (
   | { kind: 'release_room'; host_id: string; reservation_id: string }
   | { kind: 'release_claims' }
+  | { kind: 'pin_shared'; ref: SnapshotRef }
   | ({ kind: 'deliver' } & Delivery)
   | ({ kind: 'bill'; ended_at: number } & Run)
   | ({ kind: 'audit'; at: number; from?: Status; to: Status; reason?: string; request_id?: string } & Cause)
@@ -135,6 +136,17 @@ export const SANDBOX_PREFIX = 'SANDBOX#';
 
 export function sandboxKey(id: string): Key {
   return { pk: `${SANDBOX_PREFIX}${id}`, sk: 'SANDBOX' };
+}
+
+/** Whether the sandbox has left `status` and given back its room, so that the caller's next create finds it. */
+export function hasLeft(status: Status): (item: SandboxItem) => boolean {
+  return (item) => item.status !== status && !item.follow_ups.some(({ kind }) => kind === 'release_room');
+}
+
+/** Whether a sandbox still owes a checkpoint its outcome. */
+export function isAskedFor({ checkpoints_wanted, follow_ups }: SandboxItem, id: string): boolean {
+  const delivering = follow_ups.some((followUp) => followUp.kind === 'deliver' && followUp.checkpoint_id === id);
+  return delivering || checkpoints_wanted.includes(id);
 }
 
 export function inheritanceOf(source: Inheritance): Inheritance {

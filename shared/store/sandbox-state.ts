@@ -8,6 +8,8 @@ export interface Owner {
   url: string;
   queue_url: string;
   reservation_id: string;
+  /** The lease that the host had when the room was reserved. */
+  lease_id?: string;
 }
 
 /** A durable point that a guest can carry on from. */

@@ -4,13 +4,14 @@ import type { Query, Table } from '../aws/table.ts';
 import { isTransitional } from '../lifecycle.ts';
 import { log } from '../log.ts';
 import { observations } from '../metrics-events.ts';
+import { pin } from '../snapshots/pins.ts';
 import { SECOND_MS } from '../units.ts';
 import { recordTransition } from './audit.ts';
 import { deliver } from './checkpoints.ts';
 import { releaseClaims } from './claims.ts';
 import { release } from './hosts.ts';
 import { recordRun } from './ledger.ts';
-import { applyEdit, recordMove, type SandboxEdit, withIndexKeys } from './sandbox-edit.ts';
+import { applyEdit, heldAtStart, recordMove, type SandboxEdit, withIndexKeys } from './sandbox-edit.ts';
 import { type FollowUp, type SandboxItem, sandboxKey } from './sandbox-item.ts';
 
 export function getSandbox(table: Table, id: string): Promise<SandboxItem | undefined> {
@@ -32,7 +33,7 @@ export function activeSandboxesOf(table: Table, accountId: string, descending?: 
 }
 
 export async function insertSandbox(table: Table, item: SandboxItem): Promise<SandboxItem> {
-  const fresh = { ...item };
+  const fresh = { ...item, held: [...new Set([...heldAtStart(item), ...item.held])] };
   recordMove(fresh, undefined, item.created_at);
   const stored = await table.advance(withIndexKeys(fresh));
   assert(stored, `The id ${item.id} is taken.`);
@@ -49,11 +50,15 @@ function reportMove(before: SandboxItem, after: SandboxItem): void {
 /**
  * Changes a sandbox by a write conditional on its generation. `decide` sees the newest item each time a race is lost,
  * and gives `undefined` to leave it alone. The result is the item as it then stands.
+ *
+ * `onProgress` is for those who cannot wait for the result. It gets the item once the change is stored, and again
+ * without its follow-ups once they are carried out.
  */
 export async function changeSandbox(
   table: Table,
   seen: SandboxItem,
   decide: (item: SandboxItem) => SandboxEdit | undefined,
+  onProgress?: (item: SandboxItem) => void,
 ): Promise<SandboxItem> {
   let edited = false;
   let before = seen;
@@ -64,10 +69,13 @@ export async function changeSandbox(
     return edit && applyEdit(newest, edit);
   });
   if (edited && before.status !== item.status) reportMove(before, item);
-  // Between states the caller is waiting and another write is coming, so audit events ride along until then.
-  const canWait = isTransitional(item.status) && item.follow_ups.every(({ kind }) => kind === 'audit');
+  onProgress?.(item);
+  // Between states the caller is waiting and another write is coming. Readers of the trail and of the ledger look at the
+  // item too, so those entries ride along until then.
+  const canWait =
+    isTransitional(item.status) && item.follow_ups.every(({ kind }) => kind === 'audit' || kind === 'bill');
   if (!edited || canWait) return item;
-  return flushFollowUps(table, item).catch((error: unknown) => {
+  return flushFollowUps(table, item, onProgress).catch((error: unknown) => {
     log.warn('left follow-ups to the sweeper', { sandbox_id: item.id, error });
     return item;
   });
@@ -79,6 +87,8 @@ function carryOut(table: Table, item: SandboxItem, followUp: FollowUp): Promise<
       return release(table, followUp.host_id, followUp.reservation_id, item.mem_mib);
     case 'release_claims':
       return releaseClaims(table, item);
+    case 'pin_shared':
+      return pin(table, followUp.ref, item.lineage);
     case 'deliver':
       return deliver(table, followUp);
     case 'bill':
@@ -88,9 +98,14 @@ function carryOut(table: Table, item: SandboxItem, followUp: FollowUp): Promise<
   }
 }
 
-export async function flushFollowUps(table: Table, item: SandboxItem): Promise<SandboxItem> {
+export async function flushFollowUps(
+  table: Table,
+  item: SandboxItem,
+  onCarriedOut?: (item: SandboxItem) => void,
+): Promise<SandboxItem> {
   if (item.follow_ups.length === 0) return item;
   await Promise.all(item.follow_ups.map((followUp) => carryOut(table, item, followUp)));
+  onCarriedOut?.({ ...item, follow_ups: [] });
   const done = new Set(item.follow_ups.map(({ id }) => id));
   return table.change(item, (newest) => {
     const left = newest.follow_ups.filter(({ id }) => !done.has(id));
@@ -99,10 +114,10 @@ export async function flushFollowUps(table: Table, item: SandboxItem): Promise<S
 }
 
 /** Tells the owner to look at the item. A failure is only logged: the order is stored, and the sweeper notifies it again. */
-export async function notifyHost(queues: Queues, item: SandboxItem): Promise<void> {
+export async function notifyHost(queues: Queues, item: SandboxItem, generation?: number): Promise<void> {
   if (!item.owner) return;
   const { id: sandbox_id, status, request_id } = item;
-  await queues.send(item.owner.queue_url, { v: 1, sandbox_id, status, request_id }).then(
+  await queues.send(item.owner.queue_url, { v: 1, sandbox_id, status, request_id, generation }).then(
     () => log.info('queued a lifecycle event', { sandbox_id, request_id, status, host_id: item.host_id }),
     (error: unknown) => log.warn('could not queue a lifecycle event', { sandbox_id, request_id, error }),
   );
@@ -113,6 +128,7 @@ export async function orderSandbox(
   { table, queues }: { table: Table; queues: Queues },
   seen: SandboxItem,
   decide: (item: SandboxItem) => SandboxEdit | undefined,
+  notify: (item: SandboxItem) => Promise<void> = (item) => notifyHost(queues, item),
 ): Promise<{ item: SandboxItem; ordered: boolean }> {
   let ordered = false;
   const item = await changeSandbox(table, seen, (newest) => {
@@ -120,6 +136,6 @@ export async function orderSandbox(
     ordered = edit !== undefined;
     return edit;
   });
-  if (ordered) await notifyHost(queues, item);
+  if (ordered) await notify(item);
   return { item, ordered };
 }

@@ -2,7 +2,7 @@ import { randomBytes } from 'node:crypto';
 import fc from 'fast-check';
 import { afterEach, beforeEach, expect, test, vi } from 'vitest';
 import { usageOf } from '../../functions/control/billing/usage.ts';
-import { balanceOf, getTally, hasCredit } from '../../functions/control/store/credit.ts';
+import { balanceOf, getTally, hasCredit, roughBooks } from '../../functions/control/store/credit.ts';
 import { addRateCard, costOf, rateCards } from '../../functions/control/store/rates.ts';
 import { listActive } from '../../functions/control/store/recent-runs.ts';
 import { fileBatch } from '../../functions/workers/metering/filing.ts';
@@ -207,7 +207,8 @@ test('an index that still shows a filed run as open does not have it counted twi
   );
   expect(await usageOf(lagging, account.id, { from: T0 })).toMatchObject({ running_seconds: 3600, credits: 5 });
   expect(await balanceOf(lagging, account.item)).toBe(START - 5_000_000);
-  expect(await hasCredit(lagging, account.item, await rateCards(world.table))).toBe(true);
+  const books = await roughBooks(lagging, account.id);
+  expect(await hasCredit(lagging, account.item, await rateCards(world.table), books)).toBe(true);
 });
 
 test('a rate card that lands after a run was charged does not reprice it', async () => {

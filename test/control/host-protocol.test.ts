@@ -1,17 +1,16 @@
 // The API against stand-ins for a host, and the frames that pass between the two.
-import { createServer } from 'node:http';
 import fc from 'fast-check';
 import { expect, onTestFinished, test } from 'vitest';
 import { collect } from '../../functions/control/guest/output.ts';
 import { answerWithOutput } from '../../host-agent/http/output.ts';
 import { listen } from '../../shared/http/server.ts';
 import { decodeFrames, encodeFrame } from '../../shared/protocols/host/frames.ts';
-import { useApiWorlds } from '../services/world.ts';
+import { standInHost, useApiWorlds } from '../services/world.ts';
 
 const newWorld = useApiWorlds();
 
 async function sandboxOn(listener) {
-  const server = createServer(listener);
+  const server = standInHost(listener);
   const world = await newWorld({ host: { url: await listen(server, '127.0.0.1', 0) } });
   onTestFinished(() => void server.close().closeAllConnections());
   const { id } = await world.create();

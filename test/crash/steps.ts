@@ -102,7 +102,7 @@ export class StepListener {
   #sandboxOf({ service, url, body, input }: Call): string | undefined {
     const item = input?.Item;
     if (item?.sk.S === 'SANDBOX') {
-      const named = JSON.stringify([item.owner, item.held.L.at(-1)?.S.split('/')[1]]);
+      const named = JSON.stringify([item.owner?.M.reservation_id, item.held.L.at(-1)?.S.split('/')[1]]);
       for (const id of named.match(ID) ?? []) this.#owners.set(id, item.id.S);
       return item.id.S;
     }

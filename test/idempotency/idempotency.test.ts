@@ -1,5 +1,4 @@
 import { once } from 'node:events';
-import { createServer } from 'node:http';
 import { json as bodyOf } from 'node:stream/consumers';
 import { afterEach, beforeEach, describe, expect, onTestFinished, test, vi } from 'vitest';
 import { ATTEMPT_LEASE_MS, RECORD_KEPT_MS } from '../../functions/control/store/idempotency.ts';
@@ -10,7 +9,7 @@ import { listen } from '../../shared/http/server.ts';
 import { isEndingOrEnded } from '../../shared/lifecycle.ts';
 import { OVERDUE_AFTER_MS } from '../../shared/limits.ts';
 import { SANDBOX_PREFIX } from '../../shared/store/sandbox-item.ts';
-import { useApiWorlds } from '../services/world.ts';
+import { standInHost, useApiWorlds } from '../services/world.ts';
 import { hook, when } from '../support/faults/faults.ts';
 import { eventually, SHAPE } from '../support/stack.ts';
 
@@ -217,7 +216,7 @@ test('the table holds no secret, key or body, and a record goes after its time',
 
 test('a process is started once, and not again when nobody knows whether it was', async () => {
   const replies = [];
-  const server = createServer(async (request, response) =>
+  const server = standInHost(async (request, response) =>
     replies.push(Object.assign(response, { args: await bodyOf(request) })),
   );
   const world = await newWorld({ host: { url: await listen(server, '127.0.0.1', 0) } });
@@ -254,4 +253,20 @@ test('a process is started once, and not again when nobody knows whether it was'
     expect.stringMatching(/\/getProcess /),
   ]);
   expect(replies).toEqual([]);
+});
+
+test('a key that was good a moment ago and is revoked can start nothing, and has no answer replayed', async () => {
+  const world = await newWorld();
+  const { api_key } = await world.call('POST', '/v1/accounts', { name: 'a' });
+  const account = world.as(api_key);
+  const create = (as, key) => as.send('POST', '/v1/sandboxes', { shape: SHAPE }, keyed(key));
+  for (const key of ['seen', 'new']) {
+    const doomed = await account.call('POST', '/v1/keys', {});
+    expect((await create(world.as(doomed.api_key), 'seen')).status).toBe(200);
+    await account.call('DELETE', `/v1/keys/${doomed.id}`);
+    expect((await create(world.as(doomed.api_key), key)).status).toBe(401);
+  }
+  // Whatever the refused request had begun has ended once its record is released.
+  await eventually(async () => (await world.scan()).filter(isRecord).every(({ holder }) => !holder));
+  expect(await living(world, Boolean)).toHaveLength(2);
 });

@@ -1,6 +1,7 @@
 // The API in this process, on real services behind fault proxies. Its host runs no VMs: it only answers orders.
 
 import { randomUUID } from 'node:crypto';
+import { createServer } from 'node:http';
 import { afterAll, beforeAll, onTestFinished } from 'vitest';
 import { createApp } from '../../functions/api/app.ts';
 import { createAccount, createKey, OPERATOR_ACCOUNT_ID } from '../../functions/control/store/accounts.ts';
@@ -8,6 +9,7 @@ import { Queues } from '../../shared/aws/queues.ts';
 import { Table } from '../../shared/aws/table.ts';
 import { ensureTable } from '../../shared/aws/table-schema.ts';
 import { newId } from '../../shared/ids.ts';
+import { ORDER_CALL } from '../../shared/protocols/host/orders.ts';
 import { acquireLease, renewLease } from '../../shared/store/hosts.ts';
 import { changeSandbox, getSandbox } from '../../shared/store/sandboxes.ts';
 import { newTicketKeys, signingKey } from '../../shared/tickets.ts';
@@ -58,11 +60,14 @@ async function startHost(undo, table, queues, facts, answering) {
 
 function clientOf(app, secret) {
   const send = async (method, path, body, headers) => {
-    const response = await app.request(path, {
+    const init = {
       method,
       headers: { 'X-Api-Key': secret, 'Content-Type': 'application/json', ...headers },
       body: body && JSON.stringify(body),
-    });
+    };
+    const unfinished = [];
+    const response = await app.request(path, init, { afterAnswer: (work) => unfinished.push(work) });
+    await Promise.all(unfinished);
     return { status: response.status, headers: response.headers, data: (await response.json()).data };
   };
   const call = async (...args) => {
@@ -76,6 +81,13 @@ function clientOf(app, secret) {
     create: (fields) => call('POST', '/v1/sandboxes', { shape: SHAPE, ...fields }),
     order: ({ id }, verb, body) => call('POST', `/v1/sandboxes/${id}/${verb}`, body),
   };
+}
+
+/** A stand-in for a host's server, which leaves orders to the queue and gives `listener` the other calls. */
+export function standInHost(listener) {
+  return createServer((request, response) =>
+    request.url.endsWith(`/${ORDER_CALL}`) ? response.writeHead(404).end() : listener(request, response),
+  );
 }
 
 /** Starts services for a test file. The result has them, by kind, once its tests run. */

@@ -1,9 +1,11 @@
 import type { Context } from 'hono';
+import { sideBySide } from '../../../shared/async.ts';
 import { Breaker } from '../../../shared/aws/outage.ts';
+import type { Table } from '../../../shared/aws/table.ts';
 import { invalid, TorporError } from '../../../shared/errors.ts';
 import { clientGone } from '../../../shared/http/input.ts';
 import { aside } from '../../../shared/request.ts';
-import { admitRequest } from '../../control/billing/admission.ts';
+import { admitRequest, rateLimitOf } from '../../control/billing/admission.ts';
 import type { Actor, Caller, ControlServices } from '../../control/caller.ts';
 import { authenticateToken } from '../../control/network/tokens.ts';
 import { hashOf } from '../../control/secret-hash.ts';
@@ -15,6 +17,7 @@ import { type Credential, RevocationWatch } from './revocation/watch.ts';
 /** The first one present is used, as CreateOS does. `Authorization: Bearer` comes after them. */
 const KEY_HEADERS = ['x-auth-token', 'x-access-token', 'x-api-key', 'x-agent-token'];
 const CLIENT_ID_MAX_CHARS = 128;
+const REGULARS_MAX = 10_000;
 
 export function credentialOf(c: Context): string | undefined {
   return (
@@ -29,54 +32,82 @@ function unauthorized(auth: string): TorporError {
   return new TorporError('unauthorized', auth, { auth });
 }
 
-async function identify(
-  services: ControlServices,
-  c: Context<ApiEnv>,
-): Promise<{ caller: Caller; credential: Credential }> {
-  const secret = credentialOf(c);
-  if (!secret) throw unauthorized('Send an API key in the X-Api-Key header.');
-  const { table } = services;
-  const findActor = async (): Promise<Actor | undefined> => {
-    const key = await authenticate(table, secret);
-    if (!key) return authenticateToken(table, secret);
-    return { kind: 'key', id: key.id, account_id: key.account_id, operator: key.operator };
-  };
-  const actor = await findActor();
-  if (!actor) throw unauthorized('The API key is unknown or revoked.');
+async function findActor(table: Table, secret: string): Promise<Actor | undefined> {
+  const key = await authenticate(table, secret);
+  if (!key) return authenticateToken(table, secret);
+  return { kind: 'key', id: key.id, account_id: key.account_id, operator: key.operator };
+}
+
+function callerOf(services: ControlServices, c: Context<ApiEnv>, actor: Actor): Caller {
   const clientId = c.req.header('x-client-id');
   if (clientId && clientId.length > CLIENT_ID_MAX_CHARS) {
     throw invalid('X-Client-Id', `may have at most ${CLIENT_ID_MAX_CHARS} characters`);
   }
-  return {
-    caller: { ...services, actor, requestId: c.var.requestId, clientId, signal: clientGone(c) },
-    credential: {
-      id: hashOf(secret),
-      kind: actor.kind === 'token' ? 'sandbox token' : 'API key',
-      isValid: async () => (await findActor()) !== undefined,
-    },
-  };
+  return { ...services, actor, requestId: c.var.requestId, clientId, signal: clientGone(c) };
 }
 
 /**
  * Runs a front's handler for the request's caller, if `authorize` does not throw and the account is within its rate.
  * The call is cut if its credential is revoked.
+ *
+ * With `early`, the handler of a credential that was good the last time begins beside those checks. It must await
+ * `admitted` before it changes anything but its own Idempotency-Key's record, and its answer waits for the same.
  */
 export type Authenticated = (
   c: Context<ApiEnv>,
   authorize: (caller: Caller) => void,
-  handler: (caller: Caller) => Promise<Response>,
+  handler: (caller: Caller, admitted: Promise<void>) => Promise<Response>,
+  options?: { early: boolean },
 ) => Promise<Response>;
 
 export function authenticator(services: ControlServices): Authenticated {
+  const { table } = services;
   // While the table is away, requests are turned back at their first read.
   const breaker = new Breaker();
   const revocations = new RevocationWatch();
-  return async (c, authorize, handler) => {
-    const identity = await breaker.run(() => identify(services, c));
-    return whileValid(revocations, { c, ...identity }, async (caller) => {
-      authorize(caller);
-      await aside(() => admitRequest(caller));
-      return handler(caller);
+  /** By their credential's hash, those whose last request was admitted and who have no rate to keep to. Oldest first. */
+  const regulars = new Map<string, Actor>();
+
+  return async (c, authorize, handler, options) => {
+    const secret = credentialOf(c);
+    if (!secret) throw unauthorized('Send an API key in the X-Api-Key header.');
+    const id = hashOf(secret);
+    const identify = async (): Promise<Actor> => {
+      try {
+        const found = await breaker.run(() => findActor(table, secret));
+        if (!found) throw unauthorized('The API key is unknown or revoked.');
+        return found;
+      } catch (error) {
+        regulars.delete(id);
+        throw error;
+      }
+    };
+    const regular = options?.early ? regulars.get(id) : undefined;
+    const actor = regular ?? (await identify());
+    const admit = async (caller: Caller): Promise<void> => {
+      const [, limit] = await sideBySide([regular && identify(), rateLimitOf(caller)]);
+      regulars.delete(id);
+      if (limit === undefined) regulars.set(id, actor);
+      else await aside(() => admitRequest(caller));
+      if (regulars.size > REGULARS_MAX) regulars.delete(regulars.keys().next().value as string);
+    };
+    const credential: Credential = {
+      id,
+      kind: actor.kind === 'token' ? 'sandbox token' : 'API key',
+      isValid: async () => (await findActor(table, secret)) !== undefined,
+    };
+    return whileValid(revocations, { c, caller: callerOf(services, c, actor), credential }, async (caller) => {
+      if (!regular) authorize(caller);
+      const admitted = admit(caller);
+      const answering = (async () => {
+        if (regular) authorize(caller);
+        else await admitted;
+        return handler(caller, admitted);
+      })();
+      // A refusal to admit comes before whatever the handler has to say.
+      answering.catch(() => {});
+      await admitted;
+      return answering;
     });
   };
 }

@@ -1,38 +1,37 @@
 import type { Writable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import type { APIGatewayProxyEvent, Context } from 'aws-lambda';
-import { sleep } from '../../../shared/async.ts';
+import { orTimeout } from '../../../shared/async.ts';
 import { failure, NDJSON, ndjsonLines } from '../../../shared/http/answers.ts';
+import { InFlight } from '../../../shared/serial.ts';
 import { EDGE_URL_HEADER, GATEWAY_ANSWER_MAX_BYTES, GATEWAY_SILENCE_MAX_MS } from '../../../shared/wire/edge.ts';
+import type { AfterAnswer } from '../http/context.ts';
 import { edgeRequired, LAST_WORD_MS, lastFrame, silentTooLong, whyNotThisAnswer, whyNotThisRequest } from './limits.ts';
 import { bodyOf, requestOf } from './request.ts';
 
 export interface Gateway {
-  fetch(request: Request, env: Pick<APIGatewayProxyEvent, 'requestContext'>): Response | Promise<Response>;
+  fetch(
+    request: Request,
+    env: Pick<APIGatewayProxyEvent, 'requestContext'> & AfterAnswer,
+  ): Response | Promise<Response>;
   edgeUrl: string;
 }
 
-interface Call extends Gateway {
+interface Call extends Gateway, AfterAnswer {
   request: Request;
   deadline: number;
 }
 
 /** What `work` gives, or `undefined` if the gateway would not wait for it. */
-async function inTime<T>({ deadline }: Call, work: T | Promise<T>): Promise<T | undefined> {
-  const settled = new AbortController();
-  const waitMs = Math.max(0, Math.min(GATEWAY_SILENCE_MAX_MS, deadline - Date.now()));
-  try {
-    return await Promise.race([work, sleep(waitMs, settled.signal) as Promise<undefined>]);
-  } finally {
-    settled.abort();
-  }
+function inTime<T>({ deadline }: Call, work: T | Promise<T>): Promise<T | undefined> {
+  return orTimeout(Promise.resolve(work), Math.min(GATEWAY_SILENCE_MAX_MS, deadline - Date.now()));
 }
 
 async function answer(call: Call, { requestContext }: APIGatewayProxyEvent, body: Buffer): Promise<Response> {
-  const { request, edgeUrl } = call;
+  const { request, edgeUrl, afterAnswer } = call;
   const refusal = whyNotThisRequest(request, body);
   if (refusal) throw edgeRequired(refusal, edgeUrl);
-  const response = await inTime(call, call.fetch(request, { requestContext }));
+  const response = await inTime(call, call.fetch(request, { requestContext, afterAnswer }));
   if (!response) throw silentTooLong(edgeUrl);
   const excess = whyNotThisAnswer(request, response);
   if (excess) throw edgeRequired(excess, edgeUrl);
@@ -69,10 +68,12 @@ export async function serveEvent(
 ): Promise<void> {
   // Lambda never says that a client has left. Ending here is what lets the host clean up.
   const ended = new AbortController();
+  const unfinished = new InFlight();
+  const afterAnswer = (work: Promise<void>): void => void unfinished.track(work);
   try {
     const body = bodyOf(event);
     const deadline = Date.now() + context.getRemainingTimeInMillis() - LAST_WORD_MS;
-    const call = { ...gateway, request: requestOf(event, body, ended.signal), deadline };
+    const call = { ...gateway, request: requestOf(event, body, ended.signal), deadline, afterAnswer };
     const response = await answer(call, event, body).catch((error: unknown) => failure(error, { route: event.path }));
     const { 'set-cookie': _, ...headers } = Object.fromEntries(response.headers);
     const metadata = {
@@ -83,5 +84,7 @@ export async function serveEvent(
     await pipeline(carried(call, response), awslambda.HttpResponseStream.from(stream, metadata));
   } finally {
     ended.abort();
+    // The client has its answer, and Lambda freezes the process only when this returns.
+    await unfinished.settled();
   }
 }

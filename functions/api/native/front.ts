@@ -34,20 +34,23 @@ export function serveNativeApi(app: Hono<ApiEnv>, services: ControlServices, aut
     contracts.push({ ...contract, access: 'anyone' });
     serve(app, contract, () => ({}), handler);
   };
-  const add: AddRoute = (contract, handler) => {
+  const add: AddRoute = (contract, handler, readEarly) => {
     contracts.push(contract);
-    const once = withIdempotency(contract, handler);
+    const early = readEarly !== undefined;
     app.on(contract.method, contract.path, (c: Context<ApiEnv>) => {
       const authorize = (caller: Caller): void => {
         requireScope(caller, contract, c.req.param('id'));
         if (contract.access === 'operator') requireOperator(caller, 'This route');
       };
-      return authenticated(c, authorize, async (caller) => {
-        const call = await readCall(c, contract);
+      const respond = async (caller: Caller, admitted: Promise<void>): Promise<Response> => {
+        const call = { ...(await readCall(c, contract)), caller };
         // A body can be held back until after the revocation.
         caller.revoked?.throwIfAborted();
-        return answerOf(await once({ ...call, caller }));
-      });
+        readEarly?.(call);
+        const onceAdmitted: typeof handler = (attempt) => admitted.then(() => handler(attempt));
+        return answerOf(await withIdempotency(contract, onceAdmitted, { answersFirst: early })(call));
+      };
+      return authenticated(c, authorize, respond, { early });
     });
   };
   openRoutes(addOpen, services);

@@ -1,3 +1,4 @@
+import { sideBySide } from '../../../shared/async.ts';
 import type { Table } from '../../../shared/aws/table.ts';
 import { TorporError } from '../../../shared/errors.ts';
 import { newId } from '../../../shared/ids.ts';
@@ -5,7 +6,8 @@ import { log } from '../../../shared/log.ts';
 import type { SandboxItem } from '../../../shared/store/sandbox-item.ts';
 import { MINUTE_MS, SECOND_MS } from '../../../shared/units.ts';
 import { type Actor, type Caller, isOperator } from '../caller.ts';
-import { hasCredit, isUnlimited, watchAccount } from '../store/credit.ts';
+import { earlyRead } from '../early-read.ts';
+import { hasCredit, isUnlimited, roughBooks, watchAccount } from '../store/credit.ts';
 import { recentAccount, recentCards } from './quota-cache.ts';
 import { takeRequest } from './request-rate.ts';
 import { settleSlots, takeSlots } from './slots.ts';
@@ -35,15 +37,29 @@ export function admitSandbox<T>(table: Table, item: SandboxItem, order: () => Pr
   return admit({ table, actor, requestId: newId('req') }, [item.id], order);
 }
 
+const creditRead = earlyRead(async (table, accountId: string) => {
+  const reads = [recentAccount(table, accountId), recentCards(table), roughBooks(table, accountId)] as const;
+  return hasCredit(table, ...(await Promise.all(reads)));
+});
+
+/** Begins the reads of the request's `admit`. */
+export function readAdmissionEarly({ table, actor }: Starter): void {
+  // It only fills the cache. A failure is met again by whoever needs the account.
+  recentAccount(table, actor.account_id).catch(() => {});
+  if (!isUnlimited(actor.account_id)) creditRead.begin(table, actor.account_id);
+}
+
 /** The first half of `admit`. It refuses if the account has no credit. */
 export async function admitStart({ table, actor }: Starter): Promise<void> {
   if (isUnlimited(actor.account_id)) return;
-  const [account, cards] = await Promise.all([recentAccount(table, actor.account_id), recentCards(table)]);
-  if (!(await hasCredit(table, account, cards))) {
+  const [isAdmitted] = await sideBySide([
+    creditRead.take(table, actor.account_id),
+    watchAccount(table, actor.account_id),
+  ]);
+  if (!isAdmitted) {
     const message = 'This account has no credit left. Its sandboxes are kept: ask the operator for a grant.';
     throw new TorporError('out_of_credit', message);
   }
-  await watchAccount(table, account.id);
 }
 
 /** The second half of `admit`. It runs `order` unless these sandboxes would pass the account's quota. */
@@ -61,11 +77,17 @@ export async function withinQuota<T>(starter: Starter, sandboxIds: string[], ord
   }
 }
 
-/** Refuses a request that is over the account's rate. Operator keys pass, so that a quota can always be undone. */
+/** Requests a minute. Operator keys have no limit, so that a quota can always be undone. */
+export async function rateLimitOf(caller: Caller): Promise<number | undefined> {
+  return isOperator(caller)
+    ? undefined
+    : (await recentAccount(caller.table, caller.actor.account_id)).requests_per_minute;
+}
+
+/** Refuses a request that is over the account's rate. */
 export async function admitRequest(caller: Caller): Promise<void> {
   const { table, actor } = caller;
-  if (isOperator(caller)) return;
-  const limit = (await recentAccount(table, actor.account_id)).requests_per_minute;
+  const limit = await rateLimitOf(caller);
   if (limit === undefined || (await takeRequest(table, actor.account_id, limit))) return;
   throw new TorporError('too_many_requests', `This account may make ${limit} requests a minute. Slow down.`, {
     quota: 'requests_per_minute',

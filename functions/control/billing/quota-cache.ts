@@ -11,7 +11,7 @@ const KEPT_MS = 5 * SECOND_MS;
 
 interface Cache {
   expiresAt: number;
-  accounts: Map<string, AccountItem>;
+  accounts: Map<string, Promise<AccountItem | undefined>>;
   cards?: RateCard[];
 }
 
@@ -27,10 +27,17 @@ function cacheOf(table: Table): Cache {
 
 export async function recentAccount(table: Table, id: string): Promise<AccountItem> {
   const { accounts } = cacheOf(table);
-  const account = accounts.get(id) ?? (await getAccount(table, id));
-  assert(account, `A key belongs to ${id}, which is no account.`);
-  accounts.set(id, account);
-  return account;
+  // A read that is under way is shared, so one that a request began early is not made again.
+  const reading = accounts.get(id) ?? getAccount(table, id);
+  accounts.set(id, reading);
+  try {
+    const account = await reading;
+    assert(account, `A key belongs to ${id}, which is no account.`);
+    return account;
+  } catch (error) {
+    accounts.delete(id);
+    throw error;
+  }
 }
 
 export async function recentCards(table: Table): Promise<RateCard[]> {

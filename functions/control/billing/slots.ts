@@ -81,10 +81,11 @@ export async function takeSlots(
   request: { id: string; sandboxIds: string[]; limit: number },
 ): Promise<void> {
   const { sandboxIds, limit } = request;
+  const [active, first] = await Promise.all([listActive(table, accountId), getSlots(table, accountId)]);
   // These include what was started before the account had a quota.
-  const indexed = (await listActive(table, accountId)).filter(takesSlot).map(({ id }): Slot => ({ id }));
+  const indexed = active.filter(takesSlot).map(({ id }): Slot => ({ id }));
   for (let attempt = 0; attempt < ATTEMPTS_MAX; attempt++) {
-    const item = await getSlots(table, accountId);
+    const item = attempt === 0 ? first : await getSlots(table, accountId);
     const known = new Map([...indexed, ...item.slots].map((slot) => [slot.id, slot]));
     if (sandboxIds.every((id) => isPending(known.get(id) ?? { id }))) {
       // Many calls that wake one sandbox share the slot that the first took. Once it is starting they need no write.

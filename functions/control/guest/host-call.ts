@@ -20,10 +20,11 @@ import {
   TICKET_HEADER,
   type TunnelCalls,
 } from '../../../shared/protocols/host/calls.ts';
+import { ORDER_CALL, type Order, toText } from '../../../shared/protocols/host/orders.ts';
 import { getHost } from '../../../shared/store/hosts.ts';
 import type { SandboxItem } from '../../../shared/store/sandbox-item.ts';
 import type { Owner } from '../../../shared/store/sandbox-state.ts';
-import { mintTicket } from '../../../shared/tickets.ts';
+import { digestOf, mintTicket } from '../../../shared/tickets.ts';
 import { scaled } from '../../../shared/timeouts.ts';
 import { SECOND_MS } from '../../../shared/units.ts';
 import type { Caller } from '../caller.ts';
@@ -61,9 +62,9 @@ const CONNECT_TIMEOUT_MS = scaled(5 * SECOND_MS);
 const agent = new Agent({ keepAlive: true, keepAliveMsecs: 10 * SECOND_MS, timeout: 30 * SECOND_MS });
 
 /** What lets a call through to one sandbox on its host, and says whose it is. */
-function hostHeaders(caller: Caller, { id, owner_epoch }: SandboxItem): Record<string, string> {
+function hostHeaders(caller: Caller, { id, owner_epoch }: SandboxItem, digest?: string): Record<string, string> {
   return {
-    [TICKET_HEADER]: mintTicket(caller.ticketKey, { sandbox_id: id, owner_epoch }),
+    [TICKET_HEADER]: mintTicket(caller.ticketKey, { sandbox_id: id, owner_epoch, digest }),
     [ACTOR_HEADER]: caller.actor.id,
     'x-request-id': caller.requestId,
     ...(caller.clientId && { [CLIENT_HEADER]: caller.clientId }),
@@ -104,8 +105,24 @@ export function callHost<Name extends CallName>(
   args: Args<Name>,
   upload?: Upload,
 ): Promise<IncomingMessage | undefined> {
+  const headers = { ...hostHeaders(caller, item), ...(upload && { ...argsHeader(args), expect: '100-continue' }) };
+  return post(caller, item, name, headers, upload ?? JSON.stringify(args));
+}
+
+/** Gives the answer of a host that has taken the order, with its body unread. */
+export async function sendOrder(caller: Caller, order: Order & { item: Owned }): Promise<IncomingMessage | undefined> {
+  const body = toText(order);
+  return post(caller, order.item, ORDER_CALL, hostHeaders(caller, order.item, digestOf(body)), body);
+}
+
+function post(
+  caller: Caller,
+  item: Owned,
+  name: string,
+  headers: Record<string, string>,
+  body: string | Upload,
+): Promise<IncomingMessage | undefined> {
   return new Promise((resolve, reject) => {
-    const headers = { ...hostHeaders(caller, item), ...(upload && { ...argsHeader(args), expect: '100-continue' }) };
     const url = `${item.owner.url}${callPath(item.id, name)}`;
     const outgoing = request(url, { method: 'POST', headers, agent, signal: caller.signal });
 
@@ -130,11 +147,11 @@ export function callHost<Name extends CallName>(
       resolve(response.statusCode === 200 ? response : throwRefusal(item.owner, response));
     });
 
-    if (!upload) return void outgoing.end(JSON.stringify(args));
+    if (typeof body === 'string') return void outgoing.end(body);
     outgoing.once('continue', () => {
       const guarded = async function* (): AsyncGenerator<Uint8Array> {
         try {
-          yield* upload();
+          yield* body();
         } catch (error) {
           // The client's fault, such as too many bytes, is the answer. The broken connection only follows from it.
           reject(error);

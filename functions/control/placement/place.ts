@@ -4,6 +4,7 @@ import { newId } from '../../../shared/ids.ts';
 import { hostsWithRoom, type Requirements, release, reserve } from '../../../shared/store/hosts.ts';
 import type { Owner, SavedState } from '../../../shared/store/sandbox-state.ts';
 import type { Undo } from '../../../shared/undo.ts';
+import { earlyRead } from '../early-read.ts';
 import { noRoom } from './demand.ts';
 import { isSuitable, whyNoRoom } from './refusal.ts';
 
@@ -22,7 +23,7 @@ export interface Need extends Requirements {
  * next takes others. The emptiest host leads its shard, so the first round reads no more than the leaders. A round may
  * also find nobody, since a host is briefly absent from the index while its free memory changes.
  */
-const CANDIDATES_PER_SHARD = [1, 3, 5];
+const CANDIDATES_PER_SHARD = [1, 3, 5] as const;
 /** Every host has more than this free, even one whose capacity was lowered under its reservations. */
 const ANY_FREE_MIB = -(2 ** 31);
 const PLACED_AT_ONCE = 16;
@@ -36,26 +37,33 @@ export function keyToRestore(saved: SavedState | undefined): string | undefined 
   return saved?.disk_only ? undefined : saved?.compatibility_key;
 }
 
+const candidatesRead = earlyRead((table, need: Requirements, perShard: number, tried: string[]) =>
+  hostsWithRoom(table, need.memMib, perShard, (host) => isSuitable(host, need) && !tried.includes(host.id)),
+);
+
+/** Begins the first read of a placement that has no host to prefer and no memory to restore. */
+export function readRoomEarly(table: Table, memMib: number): void {
+  candidatesRead.begin(table, { memMib }, CANDIDATES_PER_SHARD[0], []);
+}
+
 async function findRoom(table: Table, need: Need): Promise<Owner | undefined> {
   const tried = new Set<string>();
   const tryHost = async (hostId: string): Promise<Owner | undefined> => {
     tried.add(hostId);
     const reservationId = newId('room');
     const host = await reserve(table, hostId, reservationId, need);
-    return host && { host_id: host.id, url: host.url, queue_url: host.queue_url, reservation_id: reservationId };
+    if (!host) return undefined;
+    const { url, queue_url, lease_id } = host;
+    return { host_id: hostId, url, queue_url, reservation_id: reservationId, lease_id };
   };
 
   const first = need.only ?? need.prefer;
   const chosen = first ? await tryHost(first) : undefined;
   if (chosen || need.only) return chosen;
 
+  const { memMib, compatibilityKey } = need;
   for (const perShard of CANDIDATES_PER_SHARD) {
-    const candidates = await hostsWithRoom(
-      table,
-      need.memMib,
-      perShard,
-      (host) => isSuitable(host, need) && !tried.has(host.id),
-    );
+    const candidates = await candidatesRead.take(table, { memMib, compatibilityKey }, perShard, [...tried]);
     for (const { id } of candidates) {
       const owner = await tryHost(id);
       if (owner) return owner;

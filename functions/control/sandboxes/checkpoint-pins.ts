@@ -7,7 +7,7 @@ import { pin } from '../../../shared/snapshots/pins.ts';
 import type { SnapshotRef } from '../../../shared/snapshots/ref.ts';
 import { type CheckpointItem, deleteCheckpoint, deliver, getCheckpoint } from '../../../shared/store/checkpoints.ts';
 import type { Reason } from '../../../shared/store/reason-codes.ts';
-import type { SandboxItem } from '../../../shared/store/sandbox-item.ts';
+import { isAskedFor, type SandboxItem } from '../../../shared/store/sandbox-item.ts';
 import type { SavedState } from '../../../shared/store/sandbox-state.ts';
 import { stateOf } from '../../../shared/store/sandbox-state.ts';
 import { finishFork, markFailed } from '../../../shared/store/sandbox-transitions.ts';
@@ -86,12 +86,6 @@ export async function advanceFork(services: Services, child: SandboxItem): Promi
 }
 
 export const CUT_SHORT = 'The request for it was cut short.';
-
-/** Whether a sandbox still owes a checkpoint its outcome. */
-export function isAskedFor({ checkpoints_wanted, follow_ups }: SandboxItem, id: string): boolean {
-  const delivering = follow_ups.some((followUp) => followUp.kind === 'deliver' && followUp.checkpoint_id === id);
-  return delivering || checkpoints_wanted.includes(id);
-}
 
 /** Fails a checkpoint that its sandbox was never asked for, and removes a fork's once no child waits for it. */
 export async function sweepCheckpoint(services: Services, id: string): Promise<void> {

@@ -15,11 +15,11 @@ import type { SandboxEdit } from '../../../shared/store/sandbox-edit.ts';
 import { sealEnvs } from '../../../shared/store/sandbox-envs.ts';
 import { inheritanceOf, type SandboxItem } from '../../../shared/store/sandbox-item.ts';
 import { rollbackOf, stateOf } from '../../../shared/store/sandbox-state.ts';
-import { orderSandbox } from '../../../shared/store/sandboxes.ts';
 import type { Caller } from '../caller.ts';
 import { stableId } from '../idempotency/attempt.ts';
 import { isReady, type ReadyCheckpoint } from './checkpoint-pins.ts';
 import { madeBy } from './copies.ts';
+import { giveOrder, hostsAnswer } from './hand-over.ts';
 import { started, wrongState } from './lookup.ts';
 import { findPreviousCheckpoint } from './retries.ts';
 
@@ -96,7 +96,18 @@ export async function awaitSavable(caller: Caller, seen: SandboxItem, action: st
   return item;
 }
 
-/** Asks for a checkpoint. That of a paused sandbox is ready at once, and moves no data. */
+/** Asks a sandbox for the snapshot of a stored checkpoint. That of a paused one is ready at once, and moves no data. */
+export async function askForCheckpoint(caller: Caller, source: SandboxItem, checkpoint: CheckpointItem): Promise<void> {
+  const ask = (item: SandboxItem): SandboxEdit => {
+    if (item.status === 'paused') return { deliver: { to: [checkpoint.id] } };
+    if (['running', 'pausing', 'resuming'].includes(item.status) && !rollbackOf(stateOf(item)))
+      return requestCheckpoint(item, checkpoint.id);
+    throw wrongState(item, 'take a snapshot');
+  };
+  await giveOrder(caller, source, ask, checkpoint);
+}
+
+/** Stores a checkpoint and asks for its snapshot. */
 export async function beginCheckpoint(
   caller: Caller,
   seen: SandboxItem,
@@ -105,12 +116,7 @@ export async function beginCheckpoint(
   const source = await awaitSavable(caller, seen, 'take a snapshot');
   const checkpoint = await insertCheckpoint(caller, source, fields);
   try {
-    await orderSandbox(caller, source, (item) => {
-      if (item.status === 'paused') return { deliver: { to: [checkpoint.id] } };
-      if (['running', 'pausing', 'resuming'].includes(item.status) && !rollbackOf(stateOf(item)))
-        return requestCheckpoint(item, checkpoint.id);
-      throw wrongState(item, 'take a snapshot');
-    });
+    await askForCheckpoint(caller, source, checkpoint);
   } catch (error) {
     await withdrawCheckpoint(caller, checkpoint);
     throw error;
@@ -130,7 +136,9 @@ export async function awaitCheckpoint(
     return item.status === 'creating' ? undefined : item;
   };
   if (seen.status !== 'creating') return seen;
-  return (await poll(outcome, { timeoutMs, signal: caller.signal })) ?? seen;
+  const deadline = Date.now() + timeoutMs;
+  await hostsAnswer(seen, timeoutMs);
+  return (await poll(outcome, { timeoutMs: deadline - Date.now(), signal: caller.signal })) ?? seen;
 }
 
 /** Takes a listed checkpoint. It is still `creating` if the time ran out. */

@@ -5,12 +5,13 @@ import type { Envs } from '../../../shared/store/sandbox-envs.ts';
 import type { SandboxItem } from '../../../shared/store/sandbox-item.ts';
 import { failureOf } from '../../../shared/store/sandbox-reason.ts';
 import { CHECKPOINT_INTERVAL_SECONDS, type CreateSandbox } from '../../../shared/wire/sandboxes.ts';
+import { readAdmissionEarly } from '../billing/admission.ts';
 import { mountsOf } from '../buckets/attachments.ts';
 import type { Caller } from '../caller.ts';
 import { requireOperator } from '../caller.ts';
 import { stableId } from '../idempotency/attempt.ts';
 import { connectivityOf } from '../network/fields.ts';
-import { keyToRestore } from '../placement/place.ts';
+import { keyToRestore, readRoomEarly } from '../placement/place.ts';
 import { resolveTemplate } from '../templates/resolve.ts';
 import { readyCheckpoint } from './checkpoints.ts';
 import { beginDestroy } from './destroy.ts';
@@ -77,6 +78,14 @@ async function createOne(caller: Caller, request: CreateSandbox, id: string, set
     const reserved = await reserveSandboxes(caller, undo, { ids: [id], name: request.name, need });
     return (await storeSandboxes(caller, undo, reserved, settings))[0] as SandboxItem;
   });
+}
+
+/** Begins the reads that `createSandbox` will make first. */
+export function readEarlyForCreate(caller: Caller, { shape, rootfs, snapshot_id, host_id }: CreateSandbox): void {
+  readAdmissionEarly(caller);
+  const known = SHAPES.find(({ id }) => id === shape);
+  const isFromImage = !snapshot_id && (!rootfs || IMAGES.some(({ name }) => name === rootfs));
+  if (known && isFromImage && !host_id) readRoomEarly(caller.table, known.mem_mib);
 }
 
 /** The options are for a template's builder, which starts from the checkpoint of an earlier step. */

@@ -1,10 +1,10 @@
 import { getHost } from '../../../shared/store/hosts.ts';
-import type { SandboxItem } from '../../../shared/store/sandbox-item.ts';
+import { hasLeft, type SandboxItem } from '../../../shared/store/sandbox-item.ts';
 import { destroy, finishDestroy, type OrderedBy } from '../../../shared/store/sandbox-transitions.ts';
 import { changeSandbox, orderSandbox } from '../../../shared/store/sandboxes.ts';
 import { type Caller, orderedByCaller } from '../caller.ts';
 import type { Services } from '../services.ts';
-import { hasLeft, watch } from './lookup.ts';
+import { watch } from './lookup.ts';
 
 /** Orders a sandbox destroyed, if `why` gives a cause for its newest state, and finishes that if no host can. */
 export async function beginDestroy(

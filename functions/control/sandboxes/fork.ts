@@ -1,4 +1,6 @@
+import { sideBySide } from '../../../shared/async.ts';
 import { TorporError } from '../../../shared/errors.ts';
+import { newId } from '../../../shared/ids.ts';
 import { isStarting } from '../../../shared/lifecycle.ts';
 import { LIFECYCLE_WAIT_MS } from '../../../shared/limits.ts';
 import { deleteCheckpoint } from '../../../shared/store/checkpoints.ts';
@@ -11,7 +13,7 @@ import { requireOperator } from '../caller.ts';
 import { connectivityOf } from '../network/fields.ts';
 import { keyToRestore } from '../placement/place.ts';
 import { isReady } from './checkpoint-pins.ts';
-import { awaitCheckpoint, awaitSavable, beginCheckpoint } from './checkpoints.ts';
+import { askForCheckpoint, awaitCheckpoint, awaitSavable, insertCheckpoint } from './checkpoints.ts';
 import { shapeNamed } from './create.ts';
 import { watch } from './lookup.ts';
 import { admitAndCreate, reserveSandboxes, storeSandboxes } from './new-sandboxes.ts';
@@ -51,9 +53,12 @@ export async function forkSandbox(
   const ids = newSandboxIds(caller, count);
 
   const children = await admitAndCreate(caller, start_paused ? [] : ids, async (undo) => {
-    const reserved = await reserveSandboxes(caller, undo, { ids, name, need: start_paused ? undefined : need });
-    const begun = await beginCheckpoint(caller, source, { purpose: 'fork', children: ids });
-    undo.add(() => deleteCheckpoint(caller.table, begun.id));
+    const reserving = reserveSandboxes(caller, undo.part(), { ids, name, need: start_paused ? undefined : need });
+    const id = newId('snap');
+    undo.add(() => deleteCheckpoint(caller.table, id));
+    const inserting = insertCheckpoint(caller, source, { id, purpose: 'fork', children: ids });
+    const [reserved, begun] = await sideBySide([reserving, inserting]);
+    await askForCheckpoint(caller, source, begun);
     const from = await awaitCheckpoint(caller, begun, deadline - Date.now());
     if (from.status === 'failed') throw new TorporError('wrong_state', `Cannot fork. ${from.reason}`);
 

@@ -1,7 +1,8 @@
 import { randomInt } from 'node:crypto';
+import { sideBySide } from '../../../shared/async.ts';
 import type { Key, Table } from '../../../shared/aws/table.ts';
 import { TorporError } from '../../../shared/errors.ts';
-import { addressKey, claim, nameKey, releaseClaim } from '../../../shared/store/claims.ts';
+import { addressKey, claim, claimIfFree, nameKey, releaseClaim } from '../../../shared/store/claims.ts';
 import type { Undo } from '../../../shared/undo.ts';
 
 const ADJECTIVES = 'calm cosy dozy drowsy dreamy gentle hazy hushed idle lazy mellow placid quiet serene sleepy snug';
@@ -30,22 +31,30 @@ export async function claimIdentity(
   undo: Undo,
   sandbox: { id: string; accountId: string; name?: string },
 ): Promise<{ name: string; ip: string }> {
-  const take = async (key: Key): Promise<boolean> => {
-    const taken = await claim(table, key, sandbox.id);
-    if (taken) undo.add(() => releaseClaim(table, key, sandbox.id));
+  const take = async (part: Undo, key: Key, how: typeof claim): Promise<boolean> => {
+    const taken = await how(table, key, sandbox.id);
+    if (taken) part.add(() => releaseClaim(table, key, sandbox.id));
     return taken;
   };
-  const takeAny = async (draw: (draw: number) => string, keyOf: (value: string) => Key): Promise<string> => {
+  // Drawing again is quicker than finding out whether a claim has lapsed.
+  const takeAny = async (
+    part: Undo,
+    draw: (draw: number) => string,
+    keyOf: (value: string) => Key,
+  ): Promise<string> => {
     for (let attempt = 0; attempt < DRAWS_MAX; attempt++) {
       const value = draw(attempt);
-      if (await take(keyOf(value))) return value;
+      if (await take(part, keyOf(value), claimIfFree)) return value;
     }
     throw new TorporError('unavailable', 'No free name or address was found. Try again.');
   };
-
-  const keyOfName = (name: string): Key => nameKey(sandbox.accountId, name);
-  if (sandbox.name && !(await take(keyOfName(sandbox.name)))) {
+  const takeName = async (part: Undo): Promise<string> => {
+    const keyOf = (name: string): Key => nameKey(sandbox.accountId, name);
+    if (!sandbox.name) return takeAny(part, drawName, keyOf);
+    if (await take(part, keyOf(sandbox.name), claim)) return sandbox.name;
     throw new TorporError('conflict', `You already have a sandbox named "${sandbox.name}".`, { name: 'is taken' });
-  }
-  return { name: sandbox.name ?? (await takeAny(drawName, keyOfName)), ip: await takeAny(drawAddress, addressKey) };
+  };
+
+  const [name, ip] = await sideBySide([takeName(undo.part()), takeAny(undo.part(), drawAddress, addressKey)]);
+  return { name, ip };
 }

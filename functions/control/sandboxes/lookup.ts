@@ -9,26 +9,37 @@ import { failureOf } from '../../../shared/store/sandbox-reason.ts';
 import { getSandbox } from '../../../shared/store/sandboxes.ts';
 import { scaled } from '../../../shared/timeouts.ts';
 import type { Caller } from '../caller.ts';
+import { earlyRead } from '../early-read.ts';
+import { hostsAnswer } from './hand-over.ts';
 
 const WATCH_EVERY_MS = scaled(10);
 const SANDBOX_ID = idPattern('sb');
 
+const sandboxRead = earlyRead(async (table, id: string) => (SANDBOX_ID.test(id) ? getSandbox(table, id) : undefined));
+
+/** Begins the read of the request's next `ownSandbox`. */
+export function readSandboxEarly({ table }: Caller, id: string): void {
+  sandboxRead.begin(table, id);
+}
+
 /** The caller's sandbox. Another account's is answered exactly like one that never was. */
 export async function ownSandbox({ table, actor }: Caller, id: string): Promise<SandboxItem> {
-  const item = SANDBOX_ID.test(id) ? await getSandbox(table, id) : undefined;
+  const item = await sandboxRead.take(table, id);
   if (item?.account_id !== actor.account_id || (item.builds && actor.kind !== 'builder'))
     throw new TorporError('not_found', 'There is no such sandbox.');
   return item;
 }
 
-/** Reads the item until `settled` holds or the time is up, and gives it as it last was. */
+/** Waits until `settled` holds or the time is up, and gives the item as it last was. It is read only if its host does not say. */
 export async function watch(
   caller: Caller,
   seen: SandboxItem,
   settled: (item: SandboxItem) => boolean,
   timeoutMs: number = LIFECYCLE_WAIT_MS,
 ): Promise<SandboxItem> {
-  let item = seen;
+  if (settled(seen)) return seen;
+  const deadline = Date.now() + timeoutMs;
+  let item = (await hostsAnswer(seen, timeoutMs)) ?? seen;
   if (settled(item)) return item;
   await poll(
     async () => {
@@ -39,7 +50,7 @@ export async function watch(
       });
       return settled(item) || undefined;
     },
-    { timeoutMs, intervalMs: WATCH_EVERY_MS, signal: caller.signal },
+    { timeoutMs: deadline - Date.now(), intervalMs: WATCH_EVERY_MS, signal: caller.signal },
   );
   return item;
 }
@@ -53,11 +64,6 @@ export async function started(
   const item = await watch(caller, seen, ({ status }) => !isStarting(status), timeoutMs);
   if (isStarting(item.status)) throw new TorporError('unavailable', `The sandbox is still ${item.status}. Try again.`);
   return item;
-}
-
-/** Whether the sandbox has left `status` and given back its room, so that the caller's next create finds it. */
-export function hasLeft(status: SandboxItem['status']): (item: SandboxItem) => boolean {
-  return (item) => item.status !== status && !item.follow_ups.some(({ kind }) => kind === 'release_room');
 }
 
 /** Waits out whatever another call has ordered since, so that a 202 always means that the time ran out. */

@@ -1,7 +1,7 @@
 // Every new sandbox is made here, in two steps. `reserveSandboxes` takes all that can be refused, for the whole batch or
 // for none of it. `storeSandboxes` makes them exist.
 
-import { mapLimit } from '../../../shared/async.ts';
+import { mapLimit, sideBySide } from '../../../shared/async.ts';
 import type { Shape } from '../../../shared/catalog.ts';
 import { TorporError } from '../../../shared/errors.ts';
 import { ABANDONED_AFTER_MS } from '../../../shared/limits.ts';
@@ -9,7 +9,7 @@ import type { CheckpointItem } from '../../../shared/store/checkpoints.ts';
 import type { Connectivity } from '../../../shared/store/connectivity.ts';
 import { type Inheritance, type SandboxItem, sandboxKey } from '../../../shared/store/sandbox-item.ts';
 import { type Owner, type SandboxState, storedState } from '../../../shared/store/sandbox-state.ts';
-import { getSandbox, insertSandbox, notifyHost } from '../../../shared/store/sandboxes.ts';
+import { getSandbox, insertSandbox } from '../../../shared/store/sandboxes.ts';
 import { Undo } from '../../../shared/undo.ts';
 import { admit } from '../billing/admission.ts';
 import { holdDisks } from '../buckets/entries.ts';
@@ -19,6 +19,7 @@ import { type Need, placeAll } from '../placement/place.ts';
 import { isReady, pinFor, WRITES_AT_ONCE } from './checkpoint-pins.ts';
 import { recordForks } from './copies.ts';
 import { beginDestroy } from './destroy.ts';
+import { handOver } from './hand-over.ts';
 import { claimIdentity } from './identity.ts';
 import { UNDONE } from './retries.ts';
 import type { Timers } from './settings.ts';
@@ -59,12 +60,15 @@ export async function reserveSandboxes(
 ): Promise<Reserved[]> {
   const { table, actor } = caller;
   const { ids, name, need } = batch;
-  const owners = need ? await placeAll(table, undo, ids, need) : [];
-  return mapLimit(ids, WRITES_AT_ONCE, async (id, index) => ({
+  const placing = need ? placeAll(table, undo.part(), ids, need) : [];
+  // A large batch that does not fit would have many claims to undo.
+  if (ids.length > WRITES_AT_ONCE) await placing;
+  const claiming = mapLimit(ids, WRITES_AT_ONCE, async (id) => ({
     id,
-    owner: owners[index],
     ...(await claimIdentity(table, undo, { id, accountId: actor.account_id, name })),
   }));
+  const [owners, identities] = await sideBySide([placing, claiming]);
+  return identities.map((identity, index) => ({ ...identity, owner: owners[index] }));
 }
 
 function firstState(owner: Owner | undefined, from: CheckpointItem | undefined): SandboxState {
@@ -101,10 +105,12 @@ export async function storeSandboxes(
   const ids = reserved.map(({ id }) => id);
   for (const network of settings.networks ?? []) await listOnNetwork(caller, undo, network, ids);
   await holdDisks(caller, undo, settings.mounts ?? [], ids);
-  if (settings.forked_from)
-    await recordForks(caller, undo, settings.forked_from, ids, { cause, snapshot_id: settings.snapshot_id });
+  const { forked_from, snapshot_id } = settings;
   const pinnedAt = Date.now();
-  const start = await inheritSnapshot(caller, reserved, settings);
+  const [, start] = await sideBySide([
+    forked_from && recordForks(caller, undo, forked_from, ids, { cause, snapshot_id }),
+    inheritSnapshot(caller, reserved, settings),
+  ]);
   const now = Date.now();
   const items = await mapLimit(reserved, WRITES_AT_ONCE, ({ id, name, ip, owner }) => {
     // A write that throws may still have landed.
@@ -148,6 +154,6 @@ export async function storeSandboxes(
   if (start.saved && Date.now() - pinnedAt > ABANDONED_AFTER_MS / 2) {
     throw new TorporError('unavailable', 'The table was too slow to store the new sandboxes safely. Try again.');
   }
-  await mapLimit(items, WRITES_AT_ONCE, (item) => notifyHost(caller.queues, item));
+  await mapLimit(items, WRITES_AT_ONCE, (item) => handOver(caller, item));
   return items;
 }

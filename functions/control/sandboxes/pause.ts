@@ -1,12 +1,12 @@
 import { TorporError } from '../../../shared/errors.ts';
 import { LIFECYCLE_WAIT_MS } from '../../../shared/limits.ts';
-import type { SandboxItem } from '../../../shared/store/sandbox-item.ts';
+import { hasLeft, type SandboxItem } from '../../../shared/store/sandbox-item.ts';
 import { failureOf } from '../../../shared/store/sandbox-reason.ts';
 import { cancelRelocation, pause } from '../../../shared/store/sandbox-transitions.ts';
-import { orderSandbox } from '../../../shared/store/sandboxes.ts';
 import type { PauseSandbox } from '../../../shared/wire/sandboxes.ts';
 import { type Caller, orderedByCaller } from '../caller.ts';
-import { hasLeft, settled, started, watch, wrongState } from './lookup.ts';
+import { giveOrder } from './hand-over.ts';
+import { settled, started, watch, wrongState } from './lookup.ts';
 
 /** Gives a sandbox that is `running` if a call woke it meanwhile, or if the pause waits for other clients. */
 export async function pauseSandbox(
@@ -16,7 +16,7 @@ export async function pauseSandbox(
 ): Promise<SandboxItem> {
   const deadline = Date.now() + LIFECYCLE_WAIT_MS;
   const by = orderedByCaller(caller, 'pause');
-  const { item } = await orderSandbox(caller, await started(caller, seen, LIFECYCLE_WAIT_MS), (newest) => {
+  const { item } = await giveOrder(caller, await started(caller, seen, LIFECYCLE_WAIT_MS), (newest) => {
     if (newest.status === 'running' && when_idle) {
       return { pause_when_idle: { actor: caller.actor.id, request_id: caller.requestId, client_id: caller.clientId } };
     }

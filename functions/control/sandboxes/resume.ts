@@ -4,7 +4,7 @@ import { LIFECYCLE_WAIT_MS } from '../../../shared/limits.ts';
 import { incompatible } from '../../../shared/snapshots/compatibility.ts';
 import { getHost, release } from '../../../shared/store/hosts.ts';
 import type { SandboxEdit } from '../../../shared/store/sandbox-edit.ts';
-import type { SandboxItem } from '../../../shared/store/sandbox-item.ts';
+import { hasLeft, type SandboxItem } from '../../../shared/store/sandbox-item.ts';
 import { failureOf } from '../../../shared/store/sandbox-reason.ts';
 import {
   isInterrupted,
@@ -14,12 +14,13 @@ import {
   stateOf,
 } from '../../../shared/store/sandbox-state.ts';
 import { resume } from '../../../shared/store/sandbox-transitions.ts';
-import { changeSandbox, orderSandbox } from '../../../shared/store/sandboxes.ts';
+import { changeSandbox } from '../../../shared/store/sandboxes.ts';
 import type { ResumeSandbox } from '../../../shared/wire/sandboxes.ts';
 import { admit } from '../billing/admission.ts';
 import { type Caller, orderedByCaller, requireOperator } from '../caller.ts';
 import { keyToRestore, place } from '../placement/place.ts';
-import { hasLeft, ownSandbox, settled, started, watch, wrongState } from './lookup.ts';
+import { giveOrder } from './hand-over.ts';
+import { ownSandbox, settled, started, watch, wrongState } from './lookup.ts';
 
 /** How often a resume starts over because the sandbox changed under it. */
 const RESUME_ATTEMPTS_MAX = 8;
@@ -70,7 +71,7 @@ async function orderResume(
   };
 
   const by = orderedByCaller(caller, request.cause);
-  const { item, ordered } = await orderSandbox(caller, seen, (newest) =>
+  const { item, ordered } = await giveOrder(caller, seen, (newest) =>
     newest.status === seen.status && newest.owner_epoch === seen.owner_epoch
       ? { ...resume(newest, by, owner ?? (newest.owner as Owner), from), ...restart?.edit?.(newest) }
       : undefined,

@@ -4,11 +4,11 @@ import { isEndingOrEnded } from '../../../shared/lifecycle.ts';
 import { ABANDONED_AFTER_MS } from '../../../shared/limits.ts';
 import { type CheckpointItem, deleteCheckpoint, getCheckpoint } from '../../../shared/store/checkpoints.ts';
 import { addressKey, claimant } from '../../../shared/store/claims.ts';
-import type { SandboxItem } from '../../../shared/store/sandbox-item.ts';
+import { isAskedFor, type SandboxItem } from '../../../shared/store/sandbox-item.ts';
 import { flushFollowUps, getSandbox, notifyHost } from '../../../shared/store/sandboxes.ts';
 import type { Caller } from '../caller.ts';
 import { madeEarlier, seededAt, stableId, startOver } from '../idempotency/attempt.ts';
-import { CUT_SHORT, isAskedFor, WRITES_AT_ONCE } from './checkpoint-pins.ts';
+import { CUT_SHORT, WRITES_AT_ONCE } from './checkpoint-pins.ts';
 import { beginDestroy } from './destroy.ts';
 
 /** A request that fails destroys what it stored, with a cause that begins like this. */

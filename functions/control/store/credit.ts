@@ -4,7 +4,7 @@ import { newId } from '../../../shared/ids.ts';
 import { type Entry, runId } from '../../../shared/store/ledger.ts';
 import { type AccountItem, accountPartition, OPERATOR_ACCOUNT_ID } from './accounts.ts';
 import { costOf, type RateCard, rateCards } from './rates.ts';
-import { recentRuns, withFiled } from './recent-runs.ts';
+import { type Runs, recentRuns, recentRunsAtMost, withFiled } from './recent-runs.ts';
 
 /** What an account has been charged. Runs are charged in numbered batches, each by one write of this item. */
 export interface Tally extends Generational {
@@ -79,40 +79,40 @@ function uncharged(runs: Entry[], tally: Tally, cards: RateCard[]): number {
     .reduce((sum, entry) => sum + costOf(entry, cards), 0);
 }
 
-async function readCredit(
-  table: Table,
-  account: AccountItem,
-  now: number,
-): Promise<{ atLeast: (cards: RateCard[]) => number; exactly: () => Promise<number> }> {
-  const [runs, grants] = await Promise.all([recentRuns(table, account.id, now), grantsOf(table, account.id)]);
-  const tally = await getTally(table, account.id);
-  const granted = grants.reduce(
-    (sum, grant) => sum + BigInt(grant.microcredits),
-    BigInt(account.starting_microcredits),
-  );
-  const left = Number(granted - BigInt(tally.spent));
-  return {
-    atLeast: (cards) => left - uncharged([...runs.values()], tally, cards),
-    async exactly() {
-      if (runs.size === 0) return left;
-      const entries = await withFiled(table, account.id, runs);
-      return left - uncharged(entries, tally, await rateCards(table));
-    },
-  };
+/** All that an account's balance depends on, but for the account's item and the rates. */
+export interface Books {
+  now: number;
+  runs: Runs;
+  grants: Grant[];
+  tally: Tally;
+}
+
+/** The reads are in the order in which a run moves, so none is missed. */
+async function booksWith(table: Table, accountId: string, now: number, reading: Promise<Runs>): Promise<Books> {
+  const [runs, grants] = await Promise.all([reading, grantsOf(table, accountId)]);
+  return { now, runs, grants, tally: await getTally(table, accountId) };
+}
+
+/** Books that may show too much spent, and never too little. */
+export function roughBooks(table: Table, accountId: string, now: number = Date.now()): Promise<Books> {
+  return booksWith(table, accountId, now, recentRunsAtMost(table, accountId, now));
+}
+
+function afterCharges(account: AccountItem, { grants, tally }: Books): number {
+  const starting = BigInt(account.starting_microcredits);
+  return Number(grants.reduce((sum, grant) => sum + BigInt(grant.microcredits), starting) - BigInt(tally.spent));
 }
 
 /** Microcredits left at `now`, open runs included. It goes below zero while sandboxes are being paused. */
 export async function balanceOf(table: Table, account: AccountItem, now: number = Date.now()): Promise<number> {
-  return (await readCredit(table, account, now)).exactly();
+  const books = await booksWith(table, account.id, now, recentRuns(table, account.id, now));
+  if (books.runs.size === 0) return afterCharges(account, books);
+  const entries = await withFiled(table, account.id, books.runs);
+  return afterCharges(account, books) - uncharged(entries, books.tally, await rateCards(table));
 }
 
-/** Whether the balance is above zero. Only near zero does it take a read for each run. */
-export async function hasCredit(
-  table: Table,
-  account: AccountItem,
-  cards: RateCard[],
-  now: number = Date.now(),
-): Promise<boolean> {
-  const credit = await readCredit(table, account, now);
-  return credit.atLeast(cards) > 0 || (await credit.exactly()) > 0;
+/** Whether the balance is above zero. Only near zero does it take more reads than `rough` did. */
+export async function hasCredit(table: Table, account: AccountItem, cards: RateCard[], rough: Books): Promise<boolean> {
+  const atLeast = afterCharges(account, rough) - uncharged([...rough.runs.values()], rough.tally, cards);
+  return atLeast > 0 || (rough.runs.size > 0 && (await balanceOf(table, account, rough.now)) > 0);
 }

@@ -1,6 +1,6 @@
 import { mapLimit } from '../../../shared/async.ts';
 import type { Table } from '../../../shared/aws/table.ts';
-import { getHost } from '../../../shared/store/hosts.ts';
+import { getHost, type HostItem } from '../../../shared/store/hosts.ts';
 import { arrivalsOf, type Entry, entryOf, filedOf, getFiled, runId } from '../../../shared/store/ledger.ts';
 import type { SandboxItem } from '../../../shared/store/sandbox-item.ts';
 import { activeSandboxesOf } from '../../../shared/store/sandboxes.ts';
@@ -21,11 +21,8 @@ export async function listActive(table: Table, accountId: string): Promise<Sandb
   return items;
 }
 
-/** The runs still held by these items. An open one lasts until `now`, or the last heartbeat of a host that is lost. */
-async function runsOn(table: Table, items: SandboxItem[], now: number): Promise<Entry[]> {
-  const hostIds = [...new Set(items.flatMap(({ run, owner }) => (run && owner ? owner.host_id : [])))];
-  const hosts = await mapLimit(hostIds, READS_AT_ONCE, (id) => getHost(table, id));
-  const lost = hosts.flatMap((host) => (host && (host.status === 'dead' || host.lease_expires_at < now) ? host : []));
+/** The runs still held by these items. An open one lasts until `now`, or the last heartbeat of its host if that is `lost`. */
+function runsIn(items: SandboxItem[], now: number, lost: HostItem[]): Entry[] {
   return items.flatMap((item) => {
     const closed = item.follow_ups.flatMap((bill) => (bill.kind === 'bill' ? entryOf(item, bill, bill.ended_at) : []));
     const until = lost.find(({ id }) => id === item.owner?.host_id)?.heartbeat_at ?? now;
@@ -33,9 +30,22 @@ async function runsOn(table: Table, items: SandboxItem[], now: number): Promise<
   });
 }
 
+async function runsOn(table: Table, items: SandboxItem[], now: number): Promise<Entry[]> {
+  const hostIds = [...new Set(items.flatMap(({ run, owner }) => (run && owner ? owner.host_id : [])))];
+  const hosts = await mapLimit(hostIds, READS_AT_ONCE, (id) => getHost(table, id));
+  const lost = hosts.flatMap((host) => (host && (host.status === 'dead' || host.lease_expires_at < now) ? host : []));
+  return runsIn(items, now, lost);
+}
+
 /** Every run of an account that may not be filed yet. Some may be: `withFiled` tells. */
 export async function recentRuns(table: Table, accountId: string, now: number): Promise<Runs> {
   const held = await runsOn(table, await listActive(table, accountId), now);
+  return runsFrom(held, await arrivalsOf(table, accountId));
+}
+
+/** The same runs without a look at their hosts, so one on a lost host is too long. */
+export async function recentRunsAtMost(table: Table, accountId: string, now: number): Promise<Runs> {
+  const held = runsIn(await listActive(table, accountId), now, []);
   return runsFrom(held, await arrivalsOf(table, accountId));
 }
 

@@ -5,7 +5,7 @@ import { getSandbox, orderSandbox } from '../../../shared/store/sandboxes.ts';
 import { HOUR_MS } from '../../../shared/units.ts';
 import type { Services } from '../../control/services.ts';
 import { getAccount } from '../../control/store/accounts.ts';
-import { hasCredit, isUnlimited, type Watch, watchKey } from '../../control/store/credit.ts';
+import { hasCredit, isUnlimited, roughBooks, type Watch, watchKey } from '../../control/store/credit.ts';
 import type { RateCard } from '../../control/store/rates.ts';
 import { listActive } from '../../control/store/recent-runs.ts';
 import { allUnsettled } from '../../control/store/totals.ts';
@@ -63,6 +63,6 @@ export async function enforceCredit(
     await table.update(key, 'REMOVE #idle_since', { condition: 'attribute_exists(#pk)' });
   }
   const account = await getAccount(table, accountId);
-  if (!account || (await hasCredit(table, account, cards, now))) return;
+  if (!account || (await hasCredit(table, account, cards, await roughBooks(table, accountId, now)))) return;
   await tryEach(active, AT_ONCE, ({ id }) => pauseForCredit(services, id));
 }

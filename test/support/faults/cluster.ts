@@ -11,7 +11,7 @@ import { WakeQueue, wakeQueueName } from '../../../shared/aws/wake-queue.ts';
 import { ENDPOINT_SETTINGS } from '../../../shared/config.ts';
 import { ensureKeyFile } from '../../../shared/secrets/key-file.ts';
 import { Waker } from '../../../shared/store/waker.ts';
-import { newTicketKeys } from '../../../shared/tickets.ts';
+import { newTicketKeys, signingKey } from '../../../shared/tickets.ts';
 import { Undo } from '../../../shared/undo.ts';
 import { STOCKED_BUCKET, stockBucket } from '../stocked-bucket.ts';
 import { HostMachine } from './host.ts';
@@ -121,6 +121,7 @@ export function startCluster(env: NodeJS.ProcessEnv = {}) {
       dataDir,
       logDir,
       apiKey: secret,
+      ticketKey: signingKey(privateKey),
       crashes,
       services,
       edge,

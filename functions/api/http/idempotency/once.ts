@@ -22,6 +22,7 @@ import type { Caller } from '../../../control/caller.ts';
 import { RequestKeys, type StoredAnswer } from '../../../control/idempotency/keys.ts';
 import { type OnceRecord, onceKey, takeRecord } from '../../../control/store/idempotency.ts';
 import { credentialOf } from '../auth.ts';
+import type { AfterAnswer } from '../context.ts';
 import { LeasedAttempt } from './leased-attempt.ts';
 
 export const KEY_HEADER = 'Idempotency-Key';
@@ -96,7 +97,12 @@ function isRefusal(status: number): boolean {
   return (status >= 400 && status < 500 && status !== ERROR_STATUS.timeout) || status === ERROR_STATUS.unavailable;
 }
 
-async function attempt(lease: LeasedAttempt, run: () => Promise<Response>): Promise<Response> {
+/** `leaveRunning` takes over the write that stores an answer. Without it the answer waits for that write. */
+async function attempt(
+  lease: LeasedAttempt,
+  run: () => Promise<Response>,
+  leaveRunning?: (work: Promise<void>) => void,
+): Promise<Response> {
   const scope = requestScope.getStore();
   if (scope) scope.fence = () => lease.fence();
   let outcome: Parameters<LeasedAttempt['end']>[0] = {};
@@ -116,14 +122,20 @@ async function attempt(lease: LeasedAttempt, run: () => Promise<Response>): Prom
     outcome = { didNothing };
     throw error;
   } finally {
-    await lease.end(outcome);
+    const ending = lease.end(outcome);
+    if (outcome.answer && leaveRunning) leaveRunning(ending);
+    else await ending;
   }
 }
 
-/** Makes a handler honour `Idempotency-Key`, if its route has `once`. */
+/**
+ * Makes a handler honour `Idempotency-Key`, if its route has `once`. With `answersFirst`, a `resumable` route's answer
+ * goes out while it is being stored. A repeat waits for that write, and if it never lands, finds what was done.
+ */
 export function withIdempotency<Query, Body, Data>(
   route: Route<Query, Body, Data>,
   handler: Handler<Admitted, Query, Body, Data>,
+  { answersFirst = false } = {},
 ): Handler<Admitted, Query, Body, Data> {
   const { once, method } = route;
   if (!once) return handler;
@@ -139,7 +151,7 @@ export function withIdempotency<Query, Body, Data>(
     if (record.answer) return replay(c, keys.open(record.answer));
 
     const lease = new LeasedAttempt(caller.table, keys, record, once);
-    return attempt(lease, async () => {
+    const run = async (): Promise<Response> => {
       if (once === 'unrepeatable' && lease.isRetry) {
         const what = `An earlier attempt with this ${KEY_HEADER} was cut short, and may or may not have happened.`;
         throw new TorporError('conflict', `${what} Check, and use a new key to try again.`);
@@ -147,6 +159,8 @@ export function withIdempotency<Query, Body, Data>(
       const signal = once === 'unrepeatable' ? AbortSignal.timeout(UNATTENDED_MAX_MS) : caller.signal;
       const result = await handler({ ...call, caller: { ...caller, signal, attempt: lease } });
       return result instanceof Response ? result : success(result);
-    });
+    };
+    const leaveRunning = (work: Promise<void>): void => (c.env as AfterAnswer | undefined)?.afterAnswer?.(work);
+    return attempt(lease, run, answersFirst && once === 'resumable' ? leaveRunning : undefined);
   };
 }

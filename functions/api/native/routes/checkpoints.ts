@@ -18,7 +18,7 @@ import { ownSandbox } from '../../../control/sandboxes/lookup.ts';
 import { rollBack } from '../../../control/sandboxes/rollback.ts';
 import type { AddRoute } from '../../http/context.ts';
 import { sandboxView } from '../sandbox-view.ts';
-import { outcome } from './sandboxes.ts';
+import { outcome, readEarlyForStart } from './sandboxes.ts';
 
 const CHECKPOINT = '/v1/snapshots/:id';
 
@@ -45,6 +45,7 @@ export function checkpointRoutes(add: AddRoute): void {
       if (failure) throw new TorporError('internal', `The fork did not start. ${failure}`, { id: child.id });
       return outcome(caller, child);
     },
+    readEarlyForStart,
   );
 
   add(
@@ -60,6 +61,7 @@ export function checkpointRoutes(add: AddRoute): void {
       const views = children.map((child) => sandboxView(child, caller));
       return success(views, children.some(({ status }) => isTransitional(status)) ? 202 : 200);
     },
+    readEarlyForStart,
   );
 
   add(

@@ -2,6 +2,7 @@ import { isIPv4 } from 'node:net';
 import { z } from 'zod';
 import { invalid, TorporError } from '../../../../shared/errors.ts';
 import { success } from '../../../../shared/http/answers.ts';
+import type { Call } from '../../../../shared/http/route.ts';
 import { isEndingOrEnded, isTransitional, STATUSES } from '../../../../shared/lifecycle.ts';
 import { addressKey, claimant, nameKey } from '../../../../shared/store/claims.ts';
 import type { SandboxItem } from '../../../../shared/store/sandbox-item.ts';
@@ -18,11 +19,12 @@ import {
   SandboxName,
   SandboxView,
 } from '../../../../shared/wire/sandboxes.ts';
+import { readAdmissionEarly } from '../../../control/billing/admission.ts';
 import type { Caller } from '../../../control/caller.ts';
-import { createSandbox } from '../../../control/sandboxes/create.ts';
+import { createSandbox, readEarlyForCreate } from '../../../control/sandboxes/create.ts';
 import { destroySandbox } from '../../../control/sandboxes/destroy.ts';
 import { listSandboxes } from '../../../control/sandboxes/list.ts';
-import { ownSandbox } from '../../../control/sandboxes/lookup.ts';
+import { ownSandbox, readSandboxEarly } from '../../../control/sandboxes/lookup.ts';
 import { isPauseUndecided, pauseSandbox } from '../../../control/sandboxes/pause.ts';
 import { rebootSandbox, resumeSandbox } from '../../../control/sandboxes/resume.ts';
 import { isResizing, patchSandbox, resizeSandbox } from '../../../control/sandboxes/settings.ts';
@@ -32,6 +34,12 @@ import { sandboxView } from '../sandbox-view.ts';
 /** The answer to a lifecycle call: 200 with the outcome, or 202 with the state in between. */
 export function outcome(caller: Caller, item: SandboxItem, more?: object): Response {
   return success({ ...sandboxView(item, caller), ...more }, isTransitional(item.status) ? 202 : 200);
+}
+
+/** For a route that starts the sandbox in its path, or copies of it. */
+export function readEarlyForStart({ caller, param }: Call<unknown, unknown> & { caller: Caller }): void {
+  readSandboxEarly(caller, param('id'));
+  readAdmissionEarly(caller);
 }
 
 function pauseOutcome(caller: Caller, item: SandboxItem): Response {
@@ -55,6 +63,7 @@ export function sandboxRoutes(add: AddRoute): void {
     },
     // A slow start is a 200 too, with `creating`. Some clients take a 202 for a failure, and would leave it running.
     async ({ caller, body }) => sandboxView(await createSandbox(caller, body), caller),
+    ({ caller, body }) => readEarlyForCreate(caller, body),
   );
 
   add(
@@ -108,12 +117,14 @@ export function sandboxRoutes(add: AddRoute): void {
     },
     async ({ caller, param, body }) =>
       pauseOutcome(caller, await pauseSandbox(caller, await ownSandbox(caller, param('id')), body)),
+    ({ caller, param }) => readSandboxEarly(caller, param('id')),
   );
 
   add(
     { ...lifecycle, path: `${SANDBOX}/resume`, summary: 'Carry on from the pause', body: ResumeSandbox },
     async ({ caller, param, body }) =>
       outcome(caller, await resumeSandbox(caller, await ownSandbox(caller, param('id')), body)),
+    readEarlyForStart,
   );
 
   add(
