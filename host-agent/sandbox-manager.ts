@@ -3,9 +3,8 @@ import type { LifecycleEvent } from '../shared/aws/queues.ts';
 import { SHUTDOWN_CAUSE } from '../shared/lifecycle.ts';
 import { ABANDONED_AFTER_MS } from '../shared/limits.ts';
 import { log } from '../shared/log.ts';
-import type { Order } from '../shared/protocols/host/orders.ts';
+import type { Order, Outcome } from '../shared/protocols/host/orders.ts';
 import { getHost, release } from '../shared/store/hosts.ts';
-import type { SandboxItem } from '../shared/store/sandbox-item.ts';
 import { orderedBy, pause } from '../shared/store/sandbox-transitions.ts';
 import { getSandbox } from '../shared/store/sandboxes.ts';
 import type { Host } from './host.ts';
@@ -53,7 +52,7 @@ export class SandboxManager {
   }
 
   /** Gives the order's outcome, or nothing at all if this host cannot act on it now. */
-  take(order: Order): Promise<SandboxItem | undefined> | undefined {
+  take(order: Order): Promise<Outcome | undefined> | undefined {
     const { id, owner } = order.item;
     return this.#host.lease.held && owner?.host_id === this.#host.id ? this.#runner(id).take(order) : undefined;
   }

@@ -1,5 +1,5 @@
 // A frame is served from a file only after this process has seen it match its checksum. So the cache need not be
-// durable or record what it has: a torn or stale file is just a miss. It never has the only copy of anything.
+// durable or record what it has: a torn or stale file is just a miss. It never has the only copy of anything durable.
 import { mapLimit } from '../shared/async.ts';
 import { entryFolder, entryPath } from '../shared/protocols/storage/cache-layout.ts';
 import { InFlight, Serial } from '../shared/serial.ts';

@@ -37,6 +37,6 @@ export async function openHostCache(dir: string, bucket: Bucket, settings: Cache
   const manifests = new ManifestCache({ index, frames, seedDirs, bucket, hedger });
   const fetcher = new Fetcher(bucket, frames, hedger);
   const filler = new BackgroundFiller({ index, frames, fetcher, bytesPerSecond: fillBytesPerSecond });
-  const uploader = new Uploader({ bucket, index, frames, manifests });
+  const uploader = await Uploader.open({ bucket, index, frames, manifests });
   return { index, frames, manifests, fetcher, filler, uploader, fillDelayMs };
 }

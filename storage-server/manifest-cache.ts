@@ -25,10 +25,15 @@ export interface ManifestSources {
   hedger: RequestHedger;
 }
 
+interface InUse {
+  loading: Promise<HeldManifest>;
+  users: number;
+}
+
 /** Finds manifests in memory, in the seed folders, in the cache, and last in the bucket. */
 export class ManifestCache {
   readonly #sources: ManifestSources;
-  readonly #inUse = new Map<SnapshotRef, { loading: Promise<HeldManifest>; users: number }>();
+  readonly #inUse = new Map<SnapshotRef, InUse>();
 
   constructor(sources: ManifestSources) {
     this.#sources = sources;
@@ -36,7 +41,20 @@ export class ManifestCache {
 
   async open(ref: SnapshotRef, requester: Requester): Promise<HeldManifest> {
     checkRef(ref);
-    const shared = this.#inUse.get(ref) ?? { loading: this.#load(ref, requester), users: 0 };
+    return this.#use(ref, this.#inUse.get(ref) ?? { loading: this.#load(ref, requester), users: 0 });
+  }
+
+  /** Lets others open a manifest that is not in the bucket, for as long as anyone holds it. It is kept in memory alone. */
+  share(manifest: Manifest, onUnused: () => void): Promise<HeldManifest> {
+    const held = this.#hold(manifest);
+    const release = (): void => {
+      held.release();
+      onUnused();
+    };
+    return this.#use(manifest.ref, { loading: Promise.resolve({ manifest, release }), users: 0 });
+  }
+
+  async #use(ref: SnapshotRef, shared: InUse): Promise<HeldManifest> {
     this.#inUse.set(ref, shared);
     shared.users++;
     const held = await shared.loading.catch((error: unknown) => {

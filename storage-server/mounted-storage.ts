@@ -58,6 +58,10 @@ export class MountedStorage implements Storage {
     return (await this.#store.volume(name)).upload(captureId, ref, options);
   }
 
+  async publish(ref: SnapshotRef): Promise<void> {
+    return this.#store.publish(ref);
+  }
+
   async commit(name: string, ref: SnapshotRef): Promise<void> {
     return (await this.#store.volume(name)).commit(ref);
   }

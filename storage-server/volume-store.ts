@@ -12,7 +12,7 @@ import {
   volumesFolder,
 } from '../shared/protocols/storage/volume-record.ts';
 import { Serial } from '../shared/serial.ts';
-import { lineageOf, snapshotIdOf } from '../shared/snapshots/ref.ts';
+import { lineageOf, type SnapshotRef, snapshotIdOf } from '../shared/snapshots/ref.ts';
 import { namesIn } from '../shared/system/local-file.ts';
 import { type HostCache, openHostCache } from './host-cache.ts';
 import { Requester } from './requester.ts';
@@ -97,6 +97,10 @@ export class VolumeStore {
       return { volume, committed, sealedCaptureId: captures.at(-1)?.id, orphaned: true };
     });
     return [...leftOver, ...[...this.#open].map(([volume, { summary }]) => ({ volume, ...summary }))];
+  }
+
+  publish(ref: SnapshotRef): Promise<void> {
+    return this.#cache.uploader.publish(ref);
   }
 
   cachedIn(lineage: string): string[] {

@@ -160,7 +160,7 @@ export class Volume {
     return this.#changes.sealCapture(id, memoryRanges, this.#memoryBytes, free);
   }
 
-  upload(captureId: number, ref: SnapshotRef, { tidy }: UploadOptions = {}): Promise<UploadResult> {
+  upload(captureId: number, ref: SnapshotRef, { tidy, stage }: UploadOptions = {}): Promise<UploadResult> {
     return this.#step(async () => {
       const capture = this.#changes.captures.find(({ record }) => record.id === captureId);
       if (!capture) throw new TorporError('not_found', `Capture ${captureId} is not sealed, or is committed already.`);
@@ -173,7 +173,7 @@ export class Volume {
         this.#diskChange(capture, lineageOf(ref), sparse?.disk),
       ];
       const plan = { ref, assets: this.files.assets, images, signal: this.#requester.signal };
-      const { held, ...result } = await this.#cache.uploader.upload(plan);
+      const { held, ...result } = await this.#cache.uploader.upload(plan, stage);
       this.#uploads.set(ref, { held, capture });
       return result;
     });

@@ -23,7 +23,7 @@ const COLUMNS: Columns<CheckpointInfo> = {
 async function fork(
   ref: string,
   name: string | undefined,
-  flags: NewSandboxFlags & { count?: number; paused?: boolean },
+  flags: NewSandboxFlags & { count?: number; paused?: boolean; durable?: boolean },
 ) {
   const { count } = flags;
   if (name && count) throw new Error('A name is for a single fork. Tell several apart with --label.');
@@ -32,8 +32,15 @@ async function fork(
   const forks = await withProgress(`Forking ${ref}`, async () =>
     count ? source.forkMany(count, options) : [await source.fork({ ...options, name })],
   );
+  if (flags.durable) {
+    await withProgress('Waiting for the upload', async () => {
+      for (const child of forks) await child.waitUntilDurable();
+    });
+  }
   const names = forks.map((child) => child.name);
   show(flags, count ? forks : forks[0], names);
+  if (forks.some(({ info }) => info.not_yet_durable))
+    printHint(flags, `Not yet durable: the upload of ${ref} is still under way. --durable waits for it.`);
   const lost = source.info.envs?.filter((variable) => !forks[0]?.info.envs?.includes(variable)) ?? [];
   if (lost.length > 0 && !flags.json)
     say(`Variables replace all of ${ref}'s, so new commands lack ${lost.join(', ')}.`);
@@ -117,7 +124,8 @@ export function addForkCommands(program: Command): void {
     'fork my-agent --count 10 --label batch=7',
   ])
     .option('-n, --count <n>', 'make this many copies of one moment', wholeNumber(1, 100))
-    .option('--paused', 'leave them paused until they are used');
+    .option('--paused', 'leave them paused until they are used')
+    .option('--durable', 'return only once the forks would outlive their host');
   withNewSandboxFlags(forking)
     .addHelpText(
       'after',

@@ -27,7 +27,13 @@ export function Facts({ sandbox }: { sandbox: Sandbox }) {
     Address: info.ip,
     [runs ? 'Host' : 'Last host']: info.host_id,
     Created: moment(info.created_at),
-    'Last safe point': info.last_durable_at ? <Ago time={info.last_durable_at} /> : 'None',
+    'Last safe point': info.last_durable_at ? (
+      <Ago time={info.last_durable_at} />
+    ) : info.not_yet_durable ? (
+      'Still uploading'
+    ) : (
+      'None'
+    ),
     'In the bucket': info.stored_bytes !== undefined && bytes(info.stored_bytes),
     'Idle pause': after(info.auto_pause_after_seconds) ?? 'Never',
     'Wakes on a call': info.auto_resume ? 'Yes' : 'No',

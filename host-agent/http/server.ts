@@ -20,9 +20,8 @@ import {
   type Refusal,
   TICKET_HEADER,
 } from '../../shared/protocols/host/calls.ts';
-import { fromText, ORDER_CALL, type Order, toText } from '../../shared/protocols/host/orders.ts';
+import { fromText, ORDER_CALL, type Order, type Outcome, toText } from '../../shared/protocols/host/orders.ts';
 import { secretsFromEnvironment } from '../../shared/secrets/from-environment.ts';
-import type { SandboxItem } from '../../shared/store/sandbox-item.ts';
 import { checkTicket, digestOf, type Ticket } from '../../shared/tickets.ts';
 import { KIB, MIB } from '../../shared/units.ts';
 import { audit } from '../audit.ts';
@@ -50,7 +49,7 @@ async function argsOf(c: Context): Promise<unknown> {
   return header ? JSON.parse(Buffer.from(header, 'base64url').toString()) : json(requestBody(c, ARGS_MAX_BYTES));
 }
 
-async function* answerTo(outcome: Promise<SandboxItem | undefined>): AsyncGenerator<Buffer> {
+async function* answerTo(outcome: Promise<Outcome | undefined>): AsyncGenerator<Buffer> {
   // The status goes out with the first bytes, and tells the API that the order is taken.
   yield Buffer.from('\n');
   yield Buffer.from(toText((await outcome) ?? null));
@@ -74,7 +73,7 @@ export function guestServer(
   table: Table,
   ticketKey: KeyObject,
   hostedOf: (id: string) => HostedSandbox | undefined,
-  takeOrder: (order: Order) => Promise<SandboxItem | undefined> | undefined,
+  takeOrder: (order: Order) => Promise<Outcome | undefined> | undefined,
 ): Server {
   const secrets = secretsFromEnvironment();
   const ticketOf = (c: Context): Ticket => {

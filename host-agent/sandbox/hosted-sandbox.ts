@@ -4,7 +4,7 @@ import { TorporError } from '../../shared/errors.ts';
 import type { VolumeFiles } from '../../shared/protocols/storage/storage.ts';
 import { incompatible } from '../../shared/snapshots/compatibility.ts';
 import type { SnapshotRef } from '../../shared/snapshots/ref.ts';
-import type { SandboxItem } from '../../shared/store/sandbox-item.ts';
+import { type SandboxItem, startPointOf } from '../../shared/store/sandbox-item.ts';
 import { scaled } from '../../shared/timeouts.ts';
 import { MIB, SECOND_MS } from '../../shared/units.ts';
 import { Buckets } from '../buckets/buckets.ts';
@@ -118,7 +118,7 @@ export class HostedSandbox {
   /** Starts a VM from the sandbox's newest durable point, dropping any local state. */
   async restore(watch: Stopwatch): Promise<void> {
     await this.discard(new TorporError('wrong_state', 'The sandbox was restarted.'));
-    const { saved } = this.ownership.item;
+    const saved = startPointOf(this.ownership.item);
     if (saved?.disk_only) return this.boot(watch);
     // Placement went by this host's item, which may be from before an upgrade of the VMM.
     if (saved && saved.compatibility_key !== this.#host.vmm.compatibilityKey) {

@@ -7,6 +7,7 @@ import { orderedBy, pause } from '../../shared/store/sandbox-transitions.ts';
 import { Stopwatch } from '../stopwatch.ts';
 import { rethrowIfOurs, sentence } from './failures.ts';
 import type { HostedSandbox } from './hosted-sandbox.ts';
+import type { Outcomes } from './orders.ts';
 
 /** A call whose answer a client already has may take a moment longer to end here. */
 const CALLS_END_WITHIN_MS = 1000;
@@ -21,11 +22,13 @@ export function stopwatchFor(item: SandboxItem): Stopwatch {
 /** Sees to a running guest: its disk, the checkpoints that wait for it, and a pause once it is idle. */
 export class Maintenance {
   readonly #hosted: HostedSandbox;
+  readonly #outcomes: Outcomes;
   readonly #requestStep: () => void;
   /** Wanted checkpoints whose capture is on its way to the bucket. */
   readonly #captured = new Set<string>();
 
-  constructor(hosted: HostedSandbox, requestStep: () => void) {
+  constructor(hosted: HostedSandbox, outcomes: Outcomes, requestStep: () => void) {
+    this.#outcomes = outcomes;
     this.#hosted = hosted;
     this.#requestStep = requestStep;
   }
@@ -102,7 +105,8 @@ export class Maintenance {
         watch.lap('upload');
         return { deliver: { to }, timings_ms: watch.phases };
       };
-      void uploader.save(captured, { also: outcome }).catch(this.#requestStep).finally(forget);
+      const onStaged = this.#outcomes.wantingStaged(to);
+      void uploader.save(captured, { also: outcome, onStaged }).catch(this.#requestStep).finally(forget);
     } catch (error) {
       rethrowIfOurs(error);
       log.warn('a checkpoint could not be taken', { sandbox_id: item.id, error });

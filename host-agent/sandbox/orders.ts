@@ -4,7 +4,7 @@
 // an item only if it still has the lease under which the room was reserved, and has not had that epoch before.
 import { orTimeout } from '../../shared/async.ts';
 import { CLOCK_SKEW_MAX_MS, LIFECYCLE_WAIT_MS, TICKET_TTL_MS } from '../../shared/limits.ts';
-import { hasOutcome, type Order } from '../../shared/protocols/host/orders.ts';
+import { hasOutcome, type Order, type Outcome } from '../../shared/protocols/host/orders.ts';
 import type { SandboxItem } from '../../shared/store/sandbox-item.ts';
 
 /** An older item is read again. */
@@ -37,16 +37,27 @@ export class PastEpochs {
 
 /** The calls that wait for the outcomes of one sandbox's orders. */
 export class Outcomes {
-  readonly #waiting = new Map<Order, (item: SandboxItem | undefined) => void>();
+  readonly #waiting = new Map<Order, (outcome: Outcome | undefined) => void>();
 
   /** Gives `undefined` if the caller has to look in the table. */
-  of(order: Order): Promise<SandboxItem | undefined> {
-    const outcome = new Promise<SandboxItem | undefined>((resolve) => this.#waiting.set(order, resolve));
+  of(order: Order): Promise<Outcome | undefined> {
+    const outcome = new Promise<Outcome | undefined>((resolve) => this.#waiting.set(order, resolve));
     return orTimeout(outcome, LIFECYCLE_WAIT_MS).finally(() => this.#waiting.delete(order));
   }
 
   report(item: SandboxItem): void {
-    for (const [order, resolve] of this.#waiting) if (hasOutcome(order, item)) resolve(item);
+    for (const [order, resolve] of this.#waiting) if (hasOutcome(order, item)) resolve({ item });
+  }
+
+  /** The function that answers those who want these checkpoints' snapshot staged, if anyone does. */
+  wantingStaged(checkpointIds: string[]): ((outcome: Outcome) => void) | undefined {
+    const wanting = [...this.#waiting].filter(
+      ([{ wantsStaged, checkpointId = '' }]) => wantsStaged && checkpointIds.includes(checkpointId),
+    );
+    if (wanting.length === 0) return undefined;
+    return (outcome) => {
+      for (const [, resolve] of wanting) resolve(outcome);
+    };
   }
 
   giveUp(): void {

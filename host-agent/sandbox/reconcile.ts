@@ -3,7 +3,7 @@ import { SHUTDOWN_CAUSE } from '../../shared/lifecycle.ts';
 import { log } from '../../shared/log.ts';
 import { describeReason, type Reason } from '../../shared/store/reason-codes.ts';
 import type { SandboxEdit } from '../../shared/store/sandbox-edit.ts';
-import type { Cause, SandboxItem } from '../../shared/store/sandbox-item.ts';
+import { type Cause, type SandboxItem, startPointOf } from '../../shared/store/sandbox-item.ts';
 import { failureOf } from '../../shared/store/sandbox-reason.ts';
 import { hasUnsavedWork, rollbackOf, stateOf } from '../../shared/store/sandbox-state.ts';
 import {
@@ -23,6 +23,7 @@ import { Stopwatch } from '../stopwatch.ts';
 import { clause, rethrowIfOurs } from './failures.ts';
 import { type HostedSandbox, PAUSED } from './hosted-sandbox.ts';
 import { Maintenance, stopwatchFor } from './maintenance.ts';
+import type { Outcomes } from './orders.ts';
 import { nextStep, type Step } from './plan.ts';
 import { rescueDisk } from './rescue.ts';
 import type { Captured } from './uploader.ts';
@@ -49,12 +50,12 @@ export class Reconciler {
   #pause: { captureId: number; watch: Stopwatch } | undefined;
 
   /** `carryOn` requests a step that follows a write of this host's own, and so need not read the item. */
-  constructor(host: Host, hosted: HostedSandbox, requestStep: () => void, carryOn: () => void) {
+  constructor(host: Host, hosted: HostedSandbox, outcomes: Outcomes, requestStep: () => void, carryOn: () => void) {
     this.#host = host;
     this.#hosted = hosted;
     this.#requestStep = requestStep;
     this.#carryOn = carryOn;
-    this.#maintenance = new Maintenance(hosted, requestStep);
+    this.#maintenance = new Maintenance(hosted, outcomes, requestStep);
   }
 
   async step(): Promise<void> {
@@ -142,7 +143,7 @@ export class Reconciler {
     const now = Date.now();
     await this.#move(item, markRunning, {
       ...facts,
-      booted_unsynced: (bootsSaved && item.saved?.unsynced) || undefined,
+      booted_unsynced: (bootsSaved && startPointOf(item)?.unsynced) || undefined,
       timings_ms: watch.phases,
       ...(item.running_at ? { last_resumed_at: now } : { running_at: now }),
       ...(item.status === 'creating' && { spawn_ms: now - item.created_at }),
@@ -159,7 +160,9 @@ export class Reconciler {
     await this.#hosted.discard(new TorporError('guest_unreachable', describeReason(failure)));
     await this.#move(
       item,
-      (newest) => markFailed(newest, failure) ?? markError(newest, { ...failure, kept: 'snapshot' }, 'nothing'),
+      (newest) =>
+        markFailed(newest, failure) ??
+        markError(newest, { ...failure, kept: newest.staged ? 'staged' : 'snapshot' }, 'nothing'),
     );
   }
 

@@ -1,5 +1,6 @@
 import { writeFile } from 'node:fs/promises';
 import { DISK_SIZES_MIB } from '../../shared/catalog.ts';
+import { startPointOf } from '../../shared/store/sandbox-item.ts';
 import type { SavedState } from '../../shared/store/sandbox-state.ts';
 import type { Host } from '../host.ts';
 import { Stopwatch } from '../stopwatch.ts';
@@ -17,7 +18,7 @@ export async function rescueDisk({ storage, vmm }: Host, hosted: HostedSandbox):
   const { id, statePath } = await storage.beginCapture(name);
   await writeFile(statePath, NO_DEVICES);
   await storage.sealCapture(name, id, []);
-  const disk_mib = ownership.item.saved?.disk_mib ?? DISK_SIZES_MIB[0];
+  const disk_mib = startPointOf(ownership.item)?.disk_mib ?? DISK_SIZES_MIB[0];
   const captured = { capture_id: id, taken_at: Date.now(), compatibility_key: vmm.compatibilityKey, disk_mib };
   return { ...(await uploader.store(captured)), disk_only: true };
 }

@@ -1,7 +1,7 @@
 import { backoffMs, sleep } from '../../shared/async.ts';
 import { TorporError } from '../../shared/errors.ts';
 import { log } from '../../shared/log.ts';
-import type { Order } from '../../shared/protocols/host/orders.ts';
+import type { Order, Outcome } from '../../shared/protocols/host/orders.ts';
 import { Serial } from '../../shared/serial.ts';
 import type { SandboxItem } from '../../shared/store/sandbox-item.ts';
 import { getSandbox } from '../../shared/store/sandboxes.ts';
@@ -55,7 +55,7 @@ export class Runner {
     };
     const hosted = new HostedSandbox(this.#host, item, stepIfCurrent, leftovers);
     hosted.ownership.onNews = (news) => this.outcomes.report(news);
-    this.#current = { hosted, reconciler: new Reconciler(this.#host, hosted, stepIfCurrent, carryOn) };
+    this.#current = { hosted, reconciler: new Reconciler(this.#host, hosted, this.outcomes, stepIfCurrent, carryOn) };
   }
 
   /** For when the item may have changed. */
@@ -65,7 +65,7 @@ export class Runner {
   }
 
   /** Requests a step for an order that has come with its item, and gives its outcome. */
-  take(order: Order): Promise<SandboxItem | undefined> {
+  take(order: Order): Promise<Outcome | undefined> {
     const outcome = this.outcomes.of(order);
     if (!this.wasHanded(order.item.generation)) this.#handedOver = order.item;
     // Its notification may have been quicker.

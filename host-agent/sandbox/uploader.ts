@@ -5,6 +5,7 @@ import { backoffMs, sleep } from '../../shared/async.ts';
 import { hasCode } from '../../shared/errors.ts';
 import { newId } from '../../shared/ids.ts';
 import { log } from '../../shared/log.ts';
+import type { Outcome } from '../../shared/protocols/host/orders.ts';
 import type { UploadOptions } from '../../shared/protocols/storage/storage.ts';
 import { Serial } from '../../shared/serial.ts';
 import { pinWhileNaming } from '../../shared/snapshots/pins.ts';
@@ -14,14 +15,19 @@ import type { SandboxItem } from '../../shared/store/sandbox-item.ts';
 import { hasUnsavedWork, type SavedState, stateOf } from '../../shared/store/sandbox-state.ts';
 import { markSaved } from '../../shared/store/sandbox-transitions.ts';
 import { flushFollowUps } from '../../shared/store/sandboxes.ts';
-import { isDiskLoss } from '../../shared/system/local-file.ts';
+import { diskLoss, isDiskLoss } from '../../shared/system/local-file.ts';
 import { SECOND_MS } from '../../shared/units.ts';
 import type { Host } from '../host.ts';
 import { NotOwner, type Ownership } from './ownership.ts';
 
 export type Captured = NonNullable<SandboxItem['frozen']>;
 
-interface SaveOptions extends UploadOptions {
+interface StoreOptions extends Omit<UploadOptions, 'stage'> {
+  /** Has the snapshot staged first, and is called when forks on this host can start from it. */
+  onStaged?: (outcome: Outcome) => void;
+}
+
+interface SaveOptions extends StoreOptions {
   /** An edit that goes with the write that moves the pointer. */
   also?: () => SandboxEdit;
 }
@@ -62,6 +68,11 @@ export class Uploader {
     return this.#waiting === 0;
   }
 
+  /** Call it once the volume is attached. A fork that is not yet durable becomes so, or else `loss` says why not. */
+  finishForkInBackground(): void {
+    if (this.#ownership.item.staged) this.#inTurn(() => this.#persist(() => this.#finishFork())).catch(() => {});
+  }
+
   /** Stores an edit that is followed by an upload. If no other is under way, the same write names that upload. */
   async prepare(decide: (item: SandboxItem) => SandboxEdit | undefined): Promise<void> {
     if (!this.idle) return void (await this.#ownership.write(decide));
@@ -99,8 +110,9 @@ export class Uploader {
     return this.#turns.run(() => work().finally(() => this.#waiting--));
   }
 
-  #store({ capture_id, ...facts }: Captured, options: UploadOptions): Promise<SavedState> {
-    return this.#persist(async () => ({ ...facts, ...(await this.#upload(capture_id, options)) }));
+  #store(captured: Captured, { onStaged, ...options }: StoreOptions): Promise<SavedState> {
+    // Staging needs room on the host's disk, which an upload can do without.
+    return this.#persist((attempt) => this.#upload(captured, attempt === 0 ? { ...options, onStaged } : options));
   }
 
   async #save(captured: Captured, { also, ...options }: SaveOptions): Promise<SavedState> {
@@ -124,19 +136,52 @@ export class Uploader {
     return saved;
   }
 
-  async #upload(
-    captureId: number,
-    options: UploadOptions,
-  ): Promise<Pick<SavedState, 'ref' | 'stored_bytes' | 'uploaded_bytes'>> {
-    const { table, bases, storage } = this.#host;
+  async #upload({ capture_id, ...facts }: Captured, { onStaged, ...options }: StoreOptions): Promise<SavedState> {
+    await this.#finishFork();
     const ref = this.#prepared ?? (await this.#newRef());
     this.#prepared = undefined;
+    if (!onStaged) await this.#publishShared();
+    const result = await this.#host.storage.upload(this.#volume, capture_id, ref, { ...options, stage: !!onStaged });
+    const saved = { ...facts, ref, stored_bytes: result.storedBytes, uploaded_bytes: result.uploadedBytes };
+    if (result.staged) {
+      onStaged?.({ item: this.#ownership.item, staged: { saved, builds_on: this.#committed } });
+      await this.#publish(ref);
+    } else if (onStaged) {
+      await this.#publishShared();
+    }
+    return saved;
+  }
+
+  /** Forks may be running on a staged snapshot, so a failure is retried under the same name. */
+  #publish(ref: SnapshotRef): Promise<void> {
+    return this.#persist(async () => {
+      await this.#publishShared();
+      await this.#host.storage.publish(ref);
+    });
+  }
+
+  async #publishShared(): Promise<void> {
     const { item } = this.#ownership;
     // A shared snapshot stays in the bucket only if it is pinned before it is published.
-    if (item.follow_ups.some(({ kind }) => kind === 'pin_shared')) await flushFollowUps(table, item);
-    await bases.publish(item.shared);
-    const { storedBytes, uploadedBytes } = await storage.upload(this.#volume, captureId, ref, options);
-    return { ref, stored_bytes: storedBytes, uploaded_bytes: uploadedBytes };
+    if (item.follow_ups.some(({ kind }) => kind === 'pin_shared')) await flushFollowUps(this.#host.table, item);
+    await this.#host.bases.publish(item.shared);
+  }
+
+  /**
+   * Sees the staged snapshot that a fork started from into the bucket, whatever has become of its source, and makes it
+   * the fork's durable point. Every snapshot of the fork's own cites it, and so comes after this.
+   */
+  async #finishFork(): Promise<void> {
+    const ref = this.#ownership.item.staged?.saved.ref;
+    if (!ref) return;
+    await this.#publish(ref).catch((error: unknown) => {
+      if (!isLostByStorage(error)) throw error;
+      throw diskLoss('the snapshot that this fork started from is gone, and never reached the bucket', error);
+    });
+    await this.#ownership.write(({ staged }) => {
+      this.#cancel.signal.throwIfAborted();
+      return staged && { saved: staged.saved, staged: undefined };
+    });
   }
 
   async #newRef(also?: (item: SandboxItem) => SandboxEdit | undefined): Promise<SnapshotRef> {
@@ -154,12 +199,12 @@ export class Uploader {
     return ref;
   }
 
-  async #persist<T>(step: () => Promise<T>): Promise<T> {
+  async #persist<T>(step: (attempt: number) => Promise<T>): Promise<T> {
     const { signal } = this.#cancel;
     for (let attempt = 0; ; attempt++) {
       signal.throwIfAborted();
       try {
-        return await step();
+        return await step(attempt);
       } catch (error) {
         if (isDiskLoss(error)) this.refuseSaves(error.message);
         if (error instanceof NotOwner || signal.aborted || isLostByStorage(error) || isDiskLoss(error)) throw error;

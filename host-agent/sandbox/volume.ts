@@ -2,7 +2,7 @@ import type { Storage, VolumeFiles } from '../../shared/protocols/storage/storag
 import { isSharedLineage } from '../../shared/snapshots/keys.ts';
 import { pin } from '../../shared/snapshots/pins.ts';
 import { lineageOf, type SnapshotRef } from '../../shared/snapshots/ref.ts';
-import type { SandboxItem } from '../../shared/store/sandbox-item.ts';
+import { type SandboxItem, startPointOf } from '../../shared/store/sandbox-item.ts';
 import { MIB } from '../../shared/units.ts';
 import type { Host } from '../host.ts';
 import type { Stopwatch } from '../stopwatch.ts';
@@ -41,6 +41,7 @@ export class Volume {
     this.#ownership = ownership;
     this.#name = localName(ownership.item);
     if (committed) this.uploader = new Uploader(host, ownership, this.#name, committed);
+    this.uploader?.finishForkInBackground();
   }
 
   /** The newest disk that there is, without any memory. No VM may be on it. */
@@ -74,8 +75,8 @@ export class Volume {
   /** Attaches the sandbox's newest snapshot, or a base snapshot if it has none. */
   async attach(watch: Stopwatch, cold?: Parameters<Storage['makeCold']>[1]): Promise<VolumeFiles> {
     const { bases, storage } = this.#host;
-    const { saved, vcpu, mem_mib, disk_mib } = this.#ownership.item;
-    let from = saved?.ref;
+    const { vcpu, mem_mib, disk_mib } = this.#ownership.item;
+    let from = startPointOf(this.#ownership.item)?.ref;
     if (from) {
       await this.#ownership.write(({ held }) => (held.join() === from ? undefined : { held: [from as SnapshotRef] }));
     } else {
@@ -88,6 +89,7 @@ export class Volume {
     }
     this.uploader = new Uploader(this.#host, this.#ownership, this.#name, from);
     const files = await storage.attach({ volume: this.#name, from, diskBytes: disk_mib * MIB, cold });
+    this.uploader?.finishForkInBackground();
     watch.lap('attach');
     return files;
   }

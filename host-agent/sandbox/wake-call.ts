@@ -1,7 +1,7 @@
 import { createHash } from 'node:crypto';
 import { backoffMs, sleep } from '../../shared/async.ts';
 import type { WakeRequest } from '../../shared/protocols/guest/messages.ts';
-import type { SandboxItem } from '../../shared/store/sandbox-item.ts';
+import { type SandboxItem, startPointOf } from '../../shared/store/sandbox-item.ts';
 import { scaled } from '../../shared/timeouts.ts';
 import { MINUTE_MS, SECOND_MS } from '../../shared/units.ts';
 import type { Guest } from '../guest/guest.ts';
@@ -36,7 +36,7 @@ export class WakeCall {
   #onLateAnswer: (() => void) | undefined;
 
   constructor(guest: Guest, item: SandboxItem) {
-    const wasSilent = item.agent_silent || (item.frozen ?? item.saved)?.unsynced;
+    const wasSilent = item.agent_silent || (item.frozen ?? startPointOf(item))?.unsynced;
     this.#waitMs = wasSilent ? SILENT_AGENT_WAIT_MS : AGENT_WAIT_MS;
     this.#ended = this.#repeat(guest, { identity: identityOf(item) });
   }

@@ -122,6 +122,7 @@ export async function openStorage(given: StorageOptions): Promise<StorageClient>
     beginCapture: remote('beginCapture'),
     sealCapture: remote('sealCapture'),
     upload: remote('upload'),
+    publish: remote('publish'),
     commit: remote('commit'),
     recordWorkingSet: remote('recordWorkingSet'),
     stats: remote('stats'),

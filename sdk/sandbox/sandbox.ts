@@ -146,6 +146,19 @@ export class Sandbox implements AsyncDisposable {
     return this.#api.waitFor([status].flat(), options);
   }
 
+  /**
+   * Returns once a fork that is `not_yet_durable` would outlive its host, and at once for any other sandbox. Throws a
+   * `StateError` if the fork falls into `error` first.
+   */
+  async waitUntilDurable(options: WaitOptions = {}): Promise<void> {
+    const isDurable = async (): Promise<true | undefined> => {
+      const { status, not_yet_durable } = await this.refresh(options);
+      if (not_yet_durable && status === 'error') await this.waitFor('running', options);
+      return !not_yet_durable || undefined;
+    };
+    await until(`${this.name} to be durable`, isDurable, options);
+  }
+
   /** A copy with the same memory, processes and disk. This one carries on. */
   async fork({ onDispose, ...options }: types.ForkOptions = {}): Promise<Sandbox> {
     const info = await this.#api.json<SandboxInfo>(

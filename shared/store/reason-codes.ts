@@ -3,7 +3,7 @@ import { timestamp } from '../time.ts';
 /** Why a sandbox is in its state, when that is not what its user asked for. `error` is the message of the cause. */
 export type Reason = (
   | { code: 'host_lost'; host_id: string; at: number; during: 'fork' | 'rollback' | 'run' }
-  | { code: 'start_failed'; error: string; kept: 'nothing' | 'snapshot' | 'disk' | 'damaged_disk' }
+  | { code: 'start_failed'; error: string; kept: 'nothing' | 'snapshot' | 'staged' | 'disk' | 'damaged_disk' }
   | { code: 'vm_ended'; error: string; has_disk: boolean }
   | { code: 'save_failed' | 'rescue_failed' | 'fork_refused'; error: string }
   | { code: 'stopped_unsaved'; cause: string }
@@ -28,6 +28,7 @@ const AFTER_HOST_LOSS = {
 const AFTER_FAILED_START = {
   nothing: '',
   snapshot: ' Its snapshot is unchanged.',
+  staged: " It was forked before its source's upload had ended, and can start only if that upload does end.",
   disk: ` ${RECOVERY}`,
   damaged_disk: ' Resume it without "cold" to go back to last_durable_at and lose later work.',
 };

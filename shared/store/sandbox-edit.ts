@@ -7,7 +7,7 @@ import { withoutValues } from '../secrets/variables.ts';
 import type { SnapshotRef } from '../snapshots/ref.ts';
 import { SECOND_MS } from '../units.ts';
 import { standingKeys } from './counts.ts';
-import type { Delivery, FollowUp, SandboxItem } from './sandbox-item.ts';
+import { type Delivery, type FollowUp, type SandboxItem, startPointOf } from './sandbox-item.ts';
 import { reasonOf } from './sandbox-reason.ts';
 import { dropsMemory, isInterrupted, isLeaving, type SandboxState, stateOf, storedState } from './sandbox-state.ts';
 
@@ -25,8 +25,9 @@ export interface SandboxEdit extends Partial<Omit<SandboxItem, Derived>> {
 }
 
 /** What a sandbox holds from the moment when it has a new owner, which then need not name it before it starts. */
-export function heldAtStart({ owner, saved }: Pick<SandboxItem, 'owner' | 'saved'>): SnapshotRef[] {
-  return owner && saved ? [saved.ref] : [];
+export function heldAtStart(item: SandboxItem): SnapshotRef[] {
+  const from = startPointOf(item);
+  return item.owner && from ? [from.ref] : [];
 }
 
 type NewFollowUp<T = FollowUp> = T extends unknown ? Omit<T, 'id'> : never;
@@ -119,7 +120,7 @@ function applyMove(before: SandboxItem, after: SandboxItem, state: SandboxState,
     settleCheckpoints(after, after.checkpoints_wanted, { reason: `The sandbox ${what} before it was saved.` });
   }
   if (isFinal(status)) {
-    Object.assign(after, { saved: undefined, incoming: undefined, held: [], destroyed_at: now });
+    Object.assign(after, { saved: undefined, staged: undefined, incoming: undefined, held: [], destroyed_at: now });
     Object.assign(after, { envs: withoutValues(after.envs), sealed_envs: undefined, command_defaults: undefined });
     follow(after, { kind: 'release_claims' });
   }

@@ -5,7 +5,7 @@ import type { SnapshotRef } from '../snapshots/ref.ts';
 import type { Connectivity } from './connectivity.ts';
 import type { Mounts } from './disks.ts';
 import type { Pairs } from './pairs.ts';
-import type { SavedState, StateSummary } from './sandbox-state.ts';
+import type { SavedState, StagedState, StateSummary } from './sandbox-state.ts';
 
 /** What a checkpoint gets from its sandbox. */
 export interface Delivery {
@@ -100,6 +100,8 @@ export interface SandboxItem extends Generational, StateSummary, Inheritance, Co
   vm_compatibility_key?: string;
   /** Absent until its first snapshot is in the bucket. */
   saved?: SavedState;
+  /** In place of `saved`, in a fork that started before its source's upload had ended. It becomes `saved` then. */
+  staged?: StagedState;
   /** The base snapshot, root image, kernel and tools drives that its snapshots may cite. */
   shared: SnapshotRef[];
   /** What the owner's VM was started from, then what it will cite or is uploading. Pins last while named here. */
@@ -136,6 +138,11 @@ export const SANDBOX_PREFIX = 'SANDBOX#';
 
 export function sandboxKey(id: string): Key {
   return { pk: `${SANDBOX_PREFIX}${id}`, sk: 'SANDBOX' };
+}
+
+/** The snapshot that a start goes on from, if it is not a base. */
+export function startPointOf({ saved, staged }: Pick<SandboxItem, 'saved' | 'staged'>): SavedState | undefined {
+  return saved ?? staged?.saved;
 }
 
 /** Whether the sandbox has left `status` and given back its room, so that the caller's next create finds it. */

@@ -29,6 +29,13 @@ export interface SavedState {
   unsynced?: boolean;
 }
 
+/** A snapshot that is whole on one host and on its way to the bucket. */
+export interface StagedState {
+  saved: SavedState;
+  /** The snapshot before it. Until its manifest is in the bucket, only a pin on this keeps the older packs that it cites. */
+  builds_on: SnapshotRef;
+}
+
 export interface RollbackTarget {
   saved: SavedState;
   shared: SnapshotRef[];

@@ -100,7 +100,7 @@ export function finishRollback(item: SandboxItem): Transition {
   const target = rollbackOf(state);
   if (state.status !== 'resuming' || !target) return undefined;
   const shared = [...new Set([...item.shared, ...target.shared])];
-  const swap = { saved: target.saved, shared, rolled_back_at: Date.now(), frozen: undefined };
+  const swap = { saved: target.saved, staged: undefined, shared, rolled_back_at: Date.now(), frozen: undefined };
   return { state: { ...state, from: 'memory' }, ...swap };
 }
 

@@ -169,6 +169,12 @@ export const SandboxView = z
     paused_at: Time.optional(),
     last_resumed_at: Time.optional(),
     last_durable_at: Time.optional().describe('The newest moment whose memory and disk are in the bucket.'),
+    not_yet_durable: z
+      .literal(true)
+      .optional()
+      .describe(
+        'It is a fork whose first snapshot is still on its way to the bucket. A failure of its host may lose it.',
+      ),
     rolled_back_at: Time.optional(),
     destroyed_at: Time.optional(),
     spawn_ms: z.number().optional(),

@@ -125,6 +125,8 @@ async function start(trial: Trial, subject: Subject, order: Start): Promise<Repl
   if (!reply.ok) await cluster.proxies({ client: 'edge', service: 'dynamodb' })[0].writesSettled();
   const after = await trial.item(id, ({ status }) => !isStarting(status));
   const trail = after && (await trial.until('an audit trail', () => trailOf(cluster.table, after)));
+  // A fork that was never durable is lost with its host, and says so.
+  if (after?.staged && after.reason_code?.kept === 'staged') await destroy(trial, subject);
   if (!before || !trail) return { ...reply, replaced: recoverable };
   const moves = trail.filter(({ at, to, cause }) => at >= sentAt && to === 'resuming' && cause.startsWith(order.cause));
   const recovered = moves.some(({ from }) => from === 'error');
@@ -199,7 +201,7 @@ export async function fork(trial: Trial, subject: Subject, body: object = {}): P
   const sentAt = Date.now();
   const origin = (): Origin => ({ family: subject.family, journals: subject.model.heldSince(sentAt) });
   const reply = await admitAndCreate(trial, `${pathOf(subject)}/fork`, body, origin);
-  if (reply.ok) subject.model.durableAt(sentAt);
+  if (reply.ok && !reply.data.not_yet_durable) subject.model.durableAt(sentAt);
   return reply;
 }
 

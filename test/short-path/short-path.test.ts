@@ -1,17 +1,23 @@
 // The short ways through a lifecycle call, with real hosts behind proxies.
+import { execFile } from 'node:child_process';
 import { text } from 'node:stream/consumers';
+import { promisify } from 'node:util';
 import { unmarshall } from '@aws-sdk/util-dynamodb';
 import { afterAll, afterEach, beforeAll, expect, onTestFinished, test } from 'vitest';
 import { sendOrder } from '../../functions/control/guest/host-call.ts';
+import { sweep } from '../../functions/workers/sweeper.ts';
+import { Torpor } from '../../sdk/index.ts';
 import { Transport } from '../../sdk/transport.ts';
+import { programPath } from '../../shared/programs.ts';
 import { callPath, TICKET_HEADER } from '../../shared/protocols/host/calls.ts';
 import { ORDER_CALL, toText } from '../../shared/protocols/host/orders.ts';
 import { pinsOf } from '../../shared/snapshots/pins.ts';
 import { lineageOf } from '../../shared/snapshots/ref.ts';
+import { endLease, getHost } from '../../shared/store/hosts.ts';
 import { getSandbox } from '../../shared/store/sandboxes.ts';
 import { mintTicket } from '../../shared/tickets.ts';
 import { startCluster } from '../support/faults/cluster.ts';
-import { deliverMessages, hook } from '../support/faults/faults.ts';
+import { cutOff, deliverMessages, hook, when } from '../support/faults/faults.ts';
 import { addToAll } from '../support/faults/proxy.ts';
 import { longestSeries } from '../support/faults/series.ts';
 import { eventually, handle, SHAPE } from '../support/stack.ts';
@@ -32,6 +38,18 @@ const during = (where, fault) => onTestFinished(addToAll(cluster.proxies(where),
 function adopt({ id }, as = api) {
   made.push(handle(as, id));
   return made.at(-1);
+}
+
+/** Keeps every upload from the bucket until the result is called. */
+function holdUploads() {
+  let release;
+  const released = new Promise((resolve) => {
+    release = resolve;
+  });
+  const isUpload = ({ operation }) => operation === 'PUT';
+  during({ service: 's3' }, when(isUpload, cutOff(released, 'deliver')));
+  onTestFinished(release);
+  return release;
 }
 
 async function create(host_id = 'host-1') {
@@ -74,14 +92,24 @@ async function expectSeries(apiKey, expected) {
     const sandbox = await measure('create', '', PLAIN, 'running');
     await measure('pause', `/${sandbox.id}/pause`, {}, 'paused');
     await measure('resume', `/${sandbox.id}/resume`, {}, 'running');
-    if (expected.fork) await (await measure('fork', `/${sandbox.id}/fork`, {}, 'running')).destroy();
+    if (expected.fork) {
+      // The end of the upload has writes of its own, for which such a fork does not wait.
+      const release = holdUploads();
+      await (await measure('fork', `/${sandbox.id}/fork`, {}, 'running')).destroy();
+      release();
+      await eventually(async () => (await itemOf(sandbox)).checkpoints_wanted.length === 0);
+      await quiet(sandbox);
+      const { host_id } = await sandbox.view();
+      const elsewhere = { host_id: cluster.hosts.find(({ id }) => id !== host_id).id };
+      await (await measure('far fork', `/${sandbox.id}/fork`, elsewhere, 'running')).destroy();
+    }
     await sandbox.destroy();
   }
   expect(lengths(), JSON.stringify(shortest, undefined, 1)).toEqual(expected);
 }
 
 test('a create and a resume make 4 table calls in series, and a pause 6', () =>
-  expectSeries(cluster.apiKey, { create: 4, pause: 6, resume: 4, fork: 14 }));
+  expectSeries(cluster.apiKey, { create: 4, pause: 6, resume: 4, fork: 8, 'far fork': 14 }));
 
 test("the check of an account's credit adds 2 to a start", async () => {
   const { api_key } = await api.call('POST', '/v1/accounts', { name: 'limited' });
@@ -145,4 +173,63 @@ test('an agent that dies before it has recorded the base of a new guest starts t
   const sandbox = await creating;
   expect(host.guests().map((guest) => guest.pid === pid)).toEqual([false]);
   expect((await itemOf(sandbox)).shared).toContainEqual(expect.stringMatching(/^base-/));
+});
+
+function torpor(...args) {
+  const env = { ...process.env, ...cluster.settings };
+  return promisify(execFile)(process.execPath, [programPath('torpor'), ...args], { env });
+}
+
+const grow = (name) => `head -c 1M /dev/urandom | tee /dev/shm/${name}.bin >/root/${name}.bin`;
+const SUMS = 'sync; echo 3 >/proc/sys/vm/drop_caches; sha256sum /root/*.bin /dev/shm/*.bin';
+
+test('a fork runs before the upload ends, and is paused only after it, though its source and agent are gone', async () => {
+  const source = await create();
+  await source.sh(grow('stored'));
+  await source.call('POST', '/snapshots', {}).then(({ id }) => api.call('DELETE', `/v1/snapshots/${id}`));
+  await source.sh(grow('staged'));
+  const inherited = await source.sh(SUMS);
+
+  const release = holdUploads();
+  const view = await source.call('POST', '/fork', {});
+  const fork = adopt(view);
+  expect([view.status, view.not_yet_durable, view.last_durable_at]).toEqual(['running', true, undefined]);
+  await source.destroy();
+  await torpor('collect', '--grace', '0');
+  expect(await fork.sh(SUMS)).toBe(inherited);
+  const sums = await fork.sh(`${grow('own')}; ${SUMS}`);
+
+  await cluster.hosts[0].agent.kill();
+  await cluster.hosts[0].agent.start();
+  const pausing = fork.pause();
+  await eventually(async () => (await itemOf(fork)).frozen);
+  expect(await fork.view()).toMatchObject({ status: 'pausing', not_yet_durable: true });
+  const client = await new Torpor({ url: cluster.edge.ready.url, apiKey: cluster.apiKey }).sandboxes.get(fork.id);
+  const durable = client.waitUntilDurable();
+  release();
+  await durable;
+  expect(client.info.last_durable_at).toBeDefined();
+  expect((await pausing).not_yet_durable).toBeUndefined();
+
+  await torpor('collect', '--grace', '0');
+  await torpor('verify');
+  await fork.resume({ host_id: 'host-2' });
+  expect(await fork.sh(SUMS)).toBe(sums);
+});
+
+test('a fork whose host dies before the upload ends says so, and does not start as anything else', async () => {
+  const source = await create();
+  const mend = addToAll(cluster.proxies({ service: 's3' }), hook({ before: ({ operation }) => operation !== 'PUT' }));
+  const fork = adopt(await source.call('POST', '/fork', {}));
+  await cluster.hosts[0].powerOff({ loseDisk: true });
+  mend();
+  await endLease(cluster.table, 'host-1', { leaseId: (await getHost(cluster.table, 'host-1')).lease_id });
+  await eventually(async () => {
+    await sweep(cluster);
+    return (await fork.view()).status === 'error';
+  });
+  for (const body of [{}, { cold: true }]) {
+    await expect(fork.resume(body)).rejects.toThrow("forked before its source's upload had ended");
+  }
+  expect(await fork.view()).toMatchObject({ status: 'error', not_yet_durable: true });
 });

@@ -43,6 +43,7 @@ export function sandboxView(item: SandboxItem, services: ControlServices): Sandb
     paused_at: timestamp(item.paused_at),
     last_resumed_at: timestamp(item.last_resumed_at),
     last_durable_at: timestamp(item.saved?.taken_at),
+    not_yet_durable: item.staged && true,
     rolled_back_at: timestamp(item.rolled_back_at),
     destroyed_at: timestamp(item.destroyed_at),
     spawn_ms: item.spawn_ms,

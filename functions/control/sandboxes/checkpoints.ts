@@ -97,14 +97,19 @@ export async function awaitSavable(caller: Caller, seen: SandboxItem, action: st
 }
 
 /** Asks a sandbox for the snapshot of a stored checkpoint. That of a paused one is ready at once, and moves no data. */
-export async function askForCheckpoint(caller: Caller, source: SandboxItem, checkpoint: CheckpointItem): Promise<void> {
+export async function askForCheckpoint(
+  caller: Caller,
+  source: SandboxItem,
+  checkpoint: CheckpointItem,
+  { wantsStaged = false } = {},
+): Promise<void> {
   const ask = (item: SandboxItem): SandboxEdit => {
     if (item.status === 'paused') return { deliver: { to: [checkpoint.id] } };
     if (['running', 'pausing', 'resuming'].includes(item.status) && !rollbackOf(stateOf(item)))
       return requestCheckpoint(item, checkpoint.id);
     throw wrongState(item, 'take a snapshot');
   };
-  await giveOrder(caller, source, ask, checkpoint);
+  await giveOrder(caller, source, ask, { checkpoint, wantsStaged });
 }
 
 /** Stores a checkpoint and asks for its snapshot. */

@@ -15,10 +15,12 @@ import { keyToRestore } from '../placement/place.ts';
 import { isReady } from './checkpoint-pins.ts';
 import { askForCheckpoint, awaitCheckpoint, awaitSavable, insertCheckpoint } from './checkpoints.ts';
 import { shapeNamed } from './create.ts';
+import { hostsAnswer } from './hand-over.ts';
 import { watch } from './lookup.ts';
 import { admitAndCreate, reserveSandboxes, storeSandboxes } from './new-sandboxes.ts';
 import { findPreviousAttempt, newSandboxIds } from './retries.ts';
 import { envsOf, mergeLabels, timersAfter } from './settings.ts';
+import { areAllBeside, prepareEarlyStart } from './staged-forks.ts';
 
 /** The key that the fork's snapshot will have. */
 async function compatibilityKeyOf({ table }: Caller, source: SandboxItem): Promise<string | undefined> {
@@ -58,23 +60,28 @@ export async function forkSandbox(
     undo.add(() => deleteCheckpoint(caller.table, id));
     const inserting = insertCheckpoint(caller, source, { id, purpose: 'fork', children: ids });
     const [reserved, begun] = await sideBySide([reserving, inserting]);
-    await askForCheckpoint(caller, source, begun);
-    const from = await awaitCheckpoint(caller, begun, deadline - Date.now());
+    const wantsStaged = areAllBeside(source, reserved);
+    await askForCheckpoint(caller, source, begun, { wantsStaged });
+    const answer = wantsStaged ? await hostsAnswer(begun, deadline - Date.now()) : undefined;
+    const early = answer && (await prepareEarlyStart(caller, undo, answer, reserved));
+    const from = early ? begun : await awaitCheckpoint(caller, begun, deadline - Date.now());
     if (from.status === 'failed') throw new TorporError('wrong_state', `Cannot fork. ${from.reason}`);
 
-    const stored = await storeSandboxes(caller, undo, reserved, {
+    const storing = storeSandboxes(caller, undo, reserved, {
       ...inheritanceOf(source),
       ...connectivity,
       mounts,
       ...envs,
       shape: shapeNamed(source.shape),
       from,
+      early,
       disk_mib: from.disk_mib,
       cause: 'fork',
       forked_from: source.id,
       labels,
       ...timers,
     });
+    const [stored] = await sideBySide([storing, early && deleteCheckpoint(caller.table, id)]);
     // Otherwise the sweeper moves the children on and removes the checkpoint.
     if (isReady(from)) await deleteCheckpoint(caller.table, from.id);
     return stored;

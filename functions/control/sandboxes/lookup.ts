@@ -39,7 +39,7 @@ export async function watch(
 ): Promise<SandboxItem> {
   if (settled(seen)) return seen;
   const deadline = Date.now() + timeoutMs;
-  let item = (await hostsAnswer(seen, timeoutMs)) ?? seen;
+  let item = (await hostsAnswer(seen, timeoutMs))?.item ?? seen;
   if (settled(item)) return item;
   await poll(
     async () => {

@@ -23,6 +23,7 @@ import { handOver } from './hand-over.ts';
 import { claimIdentity } from './identity.ts';
 import { UNDONE } from './retries.ts';
 import type { Timers } from './settings.ts';
+import type { EarlyStart } from './staged-forks.ts';
 
 export interface Reserved {
   id: string;
@@ -40,6 +41,8 @@ export type Settings = Omit<Inheritance, 'lineage' | 'shape'> &
     shape: Shape;
     cause: string;
     from?: CheckpointItem;
+    /** From `prepareEarlyStart`. They do not wait for the checkpoint to be ready. */
+    early?: EarlyStart;
     /** Boot the checkpoint's disk, leaving its memory. */
     diskOnly?: boolean;
   };
@@ -71,8 +74,8 @@ export async function reserveSandboxes(
   return identities.map((identity, index) => ({ ...identity, owner: owners[index] }));
 }
 
-function firstState(owner: Owner | undefined, from: CheckpointItem | undefined): SandboxState {
-  if (from && from.status !== 'ready') return { status: 'forking', owner, checkpointId: from.id };
+function firstState(owner: Owner | undefined, { from, early }: Settings): SandboxState {
+  if (from && !early && from.status !== 'ready') return { status: 'forking', owner, checkpointId: from.id };
   return owner ? { status: 'creating', owner } : { status: 'paused', next: 'stay' };
 }
 
@@ -80,9 +83,10 @@ function firstState(owner: Owner | undefined, from: CheckpointItem | undefined):
 async function inheritSnapshot(
   caller: Caller,
   reserved: Reserved[],
-  { from, diskOnly }: Settings,
+  { from, early, diskOnly }: Settings,
 ): Promise<Partial<SandboxItem>> {
   if (!from) return {};
+  if (early) return early.inherited;
   if (!isReady(from)) return { lineage: from.lineage };
   const pinned = await pinFor(
     caller.table,
@@ -101,14 +105,14 @@ export async function storeSandboxes(
   settings: Settings,
 ): Promise<SandboxItem[]> {
   const { table, actor } = caller;
-  const { shape, cause, from: _from, diskOnly: _diskOnly, ...fields } = settings;
+  const { shape, cause, from: _from, early, diskOnly: _diskOnly, ...fields } = settings;
   const ids = reserved.map(({ id }) => id);
   for (const network of settings.networks ?? []) await listOnNetwork(caller, undo, network, ids);
   await holdDisks(caller, undo, settings.mounts ?? [], ids);
   const { forked_from, snapshot_id } = settings;
-  const pinnedAt = Date.now();
+  const pinnedAt = early?.pinnedAt ?? Date.now();
   const [, start] = await sideBySide([
-    forked_from && recordForks(caller, undo, forked_from, ids, { cause, snapshot_id }),
+    forked_from && !early && recordForks(caller, undo, forked_from, ids, { cause, snapshot_id }),
     inheritSnapshot(caller, reserved, settings),
   ]);
   const now = Date.now();
@@ -132,7 +136,7 @@ export async function storeSandboxes(
       vcpu: shape.vcpu,
       mem_mib: shape.mem_mib,
       cpu_quota_pct: shape.cpu_quota_pct,
-      ...storedState(firstState(owner, settings.from)),
+      ...storedState(firstState(owner, settings)),
       ordered: { actor: actor.id, cause },
       request_id: caller.requestId,
       checkpoints_wanted: [],
@@ -151,7 +155,7 @@ export async function storeSandboxes(
     });
   });
   // A pin without a holder counts only while it is young.
-  if (start.saved && Date.now() - pinnedAt > ABANDONED_AFTER_MS / 2) {
+  if ((start.saved || early) && Date.now() - pinnedAt > ABANDONED_AFTER_MS / 2) {
     throw new TorporError('unavailable', 'The table was too slow to store the new sandboxes safely. Try again.');
   }
   await mapLimit(items, WRITES_AT_ONCE, (item) => handOver(caller, item));

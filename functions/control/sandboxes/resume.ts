@@ -4,7 +4,7 @@ import { LIFECYCLE_WAIT_MS } from '../../../shared/limits.ts';
 import { incompatible } from '../../../shared/snapshots/compatibility.ts';
 import { getHost, release } from '../../../shared/store/hosts.ts';
 import type { SandboxEdit } from '../../../shared/store/sandbox-edit.ts';
-import { hasLeft, type SandboxItem } from '../../../shared/store/sandbox-item.ts';
+import { hasLeft, type SandboxItem, startPointOf } from '../../../shared/store/sandbox-item.ts';
 import { failureOf } from '../../../shared/store/sandbox-reason.ts';
 import {
   isInterrupted,
@@ -40,7 +40,7 @@ const startsFrom = ({ cold, restart }: Resumption): ResumeFrom => restart?.from 
 
 /** The compatibility key of the memory that is to be restored, if any is. */
 function keyToResume(item: SandboxItem, from: ResumeFrom): string | undefined {
-  return from === 'disk' ? undefined : keyToRestore((from === 'memory' ? item : from).saved);
+  return from === 'disk' ? undefined : keyToRestore(from === 'memory' ? startPointOf(item) : from.saved);
 }
 
 function isOrderedBy({ requestId }: Caller, before: SandboxItem, now: SandboxItem): boolean {

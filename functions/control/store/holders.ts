@@ -1,10 +1,10 @@
 // Sandboxes and checkpoints are the holders of snapshots. A pin is live exactly while its holder's item names it.
 
 import type { Table } from '../../../shared/aws/table.ts';
-import type { SnapshotRef } from '../../../shared/snapshots/ref.ts';
+import { lineageOf, type SnapshotRef } from '../../../shared/snapshots/ref.ts';
 import { type CheckpointItem, getCheckpoint } from '../../../shared/store/checkpoints.ts';
 import type { SandboxItem } from '../../../shared/store/sandbox-item.ts';
-import { snapshotsIn, stateOf } from '../../../shared/store/sandbox-state.ts';
+import { type StagedState, snapshotsIn, stateOf } from '../../../shared/store/sandbox-state.ts';
 import { getSandbox } from '../../../shared/store/sandboxes.ts';
 
 export type Holder = SandboxItem | CheckpointItem;
@@ -18,13 +18,25 @@ export function getHolder(table: Table, id: string): Promise<Holder | undefined>
   return id.startsWith('snap-') ? getCheckpoint(table, id) : getSandbox(table, id);
 }
 
+/** Those of its own lineage that a staged snapshot needs pinned. */
+export function refsOfStaged({ saved, builds_on }: StagedState): SnapshotRef[] {
+  return lineageOf(builds_on) === lineageOf(saved.ref) ? [saved.ref, builds_on] : [saved.ref];
+}
+
 /** Every snapshot of its own lineage that a holder needs, or is about to. */
 export function refsHeldBy(holder: Holder): SnapshotRef[] {
   if (isCheckpoint(holder)) return holder.saved ? [holder.saved.ref] : [];
   const delivering = holder.follow_ups.flatMap((followUp) =>
     followUp.kind === 'deliver' && 'saved' in followUp.outcome ? [followUp.outcome.saved.ref] : [],
   );
-  const { saved, incoming, held } = holder;
-  const named = [saved?.ref, ...snapshotsIn(stateOf(holder)), incoming, ...held, ...delivering];
+  const { saved, staged, incoming, held } = holder;
+  const named = [
+    saved?.ref,
+    ...(staged ? refsOfStaged(staged) : []),
+    ...snapshotsIn(stateOf(holder)),
+    incoming,
+    ...held,
+    ...delivering,
+  ];
   return [...new Set(named.filter((ref) => ref !== undefined))];
 }

@@ -68,15 +68,17 @@ function hostHolds(host: HostItem | undefined, ref: SnapshotRef): boolean {
 }
 
 /**
- * Whether anything may still cite what a lineage depends on. Its first sandbox is read before the bucket: once that has
- * ended, every other member descends from a snapshot that is there.
+ * Whether anything may still cite what a lineage depends on. Its first sandbox is read first: once that has ended,
+ * every other member descends from a snapshot that is in the bucket, or has pinned one that is on its way there.
  */
 async function isAlive(store: Store, lineage: string): Promise<boolean> {
   if (isSharedLineage(lineage)) {
     return (await hasObjects(store.bucket, lineage)) || (await classifyPins(store, lineage)).live.length > 0;
   }
   const root = await getSandbox(store.table, lineage);
-  return (root !== undefined && !isFinal(root.status)) || hasObjects(store.bucket, lineage);
+  if ((root !== undefined && !isFinal(root.status)) || (await hasObjects(store.bucket, lineage))) return true;
+  // The upload may end, and its fork be succeeded by another, while the pins are read.
+  return (await classifyPins(store, lineage)).live.length > 0 || hasObjects(store.bucket, lineage);
 }
 
 function checkAgainstDependant(store: Store): PinCheck {

@@ -42,12 +42,16 @@ export interface FreeSpace {
 export interface UploadOptions {
   /** Also stores anew a few unchanged pages that keep largely dead packs alive. */
   tidy?: boolean;
+  /** Stops short of the bucket. Volumes on this host can be attached from the snapshot, and `publish` does the rest. */
+  stage?: boolean;
 }
 
 export interface UploadResult {
   uploadedBytes: number;
   /** The stored size of every frame that the new manifest cites in its own lineage. */
   storedBytes: number;
+  /** It has yet to be published. An older server does not stage, whatever it is asked. */
+  staged?: boolean;
 }
 
 export interface VolumeStats {
@@ -89,6 +93,12 @@ export interface Storage {
   sealCapture(volume: string, captureId: number, memoryRanges: ByteRange[], free?: FreeSpace): Promise<void>;
   /** Puts packs and then the manifest in the bucket. After a failure, call it again with a new `ref`. */
   upload(volume: string, captureId: number, ref: SnapshotRef, options?: UploadOptions): Promise<UploadResult>;
+  /**
+   * Resolves once a staged snapshot is in the bucket. Anyone may call it, at any time and again after a failure. A staged
+   * snapshot lasts while this server does and a volume has uploaded it or is attached from it. After that it is
+   * `not_found`, unless it is in the bucket.
+   */
+  publish(ref: SnapshotRef): Promise<void>;
   /** Makes an uploaded snapshot the one that changes count against. */
   commit(volume: string, ref: SnapshotRef): Promise<void>;
   /** Adds memory that the guest needed just after it woke to the working set of the volume's next snapshot. */
