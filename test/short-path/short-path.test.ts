@@ -118,13 +118,14 @@ test("the check of an account's credit adds 2 to a start", async () => {
 });
 
 test('a sandbox is created, paused and resumed with no message, and its base is pinned', async () => {
-  during(
-    { service: 'sqs' },
-    deliverMessages(() => []),
-  );
+  const lose = deliverMessages(() => []);
+  const mend = addToAll(cluster.proxies({ service: 'sqs' }), lose);
+  onTestFinished(mend);
   const answers = [await api.call('POST', '/v1/sandboxes', { ...PLAIN, envs: { SEALED: 'opened' } })];
   const sandbox = adopt(answers[0]);
   for (const verb of ['pause', 'resume']) answers.push(await sandbox.call('POST', `/${verb}`, {}));
+  // The destroy that follows the test goes by the queue.
+  mend();
   expect(answers.map(({ status }) => status)).toEqual(['running', 'paused', 'running']);
   expect(await sandbox.sh('echo $SEALED')).toBe('opened');
   const base = (await itemOf(sandbox)).shared.find((ref) => ref.startsWith('base-'));
