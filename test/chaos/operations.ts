@@ -1,6 +1,7 @@
 // What users do, each with its meaning for the model. Every one gives the API's reply.
 import { isEndingOrEnded, isStarting } from '../../shared/lifecycle.ts';
 import { trailOf } from '../../shared/store/audit.ts';
+import { getCheckpoint } from '../../shared/store/checkpoints.ts';
 import type { SandboxItem } from '../../shared/store/sandbox-item.ts';
 import { SHAPE } from '../support/stack.ts';
 import type { Reply } from './api.ts';
@@ -153,11 +154,16 @@ export function reboot(trial: Trial, subject: Subject): Promise<Reply> {
 export async function rollBack(trial: Trial, subject: Subject, snapshot_id: string): Promise<Reply> {
   const { journals } = trial.checkpoints.get(snapshot_id);
   const order = { verb: 'rollback', body: { snapshot_id }, cause: 'rollback', effect: () => journals };
+  const mayHaveNothing = (await trial.item(subject.id))?.staged !== undefined;
   const reply = await start(trial, subject, order);
   if (!reply.ok) return reply;
   // The journals that were ruled out just now have this same time.
   subject.model.durableAt(Date.now() + 1);
-  trial.checkpoints.set(reply.data.undo_snapshot_id, { family: subject.family, journals: reply.replaced });
+  const undoId = reply.data.undo_snapshot_id;
+  // A fork that failed before it was durable has no state to keep for an undo.
+  const undo = mayHaveNothing && (await trial.until('the undo', () => getCheckpoint(trial.cluster.table, undoId)));
+  if (undo?.status === 'failed') return reply;
+  trial.checkpoints.set(undoId, { family: subject.family, journals: reply.replaced });
   return reply;
 }
 
