@@ -28,6 +28,7 @@ import { measureUsage, type UsageFigures } from './usage.ts';
 
 const JSON_VERSION = 1;
 const SCALE_RUNS = 5;
+const IDLE_MINUTES = 3;
 const MAX_RUNS = 1000;
 /** Each group, with its usual runs. Those whose runs take long have fewer. */
 const GROUPS: Record<string, [measure: (rig: Rig, runs: number) => Promise<Figures>, runs: number]> = {
@@ -93,7 +94,7 @@ async function measure(rig: Rig | undefined, { rows, runs, json, chart, reload }
   // Saving first shows a bad path at once, and saving after each group keeps what a failed run had measured.
   save();
   if (rows.includes('scale')) Object.assign(figures, await scale(runs ?? SCALE_RUNS, undo));
-  if (rows.includes('idle')) Object.assign(figures, await idle(runs ?? 1, undo));
+  if (rows.includes('idle')) Object.assign(figures, await idle(runs ?? IDLE_MINUTES, undo));
   if (rows.includes('soak')) Object.assign(figures, await soak(undo));
   if (rig && reload) await forgetLoads(rig);
   for (const [name, [group, usualRuns]] of Object.entries(GROUPS).filter(([row]) => rows.includes(row))) {

@@ -12,8 +12,8 @@ import { stopChild } from '../../test/support/tools.ts';
 import { processTree } from '../rig/processes.ts';
 import { type Figures, type Sample, summarise } from '../samples.ts';
 
-/** The workers finish with the sandbox, the host replaces its jail, and each Node process shrinks its heap. */
-const SETTLE_MS = 45 * SECOND_MS;
+/** The workers finish with the sandbox, and the host replaces its jail. */
+const SETTLE_MS = 30 * SECOND_MS;
 
 /** Such as `workers` or `dynamodb`. What is none of Torpor's programs is a waiting jail. */
 function partOf(pid: number): string {

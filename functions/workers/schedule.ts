@@ -26,8 +26,8 @@ import { sweep } from './sweeper.ts';
 import * as templates from './templates/worker.ts';
 
 const EVERY_MS = scaled(5 * SECOND_MS);
-/** What a lost message can add to work that somebody waits for. It is the period of the schedules on AWS. */
-const SLEEP_MAX_MS = scaled(MINUTE_MS);
+/** What a lost message can add to work that somebody waits for. */
+const SLEEP_MAX_MS = scaled(2 * MINUTE_MS);
 const CHORES_SLEEP_MAX_MS = scaled(5 * MINUTE_MS);
 
 const URGENT = { everyMs: EVERY_MS, sleepMaxMs: SLEEP_MAX_MS };

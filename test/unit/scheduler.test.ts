@@ -46,11 +46,11 @@ async function start(partitions = {}, { queue } = { queue: QUIET_QUEUE }) {
 
 const leaseEnd = (now) => now - (now % HEARTBEAT_EVERY_MS) + LEASE_TTL_MS;
 
-test('idle workers beside a living host make fewer than 50 table calls a minute', async () => {
+test('idle workers beside a living host make fewer than 35 table calls a minute', async () => {
   const { seen } = await start({ 'DUE#0': () => [{ due_at: leaseEnd(Date.now()) }] });
   await pass(HOUR_MS);
   expect(seen.runs).toEqual([]);
-  expect(seen.calls / 60).toBeLessThan(50);
+  expect(seen.calls / 60).toBeLessThan(35);
 });
 
 test('the sweeper runs when a lease ends, with no message', async () => {
@@ -64,7 +64,7 @@ test('the sweeper runs when a lease ends, with no message', async () => {
 test.for([
   ['a message', {}, 0, 5],
   ['a message that is ahead of the index', {}, INDEX_WAIT_MS, INDEX_WAIT_MS + SECOND_MS + 5],
-  ['a lost message', { lost: true }, 0, MINUTE_MS],
+  ['a lost message', { lost: true }, 0, 2 * MINUTE_MS],
   ['a queue that is away', { lost: true, queue: FAILING_QUEUE }, 0, SECOND_MS + 5],
   ['no queue', { lost: true, queue: undefined }, 0, SECOND_MS + 5],
   [
@@ -83,7 +83,7 @@ test.for([
   const storedAt = Date.now();
   shownAt = storedAt + lagMs;
   if (!lost) scheduler.wake({ OUTBOX: storedAt });
-  await pass(MINUTE_MS);
+  await pass(2 * MINUTE_MS);
   expect(firstRun('dispatcher of OUTBOX') - storedAt).toBeLessThanOrEqual(withinMs);
 });
 
