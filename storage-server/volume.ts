@@ -24,6 +24,7 @@ import type { Disk } from './disk.ts';
 import { type GuestFiles, openGuestFiles, readerOf } from './guest-files.ts';
 import type { HostCache } from './host-cache.ts';
 import { diskChanges, memoryChanges } from './image-changes.ts';
+import { ImageCopies } from './image-copies.ts';
 import type { ImageReader } from './image-reader.ts';
 import { LocalChanges, type Recovered, recoverLayers } from './local-changes.ts';
 import type { HeldManifest } from './manifest-cache.ts';
@@ -66,6 +67,7 @@ export class Volume {
   /** Serialises uploads with the steps that would remove the files that they read. */
   readonly #steps = new Serial();
   readonly #uploads = new Map<SnapshotRef, { held: HeldManifest; capture: SealedCapture }>();
+  readonly #copies = new ImageCopies();
   #committed: HeldManifest;
   #committedDisk: ImageReader;
   #hot: { memory: WorkingSet; disk: WorkingSet };
@@ -80,9 +82,11 @@ export class Volume {
     this.#committedDisk = readerOf(committed.manifest, 'disk', parts.cache, parts.requester);
     checkSize('The disk', parts.record.diskBytes, this.#committedDisk.image.bytes);
     this.#hot = this.#inheritWorkingSets();
-    this.#changes = new LocalChanges(parts.dir, parts.record, recovered, (offset, into) => {
+    this.#changes = new LocalChanges(parts.dir, parts.record, recovered, async (offset, into) => {
       if (performance.now() < this.#recordReadsUntil) this.#hot.disk.record(pagesOf([offset, offset + into.length]));
-      return this.#committedDisk.read(offset, into);
+      const disk = this.#committedDisk;
+      await disk.read(offset, into);
+      this.#copies.noteRead(disk, offset, into);
     });
     this.#citeSharedLineages();
   }
@@ -265,7 +269,9 @@ export class Volume {
       sparse,
     });
     this.#hot.memory.predict(await predictMemory({ pages: written, read: changes.read }));
-    return { name: 'memory', bytes, ...changes, workingSet: this.#hot.memory.runs(Math.ceil(bytes / PAGE_BYTES)) };
+    const workingSet = this.#hot.memory.runs(Math.ceil(bytes / PAGE_BYTES));
+    const findCopy: ImageChange['findCopy'] = (data) => this.#copies.find(this.#committedDisk, data);
+    return { name: 'memory', bytes, ...changes, findCopy, workingSet };
   }
 
   #diskChange(capture: SealedCapture, lineage: string, sparse?: PageSet): ImageChange {

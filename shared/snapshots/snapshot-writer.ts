@@ -40,6 +40,8 @@ export interface ImageChange {
   /** Those of `pages` that are stored anew even if they have not. */
   carried?: PageSet;
   read: ReadAt;
+  /** Looks for a page with these bytes in a frame that the snapshot may cite. */
+  findCopy?(data: Buffer): Promise<Extent | undefined> | undefined;
   workingSet: HotRun[];
 }
 
@@ -125,7 +127,10 @@ class SnapshotWriter {
       if (isKnown && !change.carried?.has(page) && data.compare(before, at, at + PAGE_BYTES) === 0) continue;
       outcome.replaced.add(page, page + 1);
       if (data.equals(ZERO_PAGE)) continue;
-      if (this.#append(outcome, page, data) === FRAME_PAGES[change.name]) await this.#closeFrame();
+      const finding = change.findCopy?.(data);
+      const copy = finding && (await finding);
+      if (copy) cite(outcome, page, copy);
+      else if (this.#append(outcome, page, data) === FRAME_PAGES[change.name]) await this.#closeFrame();
     }
   }
 
@@ -163,6 +168,13 @@ class SnapshotWriter {
     await this.#plan.keep(frame, buffer.subarray(0, pages * PAGE_BYTES));
     this.#spareBuffers.push(buffer);
   }
+}
+
+function cite({ extents }: Outcome, page: number, { frame, framePage }: Extent): void {
+  const last = extents.at(-1);
+  const isSameFrame = last?.frame.pack === frame.pack && last.frame.offset === frame.offset;
+  if (isSameFrame && last.page + last.pages === page && last.framePage + last.pages === framePage) last.pages++;
+  else extents.push({ page, pages: 1, frame, framePage });
 }
 
 /** The changed pages, by how soon a waking guest needs them. */

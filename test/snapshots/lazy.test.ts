@@ -204,6 +204,17 @@ describe('an upload', () => {
     expect(second.storedBytes).toBe(first.storedBytes);
   });
 
+  test('cites the image for memory that was read from it, unless a single byte differs', async () => {
+    const volume = await (await world.host()).boot('v');
+    const cached = await readAll(volume.disk, MIB / 2);
+    cached[50] ^= 1;
+    const { ref, storedBytes } = await pause(volume, 'cached', [[MIB, cached]]);
+    expect(storedBytes).toBeGreaterThan(PAGE_BYTES);
+    expect(storedBytes).toBeLessThan(2 * PAGE_BYTES);
+    const { files } = await (await world.host()).restore('v', ref);
+    expect(sha256(await readAll(files.restore.memory, cached.length, MIB))).toBe(sha256(cached));
+  });
+
   test('has a manifest that does not grow with the number of pauses', async () => {
     const volume = await (await world.host()).boot('v');
     const sizes = new Set();

@@ -17,6 +17,10 @@ const steps = fc.oneof(
   weighted(4, step('write', { offset: pages(200), bytes: pages(100), kind: fc.nat(5) })),
   weighted(5, step('touch', { page: fc.nat(MEMORY_PAGES - 40), count: fc.nat(40), kind: fc.nat(5) })),
   weighted(2, step('read', { offset: fc.nat(ROOT_BYTES), bytes: fc.nat(300 * KIB) })),
+  weighted(
+    3,
+    step('cache', { offset: pages(200), page: fc.nat(MEMORY_PAGES - 40), count: fc.nat(40), flaw: fc.nat(40) }),
+  ),
   weighted(4, step('seal')),
   weighted(
     4,
@@ -72,6 +76,14 @@ class Run {
     const seen = Buffer.from(this.disk);
     seen.set(await readAll(this.volume.disk, bytes, offset), offset);
     expect(sha256(this.withoutFree(seen))).toBe(sha256(this.withoutFree(this.disk)));
+  }
+
+  /** Reads the disk into memory, and changes one byte that no fingerprint covers. */
+  async cache({ offset, page, count, flaw }) {
+    const bytes = await readAll(this.volume.disk, count * PAGE_BYTES, offset);
+    if (flaw < count) bytes[flaw * PAGE_BYTES + 50] ^= 1;
+    bytes.copy(this.memory, page * PAGE_BYTES);
+    if (count > 0) this.dirty.push([page * PAGE_BYTES, (page + count) * PAGE_BYTES]);
   }
 
   remember({ page }) {
