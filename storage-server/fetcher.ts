@@ -32,6 +32,10 @@ interface Job {
   /** The frames that have not arrived, each with the function that settles its promise. */
   left: Map<Frame, (error?: unknown) => void>;
   lastError?: string;
+  /** Whether all who want it only guess that they will, so that it need not be unpacked yet. */
+  isGuess: boolean;
+  /** Is told when the job no longer counts against the limit: its bytes have come, or it has ended. */
+  afterDownload: (() => void)[] | undefined;
 }
 
 interface PendingFrame {
@@ -91,13 +95,32 @@ export class Fetcher {
   }
 
   /** Queues a prefetch. It never rejects: a damaged frame is reported when it is read. */
-  async fetchSoon(frames: Frame[], requesters: readonly Requester[]): Promise<void> {
-    const fetch = async (wanted: Frame[]): Promise<void> => {
+  fetchSoon(frames: Frame[], requesters: readonly Requester[]): Promise<void> {
+    return this.#unlessLocal(frames, (wanted) => {
       const pending = this.#enqueue(wanted, requesters);
+      for (const job of new Set(pending.map(({ job }) => job))) {
+        if (job.isGuess) this.#decompression.stopDeferring(job.number);
+        job.isGuess = false;
+      }
       this.#startQueued();
-      await this.#waitForFrames(pending, requesters);
-    };
-    // What is surely absent goes out at once, without waiting for local files to be checked.
+      return this.#waitForFrames(pending, requesters);
+    });
+  }
+
+  /** Like `fetchSoon`, for frames that may not be needed. It settles once they are downloaded, and they are unpacked later. */
+  fetchOnGuess(frames: Frame[], requesters: readonly Requester[]): Promise<void> {
+    return this.#unlessLocal(frames, (wanted) => {
+      const pending = this.#enqueue(wanted, requesters, true);
+      this.#startQueued();
+      const downloads = [...new Set(pending.map(({ job }) => job))].map(
+        ({ afterDownload }) => afterDownload && new Promise<void>((resolve) => afterDownload.push(resolve)),
+      );
+      return Promise.race([Promise.all(downloads), this.#waitForFrames(pending, requesters)]);
+    });
+  }
+
+  /** What is surely absent goes out at once, without waiting for local files to be checked. */
+  async #unlessLocal(frames: Frame[], fetch: (wanted: Frame[]) => Promise<unknown>): Promise<void> {
     const absent = frames.filter((frame) => !this.#cache.mayHave(frame));
     const unchecked = frames.filter((frame) => this.#cache.mayHave(frame) && !this.#cache.hasOrIsSeeded(frame));
     await Promise.allSettled([fetch(absent), this.#cache.missing(unchecked).then(fetch)]);
@@ -117,11 +140,19 @@ export class Fetcher {
     });
   }
 
-  #enqueue(frames: Frame[], requesters: readonly Requester[]): PendingFrame[] {
+  #enqueue(frames: Frame[], requesters: readonly Requester[], isGuess = false): PendingFrame[] {
     const wanted = frames.filter((frame) => !this.#cache.has(frame));
     const fresh = wanted.filter((frame) => !this.#pending.has(keyOf(frame)));
     for (const span of spansOf(fresh, MAX_SPAN_BYTES)) {
-      const job: Job = { span, number: this.#jobsMade++, urgent: new Set(), requesters: new Set(), left: new Map() };
+      const job: Job = {
+        span,
+        number: this.#jobsMade++,
+        urgent: new Set(),
+        requesters: new Set(),
+        left: new Map(),
+        isGuess,
+        afterDownload: [],
+      };
       for (const frame of span.frames) {
         const arrival = new Promise<void>((resolve, reject) => {
           job.left.set(frame, (error) => {
@@ -150,10 +181,16 @@ export class Fetcher {
   #start(job: Job): void {
     if (!this.#queued.delete(job)) return;
     this.#running++;
-    void this.#run(job).finally(() => {
-      this.#running--;
-      this.#startQueued();
-    });
+    void this.#run(job).finally(() => this.#endDownload(job));
+  }
+
+  #endDownload(job: Job): void {
+    const listeners = job.afterDownload;
+    if (!listeners) return;
+    job.afterDownload = undefined;
+    this.#running--;
+    this.#startQueued();
+    for (const listener of listeners) listener();
   }
 
   async #run(job: Job): Promise<void> {
@@ -188,13 +225,18 @@ export class Fetcher {
       if (!bytes) throw damagedFrame(frame, 'is not in the bucket');
       const raw = await openFrame(frame, storedBytesOf(frame, bytes, start)).catch((error: unknown) => {
         damage = error;
+        // The next attempt waits for this one's other frames.
+        this.#decompression.stopDeferring(job.number);
+        job.isGuess = false;
       });
       if (!raw || areAllCancelled(job.requesters)) return;
       await this.#cache.put(frame, raw);
       settle();
     };
     const work = new Map([...job.left].map(([frame, settle]) => [keyOf(frame), () => decompress(frame, settle)]));
-    await this.#decompression.run(job.number, work, job.urgent);
+    const unpacking = this.#decompression.run(job.number, work, job.urgent, job.isGuess ? bytes?.length : undefined);
+    if (this.#decompression.isDeferred(job.number)) this.#endDownload(job);
+    await unpacking;
     if (damage) throw damage;
   }
 }

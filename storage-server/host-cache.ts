@@ -10,7 +10,7 @@ import { ManifestCache } from './manifest-cache.ts';
 import { RequestHedger } from './request-hedger.ts';
 import { Uploader } from './uploader.ts';
 
-const FILL_BYTES_PER_SECOND = perCore(16, 64, 512) * MIB;
+const FILL_BYTES_PER_SECOND = perCore(16, 32, 512) * MIB;
 
 /** The caches, the fetcher and the uploader that all volumes on a host share. */
 export interface HostCache {

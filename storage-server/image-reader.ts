@@ -41,7 +41,10 @@ export class ImageReader {
       const unasked = missing.find((frame) => !this.#fetcher.isPending(frame));
       const arrival = missing.length > 0 ? this.#fetcher.fetchNow(missing, requesters) : undefined;
       const ahead = this.#readAhead.after([offset, offset + into.length], missing.length > 0);
-      if (ahead) void this.prefetch([pagesOf(ahead)], requesters);
+      if (ahead)
+        void (this.#isScattered
+          ? this.guess([pagesOf(ahead)], requesters)
+          : this.prefetch([pagesOf(ahead)], requesters));
       if (unasked) this.onMiss?.(unasked, Math.floor(offset / PAGE_BYTES));
       await arrival;
       extents = await this.#copy(extents, offset, into);
@@ -74,10 +77,20 @@ export class ImageReader {
     return this.#fetcher.fetchSoon(this.image.framesIn(ranges), requesters);
   }
 
+  /** Downloads pages that may not be needed, and leaves most of the work until they are. */
+  guess(ranges: PageRange[], requesters: readonly Requester[] = [this.requester]): Promise<void> {
+    return this.#fetcher.fetchOnGuess(this.image.framesIn(ranges), requesters);
+  }
+
   missingBytes(): number {
     let pages = 0;
     for (const extent of this.image.extents()) if (!this.#cache.hasOrIsSeeded(extent.frame)) pages += extent.pages;
     return pages * PAGE_BYTES;
+  }
+
+  /** Neighbours in memory have little to do with each other, unlike those on a disk. */
+  get #isScattered(): boolean {
+    return this.name.endsWith('/memory');
   }
 
   /** Clears the parts of `into` that no extent covers, and gives the extents. */

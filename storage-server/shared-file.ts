@@ -137,14 +137,7 @@ export class SharedFile implements ServedFile {
     const hot = PageSet.of(reader.workingSet());
     const pieces = [...cutRanges(hot.runs(), MAX_TRANSFER_BYTES / PAGE_BYTES)];
     const local = new Set(pieces.filter((piece) => reader.isLocal(piece)));
-    // Predicted pages are preloaded too. A fault also reads its neighbours, so merely fetching them would leave it
-    // waiting for the bucket.
-    const predicted = [...cutRanges(reader.workingSet('predicted'), MAX_TRANSFER_BYTES / PAGE_BYTES)];
-    const inOrder = [
-      ...local,
-      ...pieces.filter((piece) => !local.has(piece)),
-      ...predicted.filter((piece) => !reader.isLocal(piece)),
-    ];
+    const inOrder = [...local, ...pieces.filter((piece) => !local.has(piece))];
     mapLimit(inOrder, STORES_AT_ONCE, (piece) => this.#store(piece, local.has(piece)))
       .then((stored) => {
         if (stored.every(Boolean)) this.#preloaded = hot;

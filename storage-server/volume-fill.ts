@@ -54,7 +54,7 @@ export class VolumeFill {
     file.onMiss = (frame, page) => {
       const kind = kindOf(frame);
       if (++misses[kind] !== MISSES_BEFORE_HURRY[kind] || !kinds.includes(kind)) return;
-      this.#parts.inBackground(this.#fill(file, kind, 'eager', page));
+      this.#parts.inBackground(this.#fill(file, kind, kind === 'noise' ? 'eager' : 'guess', page));
     };
   }
 

@@ -301,9 +301,8 @@ export class Volume {
     // Lets `attach` answer first, so that the VMM starts during the prefetch.
     await nextTurn();
     this.#requester.signal.throwIfAborted();
-    for (const part of ['recorded', 'predicted'] as const) {
-      for (const file of restore ? [restore.memory, this.#committedDisk] : [])
-        void file.prefetch(file.workingSet(part));
-    }
+    const files = restore ? [restore.memory, this.#committedDisk] : [];
+    for (const file of files) void file.prefetch(file.workingSet('recorded'));
+    for (const file of files) void file.guess(file.workingSet('predicted'));
   }
 }

@@ -170,6 +170,9 @@ export class Bases {
     const refs = newBuildRefs(lineage);
     await this.hold([refs.draft, refs.base]);
     await buildBase({ ...this.#host, vmm }, refs, this.image, size).finally(() => this.#held.delete(refs.draft));
+    // Hosts that start together all build. They keep the first to finish, so that none has to fetch another's at a resume.
+    const first = await this.#fetch(lineage);
+    if (first) return first;
     await exportSnapshot({ seedDir: seedFolder(), bucket: this.#host.bucket, ref: refs.base });
     return refs.base;
   }

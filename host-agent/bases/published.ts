@@ -14,9 +14,11 @@ export function newBuildRefs(lineage: string): { draft: SnapshotRef; base: Snaps
 /** The oldest, so that hosts come to share one. The collector may be deleting it: pin it before reading it. */
 export async function findPublished(bucket: Bucket, lineage: string): Promise<SnapshotRef | undefined> {
   const prefix = manifestKey(`${lineage}/`);
-  for await (const { key } of bucket.list(prefix)) {
+  let oldest: { id: string; modifiedAt: Date } | undefined;
+  for await (const { key, modifiedAt } of bucket.list(prefix)) {
     const id = key.slice(prefix.length);
-    if (isName(id) && !id.startsWith(DRAFT)) return `${lineage}/${id}`;
+    if (isName(id) && !id.startsWith(DRAFT) && !(oldest && oldest.modifiedAt <= modifiedAt))
+      oldest = { id, modifiedAt };
   }
-  return undefined;
+  return oldest && `${lineage}/${oldest.id}`;
 }

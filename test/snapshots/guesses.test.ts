@@ -1,4 +1,4 @@
-import { expect, test, vi } from 'vitest';
+import { expect, onTestFinished, test, vi } from 'vitest';
 import { fetchManifest } from '../../shared/snapshots/fetch-manifest.ts';
 import { HOUR_MS, MIB, PAGE_BYTES } from '../../shared/units.ts';
 import { DecompressionQueue } from '../../storage-server/decompression-queue.ts';
@@ -38,6 +38,26 @@ test("a guest's changed structures arrive unasked, and a guess that a wake does 
 
   volume.recordWorkingSet([rangeOf('slab')]);
   expect(await workingSetOf((await pause(volume, 'guessed')).ref)).toEqual(['slab']);
+});
+
+test('a guess is downloaded at once, and unpacked when it is read or after a while', async () => {
+  const slabs = Array.from({ length: 64 }, (_, n) => [
+    n * 2 * PAGE_BYTES,
+    pageOf((index) => 0xffff888001230000n + 64n * index + BigInt(n)),
+  ]);
+  const { ref } = await pause(await (await world.host()).boot('v'), 'deferred', slabs);
+  const host = await world.host();
+  vi.useFakeTimers({ toFake: ['setTimeout', 'clearTimeout'] });
+  onTestFinished(() => vi.useRealTimers());
+  const { memory } = (await host.restore('v', ref)).files.restore;
+  await memory.guess(memory.workingSet('predicted'));
+  host.bucket.intercept = () => Promise.reject(new Error('away'));
+  expect(memory.missingBytes()).toBe(64 * PAGE_BYTES);
+  expect(await readAll(memory, PAGE_BYTES)).toEqual(slabs[0][1]);
+  expect(memory.missingBytes()).toBe(32 * PAGE_BYTES);
+  vi.advanceTimersByTime(5000);
+  vi.useRealTimers();
+  await vi.waitFor(() => expect(memory.missingBytes()).toBe(0), PATIENCE);
 });
 
 test('noise that was written just after a wake stays out of the working set until a wake only reads it', async () => {
