@@ -47,7 +47,7 @@ export interface Rig {
   diskDir: string;
   memoryDir: string;
   item(id: string): Promise<SandboxItem>;
-  /** Leaves the away host with only its own copy of the image on its disk, and the page cache empty. */
+  /** Leaves the away host with only its own copies of the image and the base on its disk, and the page cache empty. */
   emptyAwayHost(sandboxId: string): Promise<void>;
 }
 
@@ -106,15 +106,14 @@ export async function startRig(dir: string, keep: boolean, undo: Undo): Promise<
   const ready = await startControlPlane(deployment, undo);
   await bucket.allowUnsignedReads(NAME);
 
-  const joinHost = async (id: HostName, bases: string): Promise<{ pid: number; storage: StorageClient }> => {
-    const host = await startHost({ ...deployment, env: { ...env, [BASES_SETTING]: bases } }, id, undo);
+  const joinHost = async (id: HostName): Promise<{ pid: number; storage: StorageClient }> => {
+    const host = await startHost({ ...deployment, env: { ...env, [BASES_SETTING]: SHAPE.id } }, id, undo);
     const folders = { dir: join(host.dataDir, 'storage'), runDir: host.runDir, seedDirs: [] };
     const storage = await openStorage({ ...folders, bucket: { address: bucket.far, name: NAME } });
     undo.add(() => storage.close());
     return { pid: host.pid, storage };
   };
-  // Whether a host gets a copy of another's base depends on when it joins. This one never does, which is the worse case.
-  const [home, away] = [await joinHost(HOME, SHAPE.id), await joinHost(AWAY, 'none')];
+  const [home, away] = [await joinHost(HOME), await joinHost(AWAY)];
 
   // Rows write to the table too, and wake the workers as any part does.
   const waker = new Waker(new WakeQueue(queues.near, wakeQueueName(NAME)));
