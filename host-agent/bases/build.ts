@@ -12,7 +12,7 @@ import type { Vmm } from '../vmm/driver.ts';
 import type { SeededImage } from './image.ts';
 
 /** Raise it when `buildBase` changes what a base holds, so that cached ones are built again. */
-export const BASE_RECIPE_VERSION = 2;
+export const BASE_RECIPE_VERSION = 3;
 
 const STEP_TIMEOUT_MS = scaled(MINUTE_MS);
 

@@ -6,7 +6,7 @@ import { SOCKET_NAME } from '../control-socket.ts';
 import type { BootSpec, RestoreSpec, VmSpec } from '../driver.ts';
 import { type Jail, TAP_FD } from '../jail.ts';
 
-/** Part of the compatibility key. Raise it with any change to the devices, the CPU or the kernel arguments below. */
+/** Part of the compatibility key. Raise it with any change below that a guest which was saved before would notice. */
 export const MACHINE_REVISION = 2;
 
 export const DISK_NODE = 'disk';
@@ -17,8 +17,13 @@ export const TRANSLATION_CACHE_MIB = 256;
 /** QEMU's user can reach no VM's folder. It gets its own files as open descriptors, and reopens them from those. */
 export const FILE_FDS = { disk: 4, tools: 5, memory: 6, savedState: 7, state: 8, kernel: 8, initrd: 9 } as const;
 
-/** x86-64-v2, which many Python wheels assume. The wider vector units only slow an emulator down. */
-const EMULATED_CPU = 'qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+rdrand,-svm';
+/**
+ * x86-64-v2, which many Python wheels assume. The wider vector units only slow an emulator down.
+ *
+ * `arat` says that the APIC's timer runs while the CPU sleeps. Without it Linux never stops its tick, and an idle guest
+ * wakes 250 times a second. It is read only at boot and has no state, so snapshots restore with or without it.
+ */
+const EMULATED_CPU = 'qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+rdrand,+arat,-svm';
 
 /**
  * All vCPUs take turns on one thread. With a thread each, one can keep running code that another has just rewritten.
