@@ -1,6 +1,6 @@
 // Asks the root file system which of its blocks are free, with FS_IOC_GETFSMAP. ext4 counts a block as free only once the
 // journal has committed its release, so no recovery after a crash can need it again.
-import { openSync } from 'node:fs';
+import { fstatSync, openSync, statSync } from 'node:fs';
 import { FREE_RANGES_MAX } from '../shared/protocols/guest/protocol.ts';
 import { PAGE_BYTES } from '../shared/units.ts';
 import { close, ioctl, onThreadPool } from './syscalls.ts';
@@ -14,6 +14,7 @@ const [FLAGS, START, OWNER, LENGTH] = [1, 2, 4, 8];
 const [SPECIAL_OWNER, LAST, OWNER_FREE] = [0x10, 0x20, 1];
 const RECORDS_A_CALL = 1024;
 
+const rootDisk = statSync('/dev/vda', { throwIfNoEntry: false })?.rdev;
 const words = new Uint32Array(FIRST_RECORD + RECORDS_A_CALL * RECORD_WORDS);
 
 function pagesAt(index: number): number {
@@ -25,6 +26,8 @@ export async function freeBlocks(endsAt: number): Promise<number[]> {
   const ranges: number[] = [];
   const root = openSync('/', 'r');
   try {
+    // `pivot_root` moves the agent too, and the free blocks of another file system are in use on this disk.
+    if (fstatSync(root).dev !== rootDisk) return [];
     words.fill(0, 0, FIRST_RECORD).fill(0xffffffff, HIGH_KEY, HIGH_KEY + LENGTH);
     words[ROOM] = RECORDS_A_CALL;
     for (let isDone = false; !isDone; ) {
