@@ -12,6 +12,7 @@ export interface EarlyRead<Args extends unknown[], Result> {
   take(table: Table, ...args: Args): Promise<Result>;
 }
 
+/** Mark a call at the top of a module as pure, or every bundle with that module has the read, and seems to need its grants. */
 export function earlyRead<Args extends unknown[], Result>(
   read: (table: Table, ...args: Args) => Promise<Result>,
 ): EarlyRead<Args, Result> {

@@ -37,7 +37,7 @@ export function admitSandbox<T>(table: Table, item: SandboxItem, order: () => Pr
   return admit({ table, actor, requestId: newId('req') }, [item.id], order);
 }
 
-const creditRead = earlyRead(async (table, accountId: string) => {
+const creditRead = /* @__PURE__ */ earlyRead(async (table, accountId: string) => {
   const reads = [recentAccount(table, accountId), recentCards(table), roughBooks(table, accountId)] as const;
   return hasCredit(table, ...(await Promise.all(reads)));
 });

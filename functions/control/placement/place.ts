@@ -37,7 +37,7 @@ export function keyToRestore(saved: SavedState | undefined): string | undefined 
   return saved?.disk_only ? undefined : saved?.compatibility_key;
 }
 
-const candidatesRead = earlyRead((table, need: Requirements, perShard: number, tried: string[]) =>
+const candidatesRead = /* @__PURE__ */ earlyRead((table, need: Requirements, perShard: number, tried: string[]) =>
   hostsWithRoom(table, need.memMib, perShard, (host) => isSuitable(host, need) && !tried.includes(host.id)),
 );
 

@@ -15,7 +15,9 @@ import { hostsAnswer } from './hand-over.ts';
 const WATCH_EVERY_MS = scaled(10);
 const SANDBOX_ID = idPattern('sb');
 
-const sandboxRead = earlyRead(async (table, id: string) => (SANDBOX_ID.test(id) ? getSandbox(table, id) : undefined));
+const sandboxRead = /* @__PURE__ */ earlyRead(async (table, id: string) =>
+  SANDBOX_ID.test(id) ? getSandbox(table, id) : undefined,
+);
 
 /** Begins the read of the request's next `ownSandbox`. */
 export function readSandboxEarly({ table }: Caller, id: string): void {
