@@ -1,7 +1,7 @@
 // The collector compacts packs only for sandboxes at rest. One that runs for weeks leaves a pack with every autosave,
 // and a single page that never changes again would keep that whole pack. So an autosave also copies the live pages of
 // the sparsest packs, which then become garbage.
-import type { Frame } from '../shared/snapshots/frames.ts';
+import { frameKey } from '../shared/snapshots/frames.ts';
 import type { PackRef } from '../shared/snapshots/keys.ts';
 import type { Image, Manifest } from '../shared/snapshots/manifest.ts';
 import type { ImageName } from '../shared/snapshots/manifest-layout.ts';
@@ -51,17 +51,16 @@ export function pagesToCompact(manifest: Manifest, lineage: string): Carried {
  * frame of deleted data in the bucket, and have it fetched.
  */
 export function pagesBesideHoles(image: Image, lineage: string, holes: PageSet, written: PageSet): PageSet {
-  const keyOf = ({ pack, offset }: Frame): string => `${pack}@${offset}`;
   const holed = new Map<string, { room: number; left: PageRange[] }>();
   for (const frame of image.framesIn(holes.runs(0, Math.ceil(image.bytes / PAGE_BYTES)))) {
     if (lineageOf(frame.pack) === lineage)
-      holed.set(keyOf(frame), { room: frame.pages * SPARSE_BELOW_SHARE, left: [] });
+      holed.set(frameKey(frame), { room: frame.pages * SPARSE_BELOW_SHARE, left: [] });
   }
   const stranded = new PageSet();
   if (holed.size === 0) return stranded;
   const replaced = PageSet.union([holes, written]);
   for (const { page, pages, frame } of image.extents())
-    holed.get(keyOf(frame))?.left.push(...replaced.gaps(page, page + pages));
+    holed.get(frameKey(frame))?.left.push(...replaced.gaps(page, page + pages));
 
   let total = 0;
   for (const { room, left } of holed.values()) {

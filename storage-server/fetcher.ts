@@ -5,7 +5,7 @@ import type { Bucket } from '../shared/aws/bucket.ts';
 import { hasCode, messageOf } from '../shared/errors.ts';
 import { log } from '../shared/log.ts';
 import { DAMAGE_ATTEMPTS } from '../shared/snapshots/fetch-manifest.ts';
-import { damagedFrame, type Frame, openFrame } from '../shared/snapshots/frames.ts';
+import { damagedFrame, type Frame, frameKey, openFrame } from '../shared/snapshots/frames.ts';
 import { packKey } from '../shared/snapshots/keys.ts';
 import { type Span, spansOf, storedBytesOf } from '../shared/snapshots/packs.ts';
 import { perCore } from '../shared/system/cores.ts';
@@ -44,10 +44,6 @@ interface PendingFrame {
   arrival: Promise<void>;
 }
 
-function keyOf(frame: Frame): string {
-  return `${frame.pack}@${frame.offset}`;
-}
-
 function areAllCancelled(requesters: Iterable<Requester>): boolean {
   return [...requesters].every((requester) => requester.signal.aborted);
 }
@@ -70,7 +66,7 @@ export class Fetcher {
   }
 
   isPending(frame: Frame): boolean {
-    return this.#pending.has(keyOf(frame));
+    return this.#pending.has(frameKey(frame));
   }
 
   /** Fetches frames that a read waits for, ahead of all else. Fails on damage, or when all `requesters` have ended. */
@@ -142,7 +138,7 @@ export class Fetcher {
 
   #enqueue(frames: Frame[], requesters: readonly Requester[], isGuess = false): PendingFrame[] {
     const wanted = frames.filter((frame) => !this.#cache.has(frame));
-    const fresh = wanted.filter((frame) => !this.#pending.has(keyOf(frame)));
+    const fresh = wanted.filter((frame) => !this.#pending.has(frameKey(frame)));
     for (const span of spansOf(fresh, MAX_SPAN_BYTES)) {
       const job: Job = {
         span,
@@ -157,16 +153,16 @@ export class Fetcher {
         const arrival = new Promise<void>((resolve, reject) => {
           job.left.set(frame, (error) => {
             job.left.delete(frame);
-            this.#pending.delete(keyOf(frame));
+            this.#pending.delete(frameKey(frame));
             if (error) reject(error);
             else resolve();
           });
         });
-        this.#pending.set(keyOf(frame), { key: keyOf(frame), job, arrival });
+        this.#pending.set(frameKey(frame), { key: frameKey(frame), job, arrival });
       }
       this.#queued.add(job);
     }
-    const pending = wanted.map((frame) => this.#pending.get(keyOf(frame)) as PendingFrame);
+    const pending = wanted.map((frame) => this.#pending.get(frameKey(frame)) as PendingFrame);
     for (const { job } of pending) for (const requester of requesters) job.requesters.add(requester);
     return pending;
   }
@@ -233,7 +229,7 @@ export class Fetcher {
       await this.#cache.put(frame, raw);
       settle();
     };
-    const work = new Map([...job.left].map(([frame, settle]) => [keyOf(frame), () => decompress(frame, settle)]));
+    const work = new Map([...job.left].map(([frame, settle]) => [frameKey(frame), () => decompress(frame, settle)]));
     const unpacking = this.#decompression.run(job.number, work, job.urgent, job.isGuess ? bytes?.length : undefined);
     if (this.#decompression.isDeferred(job.number)) this.#endDownload(job);
     await unpacking;

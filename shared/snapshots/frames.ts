@@ -29,6 +29,11 @@ export interface LooseFrame {
   checksum: Buffer;
 }
 
+/** Tells frames apart, since a manifest makes a new object each time that one is asked for. */
+export function frameKey({ pack, offset }: Frame): string {
+  return `${pack}@${offset}`;
+}
+
 async function checksumOf(raw: Buffer): Promise<Buffer> {
   return Buffer.from(await subtle.digest('SHA-256', raw), 0, CHECKSUM_BYTES);
 }
